@@ -1,0 +1,127 @@
+"""What the cleanup annotations ask for. In doubt, the answer is the one that destroys least."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TypeVar
+
+from raywarden.rules import names
+from raywarden.rules.names import Annotation
+from raywarden.rules.objects import Obj, annotations_of
+from raywarden.rules.times import HOUR, parse_duration
+
+T = TypeVar("T")
+Choice = TypeVar("Choice", bound=StrEnum)
+
+_RECORDED = (
+    Annotation.CLEANUP,
+    Annotation.TIMEOUT,
+    Annotation.ROUTE,
+    Annotation.KEY_TTL,
+    names.FT_ENABLED_ANNOTATION,
+    names.STORAGE_NAMESPACE_ANNOTATION,
+)
+
+
+class Mode(StrEnum):
+    """In order of how much they keep."""
+
+    BEST_EFFORT = "best-effort"
+    STRICT = "strict"
+    RETAIN = "retain"
+
+
+class RouteChoice(StrEnum):
+    AUTO = "auto"
+    JOB = "job"
+
+
+class ServeMode(StrEnum):
+    REPORT = "report"
+    REPAIR = "repair"
+    OFF = "off"
+
+
+@dataclass(frozen=True)
+class Policy:
+    mode: Mode = Mode.BEST_EFFORT
+    timeout: int = 300
+    route: RouteChoice = RouteChoice.AUTO
+    key_ttl: int = 0
+    problems: tuple[str, ...] = ()
+
+
+def parse_choice(kind: type[Choice], value: str) -> Choice:
+    try:
+        return kind(value.strip().lower())
+    except ValueError:
+        raise ValueError(f"must be one of {', '.join(kind)}") from None
+
+
+def parse_timeout(value: str) -> int:
+    if not re.fullmatch(r"\+?[0-9]{1,9}", value.strip()) or int(value.strip()) == 0:
+        raise ValueError("must be a positive whole number of seconds")
+    return int(value.strip())
+
+
+def _parse_key_ttl(value: str) -> int:
+    if value.strip().lower() == "off":
+        return 0
+    seconds = parse_duration(value)
+    if seconds < HOUR:
+        raise ValueError("must be an hour at least")
+    return seconds
+
+
+def recorded_annotations(obj: Obj | None) -> dict[str, str]:
+    """The annotations that a claim keeps, because they must outlive the object."""
+    present = annotations_of(obj)
+    return {
+        str(key): present[key].strip()[:256]
+        for key in _RECORDED
+        if isinstance(present.get(key), str)
+    }
+
+
+def decide_policy(
+    cluster: dict[str, str], owner: dict[str, str], defaults: Policy, *, owner_gone: bool = False
+) -> Policy:
+    problems: list[str] = []
+
+    def read(key: Annotation, parse: Callable[[str], T], fallback: T, consequence: str) -> list[T]:
+        values = []
+        for written in (source[key] for source in (cluster, owner) if key in source):
+            try:
+                values.append(parse(written))
+            except ValueError as error:
+                problems.append(f"Annotation {key} is {written[:64]!r}, but {error}. {consequence}")
+                values.append(fallback)
+        return values
+
+    modes = read(
+        Annotation.CLEANUP,
+        lambda value: parse_choice(Mode, value),
+        Mode.RETAIN,
+        "The Redis state will be retained.",
+    )
+    if owner_gone and modes == [Mode.BEST_EFFORT, Mode.STRICT]:
+        # Nobody can edit an owner that is gone, so its `strict` must not hold the cluster for ever.
+        modes = [Mode.BEST_EFFORT]
+    timeouts = read(
+        Annotation.TIMEOUT, parse_timeout, defaults.timeout, f"{defaults.timeout} applies."
+    )
+    routes = read(
+        Annotation.ROUTE,
+        lambda value: parse_choice(RouteChoice, value),
+        RouteChoice.JOB,
+        "A Job will be used.",
+    )
+    ttls = read(Annotation.KEY_TTL, _parse_key_ttl, 0, "The keys will not expire.")
+    return Policy(
+        mode=max(modes, key=list(Mode).index, default=defaults.mode),
+        timeout=max(timeouts, default=defaults.timeout),
+        route=max(routes, key=list(RouteChoice).index, default=defaults.route),
+        key_ttl=max(ttls) if ttls and all(ttls) else 0,
+        problems=tuple(dict.fromkeys(problems)),
+    )
