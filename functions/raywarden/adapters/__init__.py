@@ -1,0 +1,1 @@
+"""The outside world: Kubernetes, Redis, the Ray dashboard, CloudEvents and Pub/Sub."""
