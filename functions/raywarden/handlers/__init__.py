@@ -1,0 +1,1 @@
+"""One handler per function: gather, decide, act."""

@@ -1,0 +1,181 @@
+"""A cluster that is being deleted, and the claims that clusters have left behind."""
+
+import time
+from contextlib import suppress
+
+from raywarden.adapters import logs
+from raywarden.adapters.kube import CLAIMS, PODS, Gone, KubeError
+from raywarden.handlers.cleanup.attempt import Attempt, ends_with_its_server
+from raywarden.handlers.cleanup.derive import refresh_claims
+from raywarden.handlers.cleanup.expiry import clear_expiry
+from raywarden.handlers.cleanup.job_route import cancel_job
+from raywarden.handlers.cleanup.ledger import follow_job, postpone, retain, settle
+from raywarden.handlers.cleanup.release import release
+from raywarden.handlers.cleanup.sharers import Peers, claimed_peers, sharers, wake
+from raywarden.handlers.cleanup.visit import Visit, save
+from raywarden.rules import names
+from raywarden.rules.claims import Claim, Phase
+from raywarden.rules.deadlines import deadline_of, describe_head, reason_to_give_up
+from raywarden.rules.names import Function, Reason
+from raywarden.rules.objects import (
+    Obj,
+    finalizers_of,
+    is_deleting,
+    is_head,
+    is_held,
+    is_owned_by,
+    name_of,
+)
+from raywarden.rules.policy import Mode
+from raywarden.rules.sharing import Need
+from raywarden.rules.times import HOUR, format_time
+
+
+def depart(visit: Visit, cluster: Obj) -> None:
+    problem = refresh_claims(visit)
+    claims = visit.own_claims
+    if not claims:
+        if problem:
+            visit.report_invalid(f"The Redis settings cannot be read: {problem}.")
+        else:
+            release(visit, names.FINALIZER)
+        return
+    policy = visit.policy
+    for invalid in policy.problems:
+        visit.report_invalid(invalid)
+    if (
+        is_held(cluster)
+        and policy.mode is not Mode.RETAIN
+        and "orphan" not in finalizers_of(cluster)
+    ):
+        _delete_pods(visit)
+
+    try:
+        for claim in claims:
+            advance(visit, claim)
+        if not is_held(cluster) or all(claim.lets_cluster_go for claim in claims):
+            release(visit, names.FINALIZER, names.KUBERAY_FINALIZER)
+    except KubeError:
+        # What is done must not be done again because something else failed.
+        for claim in claims:
+            if claim.is_settled:
+                with suppress(KubeError):
+                    save(visit.context, claim)
+        raise
+    for claim in claims:
+        close(visit, claim)
+    has_failed = any(claim.has_failed for claim in claims)
+    if is_held(visit.cluster) and reason_to_give_up(
+        cluster, policy, time.time(), has_failed=has_failed
+    ):
+        visit.context.revisit(Function.CLEANUP_DEADLINE, visit.namespace, visit.name)
+
+
+def close(visit: Visit, claim: Claim) -> None:
+    """A settled claim goes only after its cluster's release, or the cleanup would start anew."""
+    if claim.is_settled and not visit.holds(claim):
+        visit.context.kube.delete(CLAIMS, claim.body)
+    else:
+        with suppress(Gone):
+            save(visit.context, claim)
+
+
+def _delete_pods(visit: Visit) -> None:
+    """With KubeRay's cleanup off, nothing else deletes them while the finalizer waits."""
+    for pod in sorted(visit.owned_pods, key=is_head, reverse=True):
+        if not is_deleting(pod):
+            try:
+                visit.context.kube.delete(PODS, pod)
+            except KubeError as error:
+                if not error.is_refusal:
+                    raise
+                logs.warning(f"cannot delete pod {name_of(pod)}: {error}")
+
+
+def advance(visit: Visit, claim: Claim) -> None:
+    """Takes a claim whose cluster is deleted as far as it can go now. Saves it unless settled."""
+    if claim.is_settled:
+        return
+    if claim.job.get("cancelled"):
+        cancel_job(visit.context, claim)
+    policy = claim.policy(visit.context.settings.default_policy)
+    if claim.phase is Phase.RETAINED or policy.mode is Mode.RETAIN:
+        _keep(visit, claim)
+    else:
+        cluster = visit.cluster_of(claim)
+        if cluster and is_held(cluster) and claim.phase is not Phase.OWED:
+            claim.enter(Phase.CLEANING, time.time())
+            claim.set_status(deadline=format_time(deadline_of(cluster, policy)))
+        else:
+            claim.enter(Phase.OWED, time.time())
+        _clean(visit, claim)
+    if not claim.is_settled:
+        save(visit.context, claim)
+
+
+def _clean(visit: Visit, claim: Claim) -> None:
+    heads = visit.heads_of(claim)
+    if claim.record_heads(heads) and not heads:
+        claim.set_status(nextAttempt=None, lastError=None)
+    if heads:
+        _wait_for(visit, claim, heads)
+        return
+    follow_job(visit, claim)
+    if claim.is_settled:
+        return
+    if claim.is_due(time.time()):
+        Attempt(visit, claim).run()
+    elif claim.job:
+        Attempt(visit, claim).guard_job()
+
+
+def _wait_for(visit: Visit, claim: Claim, heads: list[Obj]) -> None:
+    cancel_job(visit.context, claim)
+    orphans = [
+        head
+        for head in heads
+        if not is_deleting(head)
+        and ("orphan" in finalizers_of(visit.cluster) or not is_owned_by(head, claim.cluster_uid))
+    ]
+    if orphans and claim.phase is Phase.CLEANING:
+        message = (
+            f"Kept {claim.describe_state()}: head pod {name_of(orphans[0])} was orphaned and still "
+            f"uses it. Claim {claim.name} stays owed until that pod ends."
+        )
+        visit.report(claim, Reason.SKIPPED, message, key="orphaned")
+        claim.enter(Phase.OWED, time.time())
+    if claim.phase is Phase.CLEANING:
+        # The same words before and after the pod's deletion, so that the change costs no write.
+        claim.set_error(f"waiting for head pod {name_of(heads[0])} to end")
+        logs.debug(claim.last_error)
+    elif claim.is_due(time.time()):
+        postpone(claim, clear_expiry(visit, claim) or describe_head(heads[0]))
+
+
+def _keep(visit: Visit, claim: Claim) -> None:
+    context = visit.context
+    cancel_job(context, claim)
+    retain(visit, claim)
+    if not claim.is_due(time.time()) or ends_with_its_server(visit, claim):
+        return
+    save(context, claim)
+    if failure := clear_expiry(visit, claim):
+        postpone(claim, failure)
+        return
+    # Only a successor that retains too takes over. Any other would purge what was meant to stay.
+    peers = Peers(stored=claimed_peers(context, claim))
+    for sharer in sharers(visit, claim, peers, may_dial=False):
+        retains = sharer.claim.policy(context.settings.default_policy).mode is Mode.RETAIN
+        if (
+            sharer.need is Need.LIVE
+            and sharer.can_inherit
+            and retains
+            and not visit.heads_of(claim)
+        ):
+            message = f"Kept {claim.describe_state()}: claim {sharer.claim.name} now retains it."
+            settle(visit, claim, Reason.SKIPPED, message)
+            return
+        if sharer.claim.key_ttl:
+            wake(context, sharer.claim)
+    claim.set_error("")
+    claim.come_back_at(time.time() + HOUR)

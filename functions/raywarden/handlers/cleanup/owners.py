@@ -1,0 +1,64 @@
+"""The RayService or RayJob that owns a claimed cluster.
+
+It carries the finalizer too, for a moment. Otherwise it would be gone before its cluster is even
+deleted, and a `retain` set on it just before would be lost with it.
+"""
+
+from raywarden.adapters.kube import CLAIMS, OWNERS, RAY_CLUSTERS
+from raywarden.handlers.cleanup.derive import refresh_claims
+from raywarden.handlers.cleanup.visit import Visit, save
+from raywarden.handlers.context import Context
+from raywarden.rules import names
+from raywarden.rules.claims import Claim, owner_selector
+from raywarden.rules.fault_tolerance import pins_storage, uses_redis
+from raywarden.rules.names import Reason
+from raywarden.rules.objects import (
+    Obj,
+    finalizers_of,
+    is_owned_by,
+    mapping,
+    name_of,
+    namespace_of,
+    reference,
+    uid_of,
+)
+
+
+def cluster_names(context: Context, owner: Obj) -> list[str]:
+    kube, uid = context.kube, uid_of(owner)
+    unclaimed = kube.cached(RAY_CLUSTERS, namespace_of(owner), labels=f"!{names.CLAIMED_LABEL}")
+    claims = kube.cached(CLAIMS, context.settings.namespace, labels=owner_selector(uid))
+    return sorted(
+        {name_of(cluster) for cluster in unclaimed if is_owned_by(cluster, uid)}
+        | {Claim(body).cluster_name for body in claims}
+    )
+
+
+def release_owner(context: Context, owner: Obj) -> None:
+    """Only after its annotations, as they finally stand, are on its clusters' claims."""
+    if names.FINALIZER not in finalizers_of(owner):
+        return
+    for name in cluster_names(context, owner):
+        visit = Visit(context, namespace_of(owner), name)
+        refresh_claims(visit)
+        for claim in visit.own_claims:
+            save(context, claim)
+    others = [each for each in finalizers_of(owner) if each != names.FINALIZER]
+    context.kube.patch(OWNERS[owner["kind"]], owner, {"metadata": {"finalizers": others}})
+
+
+def pins_its_clusters(owner: Obj) -> bool:
+    future = {"metadata": owner.get("metadata"), "spec": mapping(owner, "spec", "rayClusterConfig")}
+    return owner.get("kind") == "RayService" and uses_redis(future) and pins_storage(future)
+
+
+def warn_if_pinned(context: Context, owner: Obj) -> None:
+    if pins_its_clusters(owner):
+        context.recorder.record(
+            reference(owner),
+            Reason.SHARED,
+            "This RayService pins its storage namespace, so the old and the new cluster of an "
+            "upgrade share one state, and a later service that uses the name may come up with "
+            "this one's apps. Remove the setting to give each cluster its own.",
+            key="pinned",
+        )

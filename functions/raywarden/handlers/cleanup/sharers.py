@@ -1,0 +1,179 @@
+"""Gathering everyone who may need a claim's state."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from raywarden.adapters.kube import CLAIMS, PODS, RAY_CLUSTERS, Gone
+from raywarden.handlers.cleanup.derive import draft_claim
+from raywarden.handlers.cleanup.dialling import DIRECT_FAILURES, connect
+from raywarden.handlers.cleanup.visit import Visit, save
+from raywarden.handlers.context import Context, until_fresh
+from raywarden.rules import names
+from raywarden.rules.claims import Claim, claim_name, storage_selector
+from raywarden.rules.environment import Unreadable
+from raywarden.rules.fault_tolerance import (
+    Head,
+    cluster_behind,
+    is_inside_head,
+    pins_storage,
+    uses_redis,
+)
+from raywarden.rules.names import Function, Reason
+from raywarden.rules.objects import (
+    Obj,
+    finalizers_of,
+    name_of,
+    namespace_of,
+    reference,
+    uid_of,
+    version_of,
+)
+from raywarden.rules.policy import RouteChoice
+from raywarden.rules.sharing import Server, Sharer, compare_servers, need_of
+
+
+@dataclass
+class Peers:
+    """The other clusters' claims on a storage namespace, unless on a server known to differ."""
+
+    stored: list[Claim] = field(default_factory=list)
+    drafts: list[Claim] = field(default_factory=list)
+
+
+def claimed_peers(context: Context, claim: Claim) -> list[Claim]:
+    """No older than `claim`, so of two claims written at once, at least one sees the other."""
+    selector = storage_selector(claim.state.storage_namespace)
+    namespace = context.settings.namespace
+    found = context.kube.cached_after(CLAIMS, claim.body, labels=selector, namespace=namespace)
+    return [peer for peer in map(Claim, found) if _may_share(claim, peer)]
+
+
+def gather_peers(visit: Visit, claim: Claim, *, consistent: bool) -> Peers:
+    """Saves `claim`, between the two lists.
+
+    A cluster gets its claim before its label. One that is labelled by the time of the first list
+    therefore has a claim older than our write, which the second list cannot miss.
+    """
+    context, kube, cluster = visit.context, visit.context.kube, visit.cluster_of(claim)
+    labels = "" if claim.is_pinned else f"!{names.CLAIMED_LABEL}"
+    if consistent and (claim.is_pinned or cluster is None):
+        listed = kube.scan(RAY_CLUSTERS, labels=labels)
+    else:
+        listed = iter(kube.cached_after(RAY_CLUSTERS, cluster or {}, labels=labels))
+    candidates = [each for each in listed if uses_redis(each) and _may_use(claim, each)]
+    heads: list[Obj] = []
+    if consistent and claim.is_pinned:
+        # A head may have outlived a cluster that raywarden never saw, or an edit of its cluster.
+        since = version_of(cluster) or version_of(claim.body)
+        heads = kube.cached(PODS, labels=names.HEAD_SELECTOR, since=since)
+
+    save(context, claim)
+    peers = Peers(stored=claimed_peers(context, claim))
+    known = {peer.name for peer in peers.stored}
+    behind = [(cluster_behind(head), [head]) for head in heads]
+    for other, its_heads in [(each, []) for each in candidates] + behind:
+        if _may_use(claim, other) and (draft := _draft(context, claim, other, known)):
+            draft.record_heads(its_heads)
+            known.add(draft.name)
+            peers.drafts.append(draft)
+    return peers
+
+
+def _may_share(claim: Claim, peer: Claim) -> bool:
+    is_other = peer.cluster_uid != claim.cluster_uid
+    return is_other and compare_servers(claim, peer) is not Server.DIFFERENT
+
+
+def _may_use(claim: Claim, cluster: Obj) -> bool:
+    uid = uid_of(cluster)
+    return uid != claim.cluster_uid and (
+        uid == claim.state.storage_namespace or pins_storage(cluster)
+    )
+
+
+def _draft(context: Context, claim: Claim, cluster: Obj, known: set[str]) -> Claim | None:
+    """A cluster whose settings cannot be read counts only through its claims."""
+    head = Head(cluster, context.lookup(namespace_of(cluster)))
+    try:
+        if head.storage() != claim.state.storage_namespace:
+            return None
+        state = head.state(context.settings.cluster_domain)
+    except Unreadable:
+        return None
+    if claim_name(cluster, state) in known or is_inside_head(
+        cluster, state.address, context.settings
+    ):
+        return None
+    draft = draft_claim(context, cluster, state)
+    return draft if _may_share(claim, draft) else None
+
+
+def sharers(visit: Visit, claim: Claim, peers: Peers, *, may_dial: bool) -> Iterator[Sharer]:
+    """Lazily, since each one costs a visit of its own."""
+    context = visit.context
+    for peer in peers.stored + peers.drafts:
+        is_claimed = peer in peers.stored
+        theirs = Visit(context, peer.namespace, peer.cluster_name)
+        theirs.claims.append(peer)
+        theirs.record_annotations(peer)
+        cluster, policy = theirs.cluster_of(peer), peer.policy(context.settings.default_policy)
+        need = need_of(peer, cluster, policy, has_head=False) or need_of(
+            peer, cluster, policy, has_head=bool(theirs.heads_of(peer))
+        )
+        if need is None:
+            continue
+        server = compare_servers(claim, peer)
+        if server is Server.UNKNOWN and may_dial and is_claimed:
+            server = _compare_identities(visit, claim, theirs, peer)
+        if server is not Server.DIFFERENT:
+            yield Sharer(peer, need, server, is_claimed)
+
+
+def _compare_identities(visit: Visit, claim: Claim, theirs: Visit, peer: Claim) -> Server:
+    defaults = visit.context.settings.default_policy
+    if RouteChoice.JOB in (claim.policy(defaults).route, peer.policy(defaults).route):
+        return Server.UNKNOWN
+    with suppress(*DIRECT_FAILURES), connect(visit, claim) as one, connect(theirs, peer) as other:
+        # Both connections are open, so a restart between the two answers cannot go unnoticed.
+        first, second = one.identity(), other.identity()
+        if first and first == second:
+            return Server.SAME
+        if first and second and first.isdisjoint(second):
+            return Server.DIFFERENT
+    return Server.UNKNOWN
+
+
+def wake(context: Context, peer: Claim, **status: object) -> None:
+    """Makes another cluster's claim due, because its situation has changed."""
+
+    def make_due() -> None:
+        if body := context.kube.get(CLAIMS, context.settings.namespace, peer.name):
+            current = Claim(body)
+            current.set_status(**status)
+            current.come_back_at(time.time())
+            with suppress(Gone):
+                save(context, current)
+
+    until_fresh(make_due)
+    context.revisit(Function.FINALIZER_CLEANUP, peer.namespace, peer.cluster_name)
+
+
+def warn_of_sharing(context: Context, cluster: Obj, claim: Claim, other: Claim) -> None:
+    """Tells `cluster`, whose claim is `claim`, that `other` names the same state."""
+    # A tenant is not told what runs in other namespaces.
+    is_neighbour = other.namespace == claim.namespace
+    whose = f"RayCluster {other.cluster_name}" if is_neighbour else "a cluster in another namespace"
+    message = (
+        f"{name_of(cluster)} shares {claim.describe_state()} with {whose}, and may come up with "
+        "its apps and actors. The keys stay until the last of them is gone."
+    )
+    kuberay_purges = names.KUBERAY_FINALIZER in finalizers_of(cluster)
+    if kuberay_purges:
+        message += (
+            " KubeRay's own cleanup is on and purges them regardless; set "
+            "ENABLE_GCS_FT_REDIS_CLEANUP=false on the operator."
+        )
+    key = f"{claim.name}{kuberay_purges}"
+    context.recorder.record(reference(cluster), Reason.SHARED, message, key=key)

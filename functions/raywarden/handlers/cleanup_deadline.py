@@ -1,0 +1,97 @@
+"""cleanup_deadline: warns, then releases a cluster whose cleanup failed or took too long.
+
+It dials no Redis and starts no Job, so nothing that holds up finalizer_cleanup can hold it up.
+"""
+
+import time
+
+from cloudevents.http import CloudEvent
+
+from raywarden.adapters import logs
+from raywarden.adapters.kube import OWNERS
+from raywarden.handlers.cleanup.derive import refresh_claims
+from raywarden.handlers.cleanup.ledger import follow_job, retain
+from raywarden.handlers.cleanup.owners import release_owner
+from raywarden.handlers.cleanup.release import despite_dry_run, let_go_unpurged, release
+from raywarden.handlers.cleanup.visit import Visit, save
+from raywarden.handlers.context import Context, until_fresh
+from raywarden.rules import names
+from raywarden.rules.claims import Claim, Phase
+from raywarden.rules.deadlines import (
+    describe_head,
+    give_up_message,
+    no_claim_message,
+    reason_to_give_up,
+)
+from raywarden.rules.fault_tolerance import is_managed_elsewhere
+from raywarden.rules.hints import Hint, read_hint
+from raywarden.rules.names import Reason
+from raywarden.rules.objects import is_deleting, is_held, reference
+from raywarden.rules.policy import Mode
+
+
+class CleanupDeadline:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def __call__(self, event: CloudEvent) -> None:
+        hint = read_hint(event.get_attributes(), event.data)
+        if hint is None or not self._context.settings.watches(hint.namespace):
+            logs.debug("not an event for this function")
+            return
+        with logs.bound(cluster=f"{hint.namespace}/{hint.name}"):
+            until_fresh(lambda: self._enforce(hint))
+
+    def _enforce(self, hint: Hint) -> None:
+        context = self._context
+        if hint.kind in OWNERS:
+            owner = context.kube.get(OWNERS[hint.kind], hint.namespace, hint.name)
+            if owner and is_deleting(owner):
+                release_owner(despite_dry_run(context), owner)
+            return
+
+        visit = Visit(context, hint.namespace, hint.name)
+        cluster = visit.cluster
+        if not (cluster and is_deleting(cluster) and is_held(cluster)):
+            logs.debug("no cluster of that name is waiting to be released")
+            return
+        if is_managed_elsewhere(cluster) and not visit.own_claims:
+            return
+        problem = refresh_claims(visit)
+        for claim in visit.own_claims:
+            follow_job(visit, claim)
+        policy = visit.policy
+        has_failed = any(claim.has_failed for claim in visit.own_claims)
+        reason = reason_to_give_up(cluster, policy, time.time(), has_failed=has_failed)
+        if reason is None:
+            logs.debug("the deadline has not passed")
+            return
+
+        for claim in visit.own_claims:
+            self._give_up(visit, claim, reason)
+        if not visit.own_claims:
+            message = no_claim_message(policy, problem)
+            context.recorder.record(reference(cluster), reason, message, key="no claim")
+        if policy.mode is not Mode.STRICT:
+            release(visit, names.FINALIZER, names.KUBERAY_FINALIZER)
+        if context.settings.dry_run:
+            let_go_unpurged(despite_dry_run(context), hint.namespace, hint.name)
+
+    def _give_up(self, visit: Visit, claim: Claim, reason: Reason) -> None:
+        policy = visit.policy
+        if policy.mode is Mode.RETAIN and not claim.is_settled:
+            retain(visit, claim)
+        if claim.lets_cluster_go:
+            save(self._context, claim)
+            return
+        if heads := visit.heads_of(claim):
+            claim.record_heads(heads)
+            claim.set_error(describe_head(heads[0]))
+        elif not claim.last_error:
+            claim.set_error("finalizer_cleanup has not finished an attempt")
+        # `failed` keeps finalizer_cleanup from releasing the cluster ahead of the Warning.
+        claim.set_status(failed=True)
+        stays = policy.mode is Mode.STRICT and claim.phase is not Phase.OWED
+        claim.enter(Phase.CLEANING if stays else Phase.OWED, time.time())
+        save(self._context, claim)
+        visit.report(claim, reason, give_up_message(claim, policy, reason), key=claim.phase)

@@ -1,0 +1,121 @@
+"""finalizer_cleanup: claims a cluster's Redis state, and purges it when the cluster is deleted."""
+
+from cloudevents.http import CloudEvent
+
+from raywarden.adapters import logs
+from raywarden.adapters.kube import OWNERS
+from raywarden.adapters.memo import Memo
+from raywarden.handlers.cleanup.adoption import adopt
+from raywarden.handlers.cleanup.attribution import record_deleter
+from raywarden.handlers.cleanup.departure import advance, close, depart
+from raywarden.handlers.cleanup.owners import (
+    cluster_names,
+    pins_its_clusters,
+    release_owner,
+    warn_if_pinned,
+)
+from raywarden.handlers.cleanup.release import despite_dry_run, let_go_unpurged
+from raywarden.handlers.cleanup.visit import Visit
+from raywarden.handlers.context import Context, until_fresh
+from raywarden.handlers.turns import Turns
+from raywarden.rules import names
+from raywarden.rules.audit import AuditRecord
+from raywarden.rules.fault_tolerance import fingerprint, wants_claim
+from raywarden.rules.hints import Cause, Hint, read_hint
+from raywarden.rules.objects import (
+    Obj,
+    annotations_of,
+    digest,
+    is_deleting,
+    is_held,
+    label_of,
+    uid_of,
+)
+from raywarden.rules.policy import recorded_annotations
+from raywarden.rules.times import DAY
+
+_FINISHED = "finished"
+
+
+def _owner_fingerprint(owner: Obj) -> str:
+    return digest(recorded_annotations(owner), pins_its_clusters(owner))
+
+
+class FinalizerCleanup:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._turns = Turns(self._can_skip)
+        # By UID: each object as it was when last brought in line.
+        self._handled: Memo[str] = Memo(20_000, DAY)
+
+    def __call__(self, event: CloudEvent) -> None:
+        hint = read_hint(event.get_attributes(), event.data)
+        if hint is None or not self._context.settings.watches(hint.namespace):
+            logs.debug("not an event for this function")
+            return
+        if hint.kind in OWNERS:
+            key = (hint.kind, hint.namespace, hint.name)
+            self._turns.run(key, hint, lambda: until_fresh(lambda: self._visit_owner(hint)))
+            return
+        self._take_turn(hint)
+        if hint.cause is Cause.AUDIT:
+            record = AuditRecord.from_data(hint.payload)
+            if record.verb == "delete" and record.user:
+                until_fresh(lambda: record_deleter(self._context, record))
+
+    def _take_turn(self, hint: Hint) -> None:
+        def work() -> None:
+            with logs.bound(cluster=f"{hint.namespace}/{hint.name}"):
+                until_fresh(lambda: self._visit_cluster(hint.namespace, hint.name))
+
+        self._turns.run((hint.namespace, hint.name), hint, work)
+
+    def _can_skip(self, hint: Hint) -> bool:
+        """From the payload alone. If it lied, the next sweep makes up for it."""
+        payload, uid = hint.payload, uid_of(hint.payload)
+        if not uid or hint.kind == "Job":
+            return False
+        if hint.kind == "Pod":
+            is_plain = annotations_of(payload).get(names.FT_ENABLED_ANNOTATION) == "false"
+            return is_plain or hint.cause is Cause.UPDATE
+        is_leaving = is_deleting(payload) or hint.cause is Cause.DELETE
+        if hint.kind in OWNERS:
+            if is_leaving:
+                return hint.cause is Cause.DELETE or not is_held(payload)
+            return self._handled.get(uid) == _owner_fingerprint(payload)
+        if not (wants_claim(payload) or is_held(payload) or label_of(payload, names.CLAIMED_LABEL)):
+            return True
+        return self._handled.get(uid) == (_FINISHED if is_leaving else fingerprint(payload))
+
+    def _visit_cluster(self, namespace: str, name: str) -> None:
+        visit = Visit(self._context, namespace, name)
+        cluster = visit.cluster
+        left_behind = [claim for claim in visit.claims if not visit.cluster_of(claim)]
+        if cluster is None:
+            logs.debug("the cluster does not exist", claims=len(left_behind))
+        elif not is_deleting(cluster):
+            adopt(visit, cluster)
+            self._handled.put(uid_of(cluster), fingerprint(visit.cluster or cluster))
+        else:
+            self._handled.drop(uid_of(cluster))
+            depart(visit, cluster)
+            if self._context.settings.dry_run:
+                let_go_unpurged(despite_dry_run(self._context), namespace, name)
+            elif visit.own_claims and all(claim.is_settled for claim in visit.own_claims):
+                self._handled.put(uid_of(cluster), _FINISHED)
+        for claim in left_behind:
+            advance(visit, claim)
+            close(visit, claim)
+
+    def _visit_owner(self, hint: Hint) -> None:
+        context = self._context
+        owner = context.kube.get(OWNERS[hint.kind], hint.namespace, hint.name)
+        if owner is None:
+            return
+        if is_deleting(owner):
+            release_owner(despite_dry_run(context), owner)
+            return
+        warn_if_pinned(context, owner)
+        for name in cluster_names(context, owner):
+            self._take_turn(Hint(Cause.REVISIT, "RayCluster", hint.namespace, name))
+        self._handled.put(uid_of(owner), _owner_fingerprint(owner))

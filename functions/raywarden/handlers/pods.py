@@ -1,0 +1,18 @@
+"""Finding a cluster's pods."""
+
+from raywarden.adapters.kube import PODS
+from raywarden.handlers.context import Context
+from raywarden.rules import names
+from raywarden.rules.objects import Obj, owner_of, text
+
+
+def list_pods(context: Context, namespace: str, cluster_name: str, since: str | None) -> list[Obj]:
+    """The pods that bear a cluster's name: no older than `since`, or consistent if it is None."""
+    # No label can hold a longer name. The callers tell the pods apart by their owners.
+    fits = len(cluster_name) <= 63
+    labels = f"{names.RAY_CLUSTER_LABEL}={cluster_name}" if fits else names.RAY_NODE_TYPE_LABEL
+    if since is None:
+        pods = list(context.kube.scan(PODS, namespace, labels=labels))
+    else:
+        pods = context.kube.cached(PODS, namespace, labels=labels, since=since)
+    return [p for p in pods if fits or text(owner_of(p, "RayCluster"), "name") == cluster_name]
