@@ -1,0 +1,394 @@
+#!/usr/bin/env bash
+# Installs, compares or removes raywarden. It needs only kubectl, and docker or podman to build.
+set -euo pipefail
+
+usage() {
+  cat <<'USAGE'
+Usage: ./deploy.sh [install|render|diff|uninstall] [options]
+
+  install    Apply the manifests and wait until they are ready. The default; safe to repeat.
+  render     Print the manifests. Needs no cluster.
+  diff       Show what install would change. Exits 0 for nothing, 1 for something, 2 on error.
+  uninstall  Stop the functions, remove raywarden's finalizers, labels and TTLs, then the rest.
+
+Options:
+  --image IMAGE        An image that is already pushed.
+  --build IMAGE        Build IMAGE with docker or podman, push it, and use it.
+  --namespace NAME     Where raywarden runs (raywarden-system).
+  --context NAME       The kubeconfig context.
+  --kubeconfig FILE    The kubeconfig file.
+  --set NAME=VALUE     A RAYWARDEN_* setting. Repeatable.
+  --watch A,B          Act only in these namespaces.
+  --broker NAME        Use this existing Broker in raywarden's namespace.
+  --warn-only          Warn of a worker-group removal instead of refusing it.
+  --audit              Add audit_ingress.
+  --expose-audit       Add audit_ingress with a public route.
+  --pubsub-pull        Add the Deployment that pulls GKE audit logs.
+  --pubsub-publisher   Add pubsub_publisher.
+  --timeout SECONDS    How long each wait may take (300).
+  --yes                Uninstall without asking.
+  --force              Uninstall even if finalizers or TTLs are left behind.
+
+Give the same options every time: install removes the components and settings that are left out.
+USAGE
+}
+
+readonly SELECTOR=app.kubernetes.io/part-of=raywarden
+readonly FINALIZER=raywarden.dev/redis-cleanup
+readonly FEEDS=apiserversources.sources.knative.dev,pingsources.sources.knative.dev,triggers.eventing.knative.dev
+readonly WORKLOADS=services.serving.knative.dev,deployments.apps
+readonly WIRING=sinkbindings.sources.knative.dev,brokers.eventing.knative.dev
+readonly CLUSTER_WIDE=validatingadmissionpolicybindings,validatingadmissionpolicies,clusterrolebindings,clusterroles
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+
+action=install image='' build='' namespace='' watch='' broker='' timeout=300
+yes=false force=false components=' '
+settings=() connection=()
+
+say() { printf '%s\n' "$*" >&2; }
+die() { say "deploy.sh: $*"; exit 2; }
+kube() { kubectl ${connection[@]+"${connection[@]}"} "$@"; }
+wants() { [[ $components == *" $1 "* ]]; }
+is_name() { [[ $1 =~ ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$ ]]; }
+quoted() { printf "'%s'" "${1//\'/\'\'}"; }
+
+add_setting() {
+  [[ $1 =~ ^RAYWARDEN_[A-Z_]+= && $1 != *$'\n'* ]] || die "--set takes RAYWARDEN_NAME=VALUE"
+  case ${1%%=*} in
+    RAYWARDEN_AUDIT_TOKEN) die "the audit token belongs in the Secret raywarden-audit, key token" ;;
+    RAYWARDEN_IMAGE | RAYWARDEN_NAMESPACE | RAYWARDEN_NAMESPACES)
+      die "use --image, --namespace or --watch in place of ${1%%=*}" ;;
+  esac
+  settings+=("$1")
+}
+
+require_setting() {
+  [[ " ${settings[*]-}" == *" $2="* ]] || die "--$1 needs --set $2=..."
+}
+
+parse_arguments() {
+  while (($#)); do
+    case $1 in
+      install | render | diff | uninstall) action=$1 ;;
+      -h | --help) usage; exit 0 ;;
+      --yes | -y) yes=true ;;
+      --force) force=true ;;
+      --warn-only | --audit | --pubsub-pull | --pubsub-publisher) components+="${1#--} " ;;
+      --expose-audit) components+='audit expose-audit ' ;;
+      --*=*) set -- "${1%%=*}" "${1#*=}" "${@:2}"; continue ;;
+      --image | --build | --namespace | -n | --context | --kubeconfig | --set | --watch | --broker | --timeout)
+        [[ -n ${2-} ]] || die "$1 needs a value"
+        case $1 in
+          --image) image=$2 ;;
+          --build) build=$2 image=$2 ;;
+          --namespace | -n) namespace=$2 ;;
+          --context | --kubeconfig) connection+=("$1=$2") ;;
+          --set) add_setting "$2" ;;
+          --watch) watch=${watch:+$watch,}${2// /} ;;
+          --broker) broker=$2 ;;
+          --timeout) timeout=$2 ;;
+        esac
+        shift ;;
+      *) die "unknown argument '$1'; see ./deploy.sh --help" ;;
+    esac
+    shift
+  done
+  local name names
+  IFS=, read -ra names <<<"${namespace:-default},${broker:-default}${watch:+,$watch}"
+  for name in "${names[@]}"; do is_name "$name" || die "'$name' is not a valid Kubernetes name"; done
+  [[ $namespace$broker != *,* ]] || die "--namespace and --broker take one name"
+  [[ $timeout =~ ^[1-9][0-9]*$ ]] || die "--timeout takes a number of seconds"
+  [[ $image =~ ^[A-Za-z0-9._/:@-]*$ ]] || die "'$image' is not an image reference"
+  if wants pubsub-publisher; then require_setting pubsub-publisher RAYWARDEN_PUBSUB_TOPIC; fi
+  if wants pubsub-pull; then
+    require_setting pubsub-pull RAYWARDEN_PUBSUB_SUBSCRIPTION
+    require_setting pubsub-pull RAYWARDEN_GKE_CLUSTER
+  fi
+}
+
+# Writes an overlay to standard output. $1 says whether the Namespace is ours to create.
+overlay() {
+  local component setting
+  if [[ -n $watch ]]; then components+='namespaced '; fi
+  if [[ -n $broker ]]; then components+='existing-broker '; fi
+  cat <<YAML
+namespace: '$namespace'
+labels: [{pairs: {${SELECTOR/=/: }}}]
+resources: [../infra/base]
+images: [{name: raywarden, newName: '$image'}]
+components:
+YAML
+  for component in audit expose-audit pubsub-pull pubsub-publisher warn-only namespaced existing-broker; do
+    if wants $component; then echo "  - ../infra/components/$component"; fi
+  done
+  cat <<YAML
+configMapGenerator:
+  - name: raywarden
+    behavior: merge
+    literals:
+      - RAYWARDEN_NAMESPACE=$namespace
+      - RAYWARDEN_IMAGE=$image
+YAML
+  for setting in ${settings[@]+"${settings[@]}"} ${watch:+"RAYWARDEN_NAMESPACES=$watch"}; do
+    echo "      - $(quoted "$setting")"
+  done
+  # Pods read the ConfigMap only when they start, so a changed setting must make a new revision.
+  local checksum
+  checksum=$(printf '%s\n' "$watch" "${settings[@]-}" | cksum | cut -d' ' -f1)
+  cat <<YAML
+patches:
+  - target: {kind: 'Service|Deployment'}
+    patch: |
+      {apiVersion: v1, kind: Any, metadata: {name: any},
+       spec: {template: {metadata: {annotations: {raywarden.dev/settings: '$checksum'}}}}}
+YAML
+  if [[ $1 == false ]]; then cat <<YAML; fi
+  - target: {kind: Namespace}
+    patch: '{\$patch: delete, apiVersion: v1, kind: Namespace, metadata: {name: any}}'
+YAML
+  if [[ -n $watch ]]; then cat <<YAML; fi
+  - target: {kind: ApiServerSource}
+    patch: '[{"op": "replace", "path": "/spec/namespaceSelector/matchExpressions/0/values", "value": ["${watch//,/\", \"}"]}]'
+YAML
+  if [[ -n $broker ]]; then cat <<YAML; fi
+  - target: {kind: Trigger}
+    patch: '[{"op": "replace", "path": "/spec/broker", "value": "$broker"}]'
+  - target: {group: sources.knative.dev}
+    patch: '[{"op": "replace", "path": "/spec/sink/ref/name", "value": "$broker"}]'
+YAML
+}
+
+# Builds the kustomization on standard input, beside a copy of infra/.
+kustomize() {
+  mkdir -p "$work/overlay"
+  cat >"$work/overlay/kustomization.yaml"
+  kubectl kustomize "$work/overlay" || die "kustomize failed; raywarden needs kubectl 1.27 or later"
+}
+
+render() {
+  local tenant
+  overlay "$1" | kustomize
+  for tenant in ${watch//,/ }; do
+    echo ---
+    kustomize <<YAML
+namespace: '$tenant'
+resources: [../infra/tenant]
+patches:
+  - target: {kind: RoleBinding}
+    patch: '[{"op": "replace", "path": "/subjects/0/namespace", "value": "$namespace"}]'
+YAML
+  done
+}
+
+connect() {
+  kube get --raw /version --request-timeout=10s >/dev/null 2>"$work/error" ||
+    die "cannot reach the cluster: $(tail -n 1 "$work/error")"
+  installed_in=$(kube get configmaps -A -l "$SELECTOR" --field-selector metadata.name=raywarden \
+    -o 'jsonpath={.items[*].metadata.namespace}') || die "this user cannot administer the cluster"
+  if [[ -n $namespace && -n $installed_in && $namespace != "$installed_in" ]]; then
+    die "raywarden is installed in namespace $installed_in, and a cluster can hold only one"
+  fi
+  namespace=${namespace:-${installed_in:-raywarden-system}}
+}
+
+serves() { grep -qx "$1" "$work/resources"; }
+list_resources() { kube api-resources -o name >"$work/resources" 2>/dev/null || true; }
+
+check_prerequisites() {
+  local missing=() name
+  list_resources
+  serves rayclusters.ray.io || missing+=("KubeRay 1.0 or later")
+  serves services.serving.knative.dev || missing+=("Knative Serving")
+  serves triggers.eventing.knative.dev || missing+=("Knative Eventing, with the in-memory channel and the MT broker")
+  serves validatingadmissionpolicies.admissionregistration.k8s.io || missing+=("Kubernetes 1.30 or later")
+  for name in ${watch//,/ }; do
+    kube get namespace "$name" >/dev/null 2>&1 || missing+=("namespace $name, which --watch names")
+  done
+  if [[ -n $broker ]] && ! kube -n "$namespace" get brokers.eventing.knative.dev "$broker" >/dev/null 2>&1; then
+    missing+=("Broker $broker in namespace $namespace")
+  fi
+  ((${#missing[@]} == 0)) || die "the cluster lacks:$(printf '\n  - %s' "${missing[@]}")"
+}
+
+warn() {
+  local operators finalizers asynchronous
+  operators=$(kube get deployments -A -o 'jsonpath={range .items[*]}{.metadata.namespace}/{.metadata.name} {.spec.template.spec.containers[*].image} cleanup={.spec.template.spec.containers[*].env[?(@.name=="ENABLE_GCS_FT_REDIS_CLEANUP")].value}{"\n"}{end}')
+  operators=$(grep -E 'kuberay[/-]operator' <<<"$operators" | grep -iv 'cleanup=false$' | cut -d' ' -f1) || true
+  finalizers=$(kube get rayclusters.ray.io -A -o 'jsonpath={.items[*].metadata.finalizers}')
+  if [[ -n $operators || $finalizers == *ray.io/gcs-ft-redis-cleanup-finalizer* ]]; then
+    say "Warning: KubeRay's own cleanup ${operators:+is on in }${operators:-has marked clusters}."
+    say "While it is on, it purges shared and retained state regardless."
+    say "Set ENABLE_GCS_FT_REDIS_CLEANUP=false on the operator to leave the cleanup to raywarden."
+  fi
+  [[ -n $broker ]] || return 0
+  asynchronous=$(kube -n "$namespace" get brokers.eventing.knative.dev "$broker" -o 'jsonpath={.metadata.annotations.eventing\.knative\.dev/broker\.class} {.metadata.annotations.messaging\.knative\.dev/async-handler}')
+  if [[ $asynchronous =~ ^(MTChannelBasedBroker)?\ (false)?$ ]]; then
+    say "Warning: Broker $broker may deliver synchronously, so that one slow cluster delays all."
+    say "On an in-memory channel, annotate it with messaging.knative.dev/async-handler=true."
+  fi
+}
+
+owns_namespace() {
+  local found
+  found=$(kube get namespace "$namespace" --ignore-not-found -o 'jsonpath=found {.metadata.labels.app\.kubernetes\.io/part-of}')
+  if [[ -z $found || $found == 'found raywarden' ]]; then echo true; else echo false; fi
+}
+
+installed_image() { kube -n "$namespace" get configmap raywarden -o 'jsonpath={.data.RAYWARDEN_IMAGE}'; }
+
+prepare() {
+  connect
+  check_prerequisites
+  if [[ -z $image && -n $installed_in ]]; then image=$(installed_image); fi
+  [[ -n $image ]] || die "name an image with --image, or build and push one with --build"
+}
+
+build_and_push() {
+  local engine
+  engine=$(command -v docker || command -v podman) || die "--build needs docker or podman; or use --image"
+  "$engine" build --file "$root/infra/Dockerfile" --tag "$build" "$root" || die "the build failed"
+  "$engine" push "$build" || die "the push failed; are you logged in to the registry?"
+}
+
+# What an earlier install made and this one does not, as "namespace kind/name".
+leftovers() {
+  local format='{.metadata.namespace} {.kind}/{.metadata.name}{"\n"}'
+  kubectl label --local -f "$work/manifests.yaml" --overwrite "$SELECTOR" -o "jsonpath=$format" >"$work/wanted"
+  kube get "$FEEDS,$WORKLOADS,$WIRING,configmaps,serviceaccounts,rolebindings,clusterrolebindings" -A -l "$SELECTOR" \
+    -o "jsonpath={range .items[*]}$format{end}" >"$work/present"
+  # Knative copies labels to what it makes for itself; those objects have owners.
+  kube get "$WORKLOADS,configmaps,serviceaccounts,rolebindings" -A -l "$SELECTOR" \
+    -o "jsonpath={range .items[?(@.metadata.ownerReferences)]}$format{end}" >>"$work/wanted"
+  grep -vxFf "$work/wanted" "$work/present" || true
+}
+
+install() {
+  local line kind
+  prepare
+  warn
+  if [[ -n $build ]]; then build_and_push; fi
+  render "$(owns_namespace)" >"$work/manifests.yaml"
+  kube apply --server-side --force-conflicts --field-manager=raywarden -f "$work/manifests.yaml" >&2 ||
+    die "the manifests were not all applied"
+  leftovers >"$work/leftovers"
+  while IFS= read -r line; do
+    kind=${line#* }
+    kind=${kind/#Service\//services.serving.knative.dev/}
+    kube delete --namespace="${line%% *}" --ignore-not-found --timeout="${timeout}s" "$kind" >&2
+  done <"$work/leftovers"
+  say "Waiting until raywarden is ready..."
+  kube wait --for=condition=Established --timeout="${timeout}s" crd/redisclaims.raywarden.dev >/dev/null
+  kube -n "$namespace" wait --for=condition=Ready --timeout="${timeout}s" -l "$SELECTOR" \
+    "services.serving.knative.dev,$WIRING,$FEEDS" >/dev/null ||
+    die "raywarden is not ready; 'raywarden check' says why"
+  if wants pubsub-pull; then
+    kube -n "$namespace" rollout status --timeout="${timeout}s" deployment/audit-pull >&2 ||
+      die "audit-pull is not ready"
+  fi
+  say "raywarden is ready in namespace $namespace. Next: raywarden status -A"
+}
+
+compare() {
+  local status=0
+  prepare
+  render "$(owns_namespace)" >"$work/manifests.yaml"
+  if ! kube get namespace "$namespace" >/dev/null 2>&1; then
+    sed 's/^/+/' "$work/manifests.yaml"
+    exit 1
+  fi
+  kube diff --server-side --force-conflicts --field-manager=raywarden -f "$work/manifests.yaml" || status=$?
+  ((status < 2)) || die "kubectl diff failed"
+  leftovers >"$work/leftovers"
+  if [[ -s $work/leftovers ]]; then sed 's/^/- install would delete: /' "$work/leftovers"; status=1; fi
+  exit $status
+}
+
+# Whether anything still carries a finalizer, a label or a TTL of ours.
+is_attached() {
+  local marks=''
+  if serves rayclusters.ray.io; then
+    marks=$(kube get rayclusters.ray.io,rayservices.ray.io,rayjobs.ray.io -A \
+      -o 'jsonpath={range .items[*]}{.metadata.finalizers} claimed={.metadata.labels.raywarden\.dev/claimed}{"\n"}{end}') ||
+      die "cannot list the Ray objects"
+  fi
+  if serves redisclaims.raywarden.dev; then
+    marks+=$(kube -n "$namespace" get redisclaims -o 'jsonpath={range .items[*]} ttl={.status.keyTTLSeconds}{end}') ||
+      die "cannot list the claims"
+  fi
+  [[ $marks == *"$FINALIZER"* || $marks =~ claimed=[a-z]|ttl=[0-9] ]]
+}
+
+detach() {
+  local deadline=$((SECONDS + timeout))
+  kube -n "$namespace" delete job raywarden-detach --ignore-not-found --cascade=foreground >/dev/null
+  kustomize <<YAML | kube create -f - >/dev/null
+namespace: '$namespace'
+resources: [../infra/detach]
+images: [{name: raywarden, newName: '${image:-$(installed_image)}'}]
+YAML
+  until [[ -n $(kube -n "$namespace" get job raywarden-detach -o 'jsonpath={.status.succeeded}{.status.failed}') ]]; do
+    ((SECONDS < deadline)) || { say "The Job raywarden-detach has not finished."; return; }
+    sleep 1
+  done
+  kube -n "$namespace" get pods -l job-name=raywarden-detach \
+    -o 'jsonpath={.items[*].status.containerStatuses[*].state.terminated.message}{"\n"}' >&2
+}
+
+remove() { kube delete --ignore-not-found --timeout="${timeout}s" "$@" >&2; }
+
+uninstall() {
+  local answer
+  connect
+  list_resources
+  if [[ $yes == false && -t 0 ]]; then
+    read -rp "Remove raywarden from namespace $namespace, with its claims? [y/N] " answer
+    [[ $answer == [yY]* ]] || die "nothing was changed"
+  fi
+  # First, so that nothing puts a finalizer back.
+  say "Stopping the functions..."
+  if serves triggers.eventing.knative.dev; then remove -n "$namespace" -l "$SELECTOR" "$FEEDS"; fi
+  if serves services.serving.knative.dev; then remove -n "$namespace" -l "$SELECTOR" "$WORKLOADS"; fi
+  remove -n "$namespace" -l "$SELECTOR,app.kubernetes.io/component=function" pods
+  remove -A -l raywarden.dev/cleanup-job jobs
+
+  if [[ -n $installed_in ]] && is_attached; then
+    say "Removing finalizers, labels and TTLs..."
+    detach
+  fi
+  if is_attached && [[ $force == false ]]; then
+    die "finalizers, labels or TTLs are left, so the claims were kept. Mend the cause or run
+'raywarden detach', then uninstall again; or add --force."
+  fi
+  if serves redisclaims.raywarden.dev; then
+    kube -n "$namespace" get redisclaims -o 'jsonpath={range .items[?(@.status.phase!="Active")]}{.status.phase}{"\t"}{.spec.cluster.namespace}/{.spec.cluster.name}{"\t"}{.spec.redis}{"\t"}{.spec.storageNamespace}{"\n"}{end}' >"$work/owed"
+    if [[ -s $work/owed ]]; then
+      echo "These keys may still be in Redis, and nothing will track them now. See: raywarden purge --help"
+      printf 'PHASE\tCLUSTER\tREDIS\tSTORAGE NAMESPACE\n'
+      cat "$work/owed"
+    fi
+  fi
+
+  remove -A -l raywarden.dev/worker-groups controllerrevisions
+  remove -n "$namespace" -l raywarden.dev/credentials secrets
+  remove crd redisclaims.raywarden.dev
+  if serves triggers.eventing.knative.dev; then remove -n "$namespace" -l "$SELECTOR" "$WIRING"; fi
+  remove -n "$namespace" -l "$SELECTOR" jobs,configmaps,roles,serviceaccounts
+  remove -A -l "$SELECTOR" rolebindings
+  remove -l "$SELECTOR" "$CLUSTER_WIDE"
+  if [[ $(owns_namespace) == true ]]; then remove namespace "$namespace"; fi
+  say "raywarden is removed."
+}
+
+parse_arguments "$@"
+command -v kubectl >/dev/null || die "kubectl is not on the PATH"
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+# kustomize takes only relative paths.
+cp -R "$root/infra" "$work/infra"
+chmod -R u+w "$work/infra"
+case $action in
+  render) namespace=${namespace:-raywarden-system} image=${image:-raywarden}; render true ;;
+  install) install ;;
+  diff) compare ;;
+  uninstall) uninstall ;;
+esac

@@ -1,0 +1,20 @@
+# One image for every function and the cleanup Job. Build it from the repository's root.
+FROM python:3.12-slim
+
+WORKDIR /app
+COPY requirements.txt ./
+RUN pip install --no-cache-dir --requirement requirements.txt
+COPY pyproject.toml README.md ./
+COPY events ./events
+COPY infra ./infra
+COPY functions ./functions
+RUN pip install --no-cache-dir --no-deps .
+# The base image ships without bytecode and the file system is read-only at run time, so every
+# cold start would compile the standard library again.
+RUN python -m compileall -q -x '/(test|tests|lib2to3|site-packages)/' functions "$(python -c 'import os; print(os.path.dirname(os.__file__))')"
+
+# Gunicorn writes under HOME.
+ENV HOME=/tmp PYTHONUNBUFFERED=1
+USER 65532:65532
+# FUNCTION_TARGET and FUNCTION_SOURCE choose the function.
+CMD ["functions-framework"]

@@ -1,0 +1,19 @@
+# For kube-apiserver's --audit-policy-file. The API server has one policy for all its backends, so
+# if you already have one, put the first two rules ahead of yours.
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitManagedFields: true
+omitStages: [RequestReceived]
+rules:
+  # raywarden's own writes. Change the namespace if you install it elsewhere.
+  - level: None
+    userGroups: ["system:serviceaccounts:raywarden-system"]
+    resources:
+      - {group: ray.io}
+  # Bodies tell exactly which edit removed a group. They may hold literal passwords: audit_ingress
+  # passes none on, but another backend would store them. `Metadata` works too, less exactly.
+  - level: RequestResponse
+    verbs: [create, update, patch, delete, deletecollection]
+    resources:
+      - {group: ray.io, resources: [rayclusters]}
+  - level: None

@@ -1,0 +1,26 @@
+# Use it through an overlay, which sets the namespace, the image and the label that uninstalling
+# goes by: see overlays/default.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - namespace.yaml
+  - redisclaim-crd.yaml
+  - rbac/cleanup-deadline.yaml
+  - rbac/finalizer-cleanup.yaml
+  - rbac/serve-config.yaml
+  - rbac/source.yaml
+  - rbac/sweep.yaml
+  - rbac/worker-group-guard.yaml
+  - metadata-only-policy.yaml
+  - worker-group-policy.yaml
+  - broker.yaml
+  - services.yaml
+  - sink-bindings.yaml
+  - sources.yaml
+  - triggers.yaml
+configMapGenerator:
+  - name: raywarden
+    options: {disableNameSuffixHash: true}
+    literals:
+      - RAYWARDEN_NAMESPACE=raywarden-system
+      - RAYWARDEN_IMAGE=raywarden

@@ -1,0 +1,30 @@
+# RBAC cannot limit a patch to finalizers and labels. This does: whoever could edit a Ray object's
+# spec could run any image in its namespace.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: raywarden-metadata-only
+spec:
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [ray.io]
+        apiVersions: ["*"]
+        operations: [UPDATE]
+        resources: [rayclusters, rayservices, rayjobs]
+  matchConditions:
+    - name: is-raywarden
+      expression: >-
+        request.userInfo.username.matches(
+        '^system:serviceaccount:[^:]+:raywarden-(finalizer-cleanup|cleanup-deadline)$')
+  validations:
+    - expression: object.metadata.generation == oldObject.metadata.generation
+      message: raywarden may change only the metadata of a Ray object
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: raywarden-metadata-only
+spec:
+  policyName: raywarden-metadata-only
+  validationActions: [Deny]

@@ -1,0 +1,106 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: raywarden-finalizer-cleanup
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: raywarden-finalizer-cleanup
+rules:
+  # Find who shares a storage namespace; add and remove the finalizer and the label.
+  - apiGroups: [ray.io]
+    resources: [rayclusters]
+    verbs: [get, list, patch]
+  # Read an owner's annotations, and hold it until they are on record.
+  - apiGroups: [ray.io]
+    resources: [rayservices, rayjobs]
+    verbs: [get, patch]
+  # Tell a namespace from a later one of the same name; see whether a Redis is a Service.
+  - apiGroups: [""]
+    resources: [namespaces, services]
+    verbs: [get]
+  # See whether a head pod is alive, and what the Job's pod says.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list]
+  # Read the cleanup Job's outcome.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
+  # Learn why a Job's pod was refused; find the Events that a deleter's name belongs on.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: raywarden-finalizer-cleanup
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: raywarden-finalizer-cleanup}
+subjects:
+  - {kind: ServiceAccount, name: raywarden-finalizer-cleanup}
+---
+# What the `namespaced` component grants only in the chosen namespaces.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: raywarden-finalizer-cleanup-tenant
+rules:
+  # Resolve the Redis settings as the kubelet does. By name only: nothing can be listed.
+  - apiGroups: [""]
+    resources: [secrets, configmaps]
+    verbs: [get]
+  # Delete a deleted cluster's pods, which nothing else does while the finalizer waits.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
+  # The Job route.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [create, delete]
+  # Fall back to `default` when the head's account is gone.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: [get]
+  # Report results; patch raises a count or adds a user's name.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: raywarden-finalizer-cleanup-tenant
+  labels:
+    raywarden.dev/scope: tenant
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: raywarden-finalizer-cleanup-tenant}
+subjects:
+  - {kind: ServiceAccount, name: raywarden-finalizer-cleanup}
+---
+# In raywarden's own namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: raywarden-finalizer-cleanup
+rules:
+  # Claims are this function's record.
+  - apiGroups: [raywarden.dev]
+    resources: [redisclaims]
+    verbs: [create, get, list, update, delete]
+  # Keep the copies of credentials; delete them when copying is switched off.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create, get, update, delete]
+  # Report on the claim when the cluster's namespace refuses Events.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: raywarden-finalizer-cleanup
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: raywarden-finalizer-cleanup}
+subjects:
+  - {kind: ServiceAccount, name: raywarden-finalizer-cleanup}

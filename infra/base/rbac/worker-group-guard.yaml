@@ -1,0 +1,55 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: raywarden-worker-group-guard
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: raywarden-worker-group-guard
+rules:
+  # Read the spec. The guard never edits one.
+  - apiGroups: [ray.io]
+    resources: [rayclusters]
+    verbs: [get]
+  # Find the pods of a removed group.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: raywarden-worker-group-guard
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: raywarden-worker-group-guard}
+subjects:
+  - {kind: ServiceAccount, name: raywarden-worker-group-guard}
+---
+# What the `namespaced` component grants only in the chosen namespaces.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: raywarden-worker-group-guard-tenant
+rules:
+  # Keep each cluster's last seen groups.
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [create, get, update]
+  # Delete leftover pods, with the user's consent.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
+  # Report results; patch raises a count or adds a user's name.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: raywarden-worker-group-guard-tenant
+  labels:
+    raywarden.dev/scope: tenant
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: raywarden-worker-group-guard-tenant}
+subjects:
+  - {kind: ServiceAccount, name: raywarden-worker-group-guard}

@@ -1,0 +1,110 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: redisclaims.raywarden.dev
+spec:
+  group: raywarden.dev
+  scope: Namespaced
+  names: {kind: RedisClaim, plural: redisclaims, singular: redisclaim}
+  versions:
+    # No status subresource: only raywarden writes claims, and each change must be one atomic write.
+    - name: v1alpha1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - {name: Cluster-Namespace, type: string, jsonPath: .spec.cluster.namespace}
+        - {name: Cluster, type: string, jsonPath: .spec.cluster.name}
+        - {name: Phase, type: string, jsonPath: .status.phase}
+        - {name: Redis, type: string, jsonPath: .spec.redis}
+        - {name: Storage-Namespace, type: string, jsonPath: .spec.storageNamespace}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Attempts, type: integer, jsonPath: .status.attempts, priority: 1}
+        - {name: Next-Attempt, type: string, jsonPath: .status.nextAttempt, priority: 1}
+        - {name: Last-Error, type: string, jsonPath: .status.lastError, priority: 1}
+      schema:
+        openAPIV3Schema:
+          description: One Ray cluster keeps state under one storage namespace on one Redis.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [cluster, redis, storageNamespace]
+              properties:
+                cluster:
+                  type: object
+                  required: [namespace, name, uid]
+                  properties:
+                    namespace: {type: string}
+                    name: {type: string}
+                    uid: {type: string}
+                namespaceUID:
+                  description: A later namespace of the same name is another namespace.
+                  type: string
+                redis:
+                  description: host:port, or rediss://host:port. A Service is name.namespace.svc.
+                  type: string
+                  pattern: '^(rediss://)?[^/@,\s]+:[0-9]{1,5}$'
+                storageNamespace: {type: string}
+                service:
+                  description: The Service with a selector that the Redis was last seen behind.
+                  type: object
+                  required: [namespace, name]
+                  properties:
+                    namespace: {type: string}
+                    name: {type: string}
+                    namespaceUID: {type: string}
+                headPods:
+                  type: array
+                  items:
+                    type: object
+                    required: [name, uid]
+                    properties:
+                      name: {type: string}
+                      uid: {type: string}
+                annotations:
+                  description: The cluster's annotations that bear on cleanup.
+                  type: object
+                  additionalProperties: {type: string}
+                owner:
+                  description: The RayService or RayJob that owns the cluster.
+                  type: object
+                  properties:
+                    kind: {type: string}
+                    name: {type: string}
+                    uid: {type: string}
+                ownerAnnotations:
+                  type: object
+                  additionalProperties: {type: string}
+                ownerGone: {type: boolean}
+                access:
+                  description: Where the credentials come from, and what a Job needs. No values.
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+            status:
+              type: object
+              properties:
+                phase: {type: string, enum: [Active, Cleaning, Owed, Retained]}
+                since: {type: string, format: date-time, description: When the phase began.}
+                deadline: {type: string, format: date-time}
+                lastError: {type: string}
+                attempts: {type: integer}
+                nextAttempt: {type: string, format: date-time}
+                deletedBy: {type: string, description: From an audit event. It decides nothing.}
+                route: {type: string, enum: [direct, job]}
+                failed: {type: boolean, description: Waiting for the deadline cannot help.}
+                settled: {type: boolean, description: Ends once the cluster is released.}
+                observedGeneration: {type: integer, description: The cluster's generation.}
+                keyTTLSeconds: {type: integer, description: Set while the keys may carry a TTL.}
+                serviceMissingSince: {type: string, format: date-time}
+                jobsStarted: {type: integer}
+                job:
+                  description: The Job that is under way. Only this UID's outcome counts.
+                  type: object
+                  required: [name]
+                  properties:
+                    name: {type: string}
+                    uid: {type: string}
+                    because: {type: string}
+                    lastSeen: {type: string}
+                    cancelled: {type: boolean}

@@ -1,0 +1,32 @@
+apiVersion: sources.knative.dev/v1
+kind: ApiServerSource
+metadata:
+  name: raywarden
+spec:
+  serviceAccountName: raywarden-source
+  # With the whole object, a function can skip most updates without an API call.
+  mode: Resource
+  namespaceSelector: {}
+  resources:
+    - {apiVersion: ray.io/v1, kind: RayCluster}
+    - {apiVersion: ray.io/v1, kind: RayService}
+    - {apiVersion: ray.io/v1, kind: RayJob}
+    - apiVersion: v1
+      kind: Pod
+      selector:
+        matchLabels: {ray.io/node-type: head}
+    - apiVersion: batch/v1
+      kind: Job
+      selector:
+        matchLabels: {raywarden.dev/cleanup-job: "true"}
+  sink:
+    ref: {apiVersion: eventing.knative.dev/v1, kind: Broker, name: raywarden}
+---
+apiVersion: sources.knative.dev/v1
+kind: PingSource
+metadata:
+  name: raywarden-sweep
+spec:
+  schedule: "*/15 * * * * *"
+  sink:
+    ref: {apiVersion: eventing.knative.dev/v1, kind: Broker, name: raywarden}

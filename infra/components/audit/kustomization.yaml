@@ -1,0 +1,5 @@
+# audit_ingress, for the API server's audit webhook and for Pub/Sub push.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+resources:
+  - audit-ingress.yaml

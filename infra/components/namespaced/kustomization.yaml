@@ -1,0 +1,27 @@
+# Limits raywarden to chosen namespaces: here `default`. An overlay replaces that name in both
+# places below, and applies infra/tenant in each namespace; `deploy.sh --watch` does all of it.
+#
+# Secrets, Jobs, pod deletion and Events are then granted only there. Reading Ray objects and pods,
+# and removing a finalizer, stay cluster-wide: a sharer may live anywhere, and deleting a namespace
+# removes its RoleBindings while its clusters still wait to be released.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+configMapGenerator:
+  - name: raywarden
+    behavior: merge
+    literals:
+      - RAYWARDEN_NAMESPACES=default
+patches:
+  - target: {kind: ClusterRoleBinding, labelSelector: raywarden.dev/scope=tenant}
+    patch: |
+      $patch: delete
+      apiVersion: rbac.authorization.k8s.io/v1
+      kind: ClusterRoleBinding
+      metadata: {name: every-tenant-binding}
+  - target: {kind: ApiServerSource}
+    patch: |
+      - op: replace
+        path: /spec/namespaceSelector
+        value:
+          matchExpressions:
+            - {key: kubernetes.io/metadata.name, operator: In, values: [default]}

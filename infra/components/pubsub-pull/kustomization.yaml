@@ -1,0 +1,5 @@
+# GKE audit logs by streaming pull. Needs RAYWARDEN_PUBSUB_SUBSCRIPTION and RAYWARDEN_GKE_CLUSTER.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+resources:
+  - audit-pull.yaml

@@ -1,0 +1,53 @@
+groups:
+  - name: raywarden
+    rules:
+      - alert: RaywardenSweepStopped
+        expr: >-
+          time() - max(raywarden_last_sweep_timestamp_seconds) > 300
+          or absent(raywarden_last_sweep_timestamp_seconds)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No sweep has finished, so deadlines are not enforced and key TTLs are not renewed.
+          description: Run `raywarden check`.
+      - alert: RaywardenClusterStuck
+        expr: sum(raywarden_stuck_clusters{mode!="strict"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A RayCluster is still held after its deadline.
+          description: Run `raywarden status -A`, and read the log of cleanup-deadline.
+      - alert: RaywardenStrictClusterWaiting
+        expr: sum(raywarden_stuck_clusters{mode="strict"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A strict RayCluster is waiting for a cleanup that keeps failing.
+          description: Run `raywarden explain NAME`.
+      - alert: RaywardenClaimOwed
+        expr: max(raywarden_oldest_claim_age_seconds{phase="Owed"}) > 6 * 3600
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The keys of a deleted cluster may still be in Redis after six hours.
+          description: Run `raywarden status -A` for each claim's last error.
+      - alert: RaywardenKeyTTLNotKept
+        expr: max(raywarden_key_ttl_failures) > 0
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: A TTL cannot be renewed or cleared, so live state may expire.
+          description: Run `raywarden status -A` for the claim's last error.
+      - alert: RaywardenDeadLetters
+        expr: sum(increase(raywarden_dead_letters_total[15m])) > 10
+        labels: {severity: warning}
+        annotations:
+          summary: The broker keeps giving up on events, so a function is failing.
+          description: The log of sweep names the function.
+      - alert: RaywardenDashboardsUnreachable
+        expr: sum(rate(raywarden_dashboard_requests_total{result!~"ok|submitted"}[15m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Serve configs are not being checked. A NetworkPolicy may block serve-config.
+          description: The log of serve-config names the services.

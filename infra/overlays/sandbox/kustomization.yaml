@@ -1,0 +1,11 @@
+# What `raywarden sandbox` installs: every function.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: raywarden-system
+labels:
+  - pairs: {app.kubernetes.io/part-of: raywarden}
+resources:
+  - ../../base
+components:
+  - ../../components/audit
+  - ../../components/pubsub-publisher

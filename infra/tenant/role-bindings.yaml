@@ -1,0 +1,31 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: raywarden-finalizer-cleanup-tenant
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: raywarden-finalizer-cleanup-tenant}
+subjects:
+  - {kind: ServiceAccount, name: raywarden-finalizer-cleanup, namespace: raywarden-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: raywarden-cleanup-deadline-tenant
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: raywarden-cleanup-deadline-tenant}
+subjects:
+  - {kind: ServiceAccount, name: raywarden-cleanup-deadline, namespace: raywarden-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: raywarden-worker-group-guard-tenant
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: raywarden-worker-group-guard-tenant}
+subjects:
+  - {kind: ServiceAccount, name: raywarden-worker-group-guard, namespace: raywarden-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: raywarden-serve-config-tenant
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: raywarden-serve-config-tenant}
+subjects:
+  - {kind: ServiceAccount, name: raywarden-serve-config, namespace: raywarden-system}
