@@ -1,0 +1,59 @@
+# Every target sets itself up from a bare Python 3.11 or later. None needs root, Docker or conda.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint test-ray soak bench events requirements
+
+demo: .venv/.sandbox
+	@$(BIN)/raywarden demo
+
+test: lint
+	$(BIN)/pytest
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/shellcheck deploy.sh .ci/run
+
+test-ray: .venv/.dev .venv-ray/.installed .venv-ray-2.9/.installed
+	$(BIN)/python -m tests.support.isolated $(BIN)/pytest tests/ray
+
+soak: .venv/.dev
+	$(BIN)/python -m tests.soak.run $(SOAK)
+
+bench: .venv/.dev .venv-ray/.installed
+	$(BIN)/python -m tests.support.isolated $(BIN)/python -m tests.bench.run $(BENCH)
+
+events: .venv/.dev
+	$(BIN)/python -m tests.support.capture_events
+
+requirements:
+	$(PYTHON) -m venv --clear .venv-runtime
+	.venv-runtime/bin/pip install --quiet .
+	{ head -n 1 requirements.txt; .venv-runtime/bin/pip freeze --exclude raywarden; } > .venv-runtime/pins
+	mv .venv-runtime/pins requirements.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("raywarden needs Python 3.11 or later. Try: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.sandbox: pyproject.toml requirements.txt | $(BIN)/python
+	$(BIN)/pip install --requirement requirements.txt --editable '.[sandbox]'
+	@touch $@
+
+.venv/.dev: .venv/.sandbox
+	$(BIN)/pip install --requirement requirements.txt --editable '.[sandbox,dev]'
+	@touch $@
+
+# Ray has environments of its own: it is not a dependency, and 2.9 needs old libraries.
+.venv-ray/.installed:
+	$(PYTHON) -m venv .venv-ray
+	.venv-ray/bin/pip install 'ray[serve]==2.61.0'
+	@touch $@
+
+.venv-ray-2.9/.installed: | .venv/.dev
+	"$$($(BIN)/python -m tests.support.old_python)" -m venv .venv-ray-2.9
+	.venv-ray-2.9/bin/pip install ray==2.9.3 'setuptools<70' 'numpy<2' 'click<8.2'
+	@touch $@

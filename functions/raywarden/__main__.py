@@ -1,0 +1,3 @@
+from raywarden.cli.main import main
+
+main(prog_name="raywarden")

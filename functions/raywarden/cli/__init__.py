@@ -1,0 +1,1 @@
+"""The `raywarden` command, one file per subcommand."""

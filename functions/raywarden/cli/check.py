@@ -1,0 +1,314 @@
+"""`raywarden check`: every failed prerequisite in one run, each with its remedy."""
+
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+
+import click
+
+from raywarden.adapters import knative, kube
+from raywarden.adapters.kube import KubeError, Resource
+from raywarden.cli.connection import Connection, with_connection
+from raywarden.cli.output import output_option, print_json, printable
+from raywarden.rules import names
+from raywarden.rules.objects import (
+    Obj,
+    annotations_of,
+    entries,
+    finalizers_of,
+    listing,
+    mapping,
+    name_of,
+    namespace_of,
+    strings,
+    text,
+    true_condition,
+)
+from raywarden.rules.settings import BadSettings, parse_settings, unknown_variables
+
+_DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
+_BINDINGS = Resource(
+    "admissionregistration.k8s.io/v1",
+    "ValidatingAdmissionPolicyBinding",
+    "validatingadmissionpolicybindings",
+)
+_REINSTALL = "Run ./deploy.sh install."
+_CORE = ("finalizer-cleanup", "cleanup-deadline", "worker-group-guard", "serve-config", "sweep")
+_EXPECTED = {
+    knative.KNATIVE_SERVICES: _CORE,
+    knative.TRIGGERS: _CORE,
+    knative.SINK_BINDINGS: _CORE,
+    knative.API_SOURCES: ("raywarden",),
+    knative.PING_SOURCES: ("raywarden-sweep",),
+}
+# One verb of each role is enough to show that the role is bound.
+_PERMISSIONS = (
+    ("finalizer-cleanup", "patch", kube.RAY_CLUSTERS),
+    ("finalizer-cleanup", "delete", kube.PODS),
+    ("finalizer-cleanup", "create", kube.CLAIMS),
+    ("cleanup-deadline", "patch", kube.RAY_CLUSTERS),
+    ("cleanup-deadline", "create", kube.EVENTS),
+    ("cleanup-deadline", "update", kube.CLAIMS),
+    ("worker-group-guard", "get", kube.RAY_CLUSTERS),
+    ("worker-group-guard", "create", kube.REVISIONS),
+    ("serve-config", "get", kube.RAY_SERVICES),
+    ("serve-config", "create", kube.EVENTS),
+    ("sweep", "list", kube.RAY_CLUSTERS),
+    ("sweep", "list", kube.CLAIMS),
+    ("source", "watch", kube.RAY_CLUSTERS),
+)
+_OVERDUE = 300
+
+
+@dataclass(frozen=True)
+class Finding:
+    result: str
+    message: str
+    remedy: str = ""
+
+
+def _verdict(is_fine: object, fine: str, problem: str, remedy: str, level: str = "fail") -> Finding:
+    return Finding("ok", fine) if is_fine else Finding(level, problem, remedy)
+
+
+@click.command()
+@click.option("--pre", is_flag=True, help="Check only what must be there before installing.")
+@output_option
+@with_connection
+def check(connection: Connection, pre: bool, output: str) -> None:
+    """Check the prerequisites and the installation.
+
+    Exits 1 if anything fails. A warning alone leaves the exit code at 0.
+
+    \b
+    Examples:
+      raywarden check --pre
+      raywarden check --context prod -o json
+    """
+    try:
+        version = connection.kube.request("GET", "/version")
+    except KubeError as error:
+        findings = [Finding("fail", str(error), "Check --kubeconfig and --context.")]
+    else:
+        steps: list[Callable[[Connection], Iterator[Finding]]] = [_prerequisites, _kuberay_cleanup]
+        if not pre:
+            steps += [_settings, _wiring, _broker, _policy, _permissions, _sweeping]
+        findings = [_kubernetes(version), *(f for step in steps for f in _run(step, connection))]
+    if output == "json":
+        print_json([asdict(finding) for finding in findings])
+    else:
+        for finding in findings:
+            colour = {"ok": "green", "warn": "yellow", "fail": "red"}[finding.result]
+            click.echo(click.style(f"{finding.result:5}", colour) + printable(finding.message))
+            if finding.remedy:
+                click.echo(f"     {finding.remedy}")
+    sys.exit(int(any(finding.result == "fail" for finding in findings)))
+
+
+def _run(
+    step: Callable[[Connection], Iterator[Finding]], connection: Connection
+) -> Iterator[Finding]:
+    try:
+        yield from step(connection)
+    except (KubeError, click.ClickException) as error:
+        subject = step.__name__.strip("_").replace("_", " ")
+        yield Finding("fail", f"cannot check {subject}: {error}", "Mend that, and check again.")
+
+
+def _home(connection: Connection) -> str:
+    return namespace_of(connection.config_map) or names.SYSTEM_NAMESPACE
+
+
+def _is_served(connection: Connection, resource: Resource) -> bool:
+    try:
+        listed = connection.kube.request("GET", f"/apis/{resource.api_version}")
+    except KubeError as error:
+        if error.status != 404:
+            raise
+        return False
+    return any(each.get("name") == resource.plural for each in entries(listed, "resources"))
+
+
+def _kubernetes(version: Obj) -> Finding:
+    minor, shown = (
+        re.match(r"[0-9]*", text(version, "minor")),
+        f"Kubernetes {version.get('gitVersion')}",
+    )
+    is_recent = minor and int(minor[0] or 0) >= 30
+    return _verdict(
+        is_recent, shown, f"{shown} has no admission policies", "Upgrade to 1.30 or later."
+    )
+
+
+def _prerequisites(connection: Connection) -> Iterator[Finding]:
+    for product, resources, remedy in (
+        ("KubeRay", (kube.RAY_CLUSTERS, *kube.OWNERS.values()), "Install KubeRay 1.0 or later."),
+        ("Knative Serving", knative.KNATIVE[:1], "Install Knative Serving and a networking layer."),
+        (
+            "Knative Eventing",
+            knative.KNATIVE[1:],
+            "Install Knative Eventing, with the in-memory channel and the MT broker.",
+        ),
+    ):
+        missing = listing(each.plural for each in resources if not _is_served(connection, each))
+        yield _verdict(not missing, f"{product} is installed", f"{product} lacks {missing}", remedy)
+
+
+def _kuberay_cleanup(connection: Connection) -> Iterator[Finding]:
+    switched_on = [
+        f"{namespace_of(deployment)}/{name_of(deployment)}"
+        for deployment in connection.kube.scan(_DEPLOYMENTS)
+        for container in entries(deployment, "spec", "template", "spec", "containers")
+        if re.search("kuberay[/-]operator", f"{container.get('name')} {container.get('image')}")
+        and not any(
+            each.get("name") == "ENABLE_GCS_FT_REDIS_CLEANUP"
+            and text(each, "value").lower() == "false"
+            for each in entries(container, "env")
+        )
+    ]
+    marked = [
+        f"{namespace_of(cluster)}/{name_of(cluster)}"
+        for cluster in connection.kube.scan_if_served(kube.RAY_CLUSTERS, metadata_only=True)
+        if names.KUBERAY_FINALIZER in finalizers_of(cluster)
+    ]
+    evidence = (
+        f"is on in {listing(switched_on)}" if switched_on else f"has marked {listing(marked, 3)}"
+    )
+    yield _verdict(
+        not (switched_on or marked),
+        "KubeRay's own cleanup is not seen to be on",
+        f"KubeRay's own cleanup {evidence}; it purges shared and retained state regardless",
+        "Set ENABLE_GCS_FT_REDIS_CLEANUP=false on the operator.",
+        "warn",
+    )
+
+
+def _settings(connection: Connection) -> Iterator[Finding]:
+    is_served = _is_served(connection, kube.CLAIMS)
+    yield _verdict(
+        is_served, "the RedisClaim CRD is installed", "the RedisClaim CRD is missing", _REINSTALL
+    )
+    if connection.config_map is None:
+        yield Finding("fail", "the ConfigMap raywarden is missing", _REINSTALL)
+        return
+    data, remedy = mapping(connection.config_map, "data"), "Correct it with ./deploy.sh --set."
+    try:
+        settings = parse_settings(data)
+    except BadSettings as error:
+        yield Finding("fail", f"bad settings: {error}", remedy)
+        return
+    yield Finding("ok", f"the settings in namespace {_home(connection)} are valid")
+    for variable in unknown_variables(data):
+        yield Finding("warn", f"{variable} is not a setting", remedy)
+    if settings.dry_run:
+        yield Finding(
+            "warn", "RAYWARDEN_DRY_RUN is on, so nothing is cleaned", "Install without it."
+        )
+
+
+def _wiring(connection: Connection) -> Iterator[Finding]:
+    home = _home(connection)
+    for resource, expected in _EXPECTED.items():
+        found = list(connection.kube.scan_if_served(resource, home, labels=names.PART_OF_SELECTOR))
+        missing = sorted(set(expected) - set(map(name_of, found)))
+        unready = [each for each in found if not true_condition(each, "Ready")]
+        if missing:
+            yield Finding("fail", f"{resource.kind} {listing(missing)} missing", _REINSTALL)
+        for each in unready:
+            yield _not_ready(resource, each)
+        if not (missing or unready):
+            yield Finding("ok", f"every {resource.kind} is ready")
+
+
+def _not_ready(resource: Resource, obj: Obj) -> Finding:
+    said = (text(each, "message") for each in entries(obj, "status", "conditions"))
+    reason = next(filter(None, said), "no reason given")
+    kind = f"{resource.plural}.{resource.api_version.partition('/')[0]}"
+    return Finding(
+        "fail",
+        f"{resource.kind} {name_of(obj)} is not ready: {reason}",
+        f"See: kubectl -n {namespace_of(obj)} describe {kind} {name_of(obj)}",
+    )
+
+
+def _broker(connection: Connection) -> Iterator[Finding]:
+    home = _home(connection)
+    triggers = connection.kube.scan_if_served(knative.TRIGGERS, home, labels=names.PART_OF_SELECTOR)
+    for name in sorted({text(trigger, "spec", "broker") for trigger in triggers}):
+        broker = connection.kube.get(knative.BROKERS, home, name)
+        if broker is None:
+            yield Finding(
+                "fail", f"Broker {name} is missing", "Create it, or install without --broker."
+            )
+            continue
+        if not true_condition(broker, "Ready"):
+            yield _not_ready(knative.BROKERS, broker)
+        notes = annotations_of(broker)
+        has_channel = notes.get("eventing.knative.dev/broker.class") in (
+            None,
+            "MTChannelBasedBroker",
+        )
+        yield _verdict(
+            not has_channel or notes.get("messaging.knative.dev/async-handler") == "true",
+            f"Broker {name} acknowledges before it delivers",
+            f"Broker {name} may deliver synchronously, so that one slow cluster delays all",
+            "On an in-memory channel, annotate it with messaging.knative.dev/async-handler=true.",
+            "warn",
+        )
+
+
+def _policy(connection: Connection) -> Iterator[Finding]:
+    bindings = connection.kube.scan_if_served(
+        _BINDINGS, fields="metadata.name=raywarden-worker-groups"
+    )
+    actions = strings(next(bindings, None), "spec", "validationActions")
+    yield _verdict(
+        "Deny" in actions,
+        "worker-group removal is refused",
+        "worker-group removal only warns" if actions else "the worker-group policy is missing",
+        "Install without --warn-only when you are ready." if actions else _REINSTALL,
+        "warn" if actions else "fail",
+    )
+
+
+def _permissions(connection: Connection) -> Iterator[Finding]:
+    home, refused = _home(connection), []
+    for account, verb, resource in _PERMISSIONS:
+        watched = sorted(connection.settings.namespaces) or [""]
+        for namespace in [home] if resource is kube.CLAIMS else watched:
+            group = resource.api_version.rpartition("/")[0]
+            asked = {
+                "namespace": namespace,
+                "verb": verb,
+                "group": group,
+                "resource": resource.plural,
+            }
+            user = f"system:serviceaccount:{home}:raywarden-{account}"
+            review = connection.kube.request(
+                "POST",
+                "/apis/authorization.k8s.io/v1/subjectaccessreviews",
+                {"spec": {"user": user, "resourceAttributes": asked}},
+            )
+            if not review["status"]["allowed"]:
+                refused.append(f"{account} cannot {verb} {resource.plural} {namespace}".strip())
+    yield _verdict(
+        not refused, "the functions have their permissions", listing(refused, 5), _REINSTALL
+    )
+
+
+def _sweeping(connection: Connection) -> Iterator[Finding]:
+    cutoff = time.time() - _OVERDUE
+    overdue = [
+        claim.name
+        for claim in connection.claims()
+        if connection.settings.watches(claim.namespace) and (claim.next_attempt or cutoff) < cutoff
+    ]
+    yield _verdict(
+        not overdue,
+        "no claim is overdue",
+        f"claims have been due for over {_OVERDUE} s: {listing(overdue, 3)}",
+        "Read the logs of sweep and finalizer-cleanup.",
+        "warn",
+    )

@@ -1,0 +1,116 @@
+"""The kubectl options, and raywarden's settings as the cluster holds them."""
+
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import click
+from kubernetes import config
+
+from raywarden.adapters import logs
+from raywarden.adapters.bus import Bus
+from raywarden.adapters.kube import CLAIMS, CONFIG_MAPS, Kube, KubeError, connect
+from raywarden.handlers.context import Context
+from raywarden.rules import names
+from raywarden.rules.claims import Claim
+from raywarden.rules.objects import Obj, listing, mapping, namespace_of, text
+from raywarden.rules.settings import BadSettings, Settings, parse_settings
+
+
+@dataclass
+class Connection:
+    kubeconfig: str | None
+    context_name: str | None
+    chosen_namespace: str | None
+    all_namespaces: bool
+
+    @cached_property
+    def kube(self) -> Kube:
+        return connect(self.kubeconfig, self.context_name)
+
+    @cached_property
+    def namespace(self) -> str:
+        """Empty for all of them."""
+        if self.all_namespaces or self.chosen_namespace:
+            return "" if self.all_namespaces else self.chosen_namespace or ""
+        try:
+            contexts, current = config.list_kube_config_contexts(self.kubeconfig)
+        except config.ConfigException:
+            return "default"
+        named = next((each for each in contexts if each["name"] == self.context_name), current)
+        return text(named, "context", "namespace") or "default"
+
+    @cached_property
+    def config_map(self) -> Obj | None:
+        """raywarden's, wherever it is installed."""
+        home = os.environ.get("RAYWARDEN_NAMESPACE")
+        try:
+            found = self.kube.get(CONFIG_MAPS, home or names.SYSTEM_NAMESPACE, "raywarden")
+            if found or home:
+                return found
+            fields = "metadata.name=raywarden"
+            return next(
+                self.kube.scan(CONFIG_MAPS, labels=names.PART_OF_SELECTOR, fields=fields), None
+            )
+        except KubeError as error:
+            if error.status != 403:
+                raise
+            return None
+
+    @cached_property
+    def settings(self) -> Settings:
+        """The environment wins over the ConfigMap."""
+        home = {"RAYWARDEN_NAMESPACE": namespace_of(self.config_map)}
+        try:
+            return parse_settings(mapping(self.config_map, "data") | home | dict(os.environ))
+        except BadSettings as error:
+            raise click.ClickException(f"bad settings: {error}") from None
+
+    def context(self, *, rehearse: bool, bus: Bus | None = None) -> Context:
+        kube = self.kube.rehearsing() if rehearse else self.kube
+        return Context(replace(self.settings, dry_run=rehearse), kube, bus or Bus({}))
+
+    def claims(self) -> list[Claim]:
+        """In every namespace. There are none where raywarden is not installed."""
+        return [Claim(body) for body in self.kube.scan_if_served(CLAIMS, self.settings.namespace)]
+
+    def find_claim(self, name: str) -> Claim:
+        """By its own name, or by its cluster's if that has only one."""
+        claims = self.claims()
+        found = [claim for claim in claims if claim.name == name] or [
+            claim
+            for claim in claims
+            if claim.cluster_name == name and self.namespace in ("", claim.namespace)
+        ]
+        if len(found) > 1:
+            choices = listing(claim.name for claim in found)
+            raise click.ClickException(f"{name} has several claims; name one of {choices}")
+        if not found:
+            raise click.ClickException(
+                f"no claim or cluster is named {name}. Try: raywarden status -A"
+            )
+        return found[0]
+
+
+def with_connection(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the usual options, and passes them on as the first argument."""
+
+    @click.option("--kubeconfig", type=click.Path(), help="The kubeconfig file.")
+    @click.option("--context", help="The kubeconfig context.")
+    @click.option("-n", "--namespace", help="The namespace of the Ray clusters.")
+    @click.option("-A", "--all-namespaces", is_flag=True, help="Look in every namespace.")
+    @functools.wraps(command)
+    def run(
+        kubeconfig: str | None,
+        context: str | None,
+        namespace: str | None,
+        all_namespaces: bool,
+        **options: Any,
+    ) -> None:
+        logs.silence()
+        command(Connection(kubeconfig, context, namespace, all_namespaces), **options)
+
+    return run

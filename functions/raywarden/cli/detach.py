@@ -1,0 +1,105 @@
+"""`raywarden detach`: the step of uninstalling that takes raywarden's marks off everything."""
+
+import sys
+from functools import partial
+from pathlib import Path
+
+import click
+
+from raywarden.adapters.kube import OWNERS, RAY_CLUSTERS, KubeError, Resource
+from raywarden.cli.connection import Connection, with_connection
+from raywarden.cli.output import (
+    confirm,
+    output_option,
+    print_json,
+    printable,
+    report_option,
+    write_report,
+    yes_option,
+)
+from raywarden.handlers.cleanup.expiry import clear_expiry
+from raywarden.handlers.cleanup.release import leave_owed
+from raywarden.handlers.cleanup.visit import Visit
+from raywarden.handlers.context import Context, until_fresh
+from raywarden.rules import names
+from raywarden.rules.claims import Claim
+from raywarden.rules.objects import (
+    Obj,
+    counted,
+    finalizers_of,
+    is_deleting,
+    label_of,
+    name_of,
+    namespace_of,
+)
+
+
+@click.command()
+@yes_option
+@report_option
+@output_option
+@with_connection
+def detach(connection: Connection, yes: bool, report_to: Path | None, output: str) -> None:
+    """Remove raywarden's finalizers, labels and TTLs.
+
+    `deploy.sh uninstall` runs this in the cluster. Stop the functions first, or they put
+    everything back. It covers every namespace, purges nothing and keeps the claims.
+
+    \b
+    Examples:
+      raywarden detach
+      RAYWARDEN_DIRECT_HOSTS=cache.example raywarden detach --yes
+    """
+    context = connection.context(rehearse=False)
+    confirm("Remove raywarden's finalizers, labels and TTLs in every namespace?", yes=yes)
+    failures: list[str] = []
+    for claim in connection.claims():
+        try:
+            failure = until_fresh(partial(_close_claim, context, claim))
+        except KubeError as error:
+            failure = str(error)
+        if failure:
+            failures.append(f"{claim.describe_state()}: {failure}")
+    detached = 0
+    for resource in (RAY_CLUSTERS, *OWNERS.values()):
+        for obj in list(filter(_marks, context.kube.scan_if_served(resource, metadata_only=True))):
+            try:
+                until_fresh(partial(_unmark, context, resource, obj))
+                detached += 1
+            except KubeError as error:
+                failures.append(f"{resource.kind} {namespace_of(obj)}/{name_of(obj)}: {error}")
+
+    lines = [f"Detached {counted(detached, 'object')}.", *map(printable, failures)]
+    write_report(report_to, "\n".join(lines))
+    if output == "json":
+        print_json({"detached": detached, "failures": failures})
+    else:
+        click.echo("\n".join(lines))
+    sys.exit(1 if failures else 0)
+
+
+def _close_claim(context: Context, listed: Claim) -> str:
+    visit = Visit(context, listed.namespace, listed.cluster_name)
+    for claim in (each for each in visit.claims if each.name == listed.name):
+        cluster = visit.cluster_of(claim)
+        if cluster is None or is_deleting(cluster):
+            visit.record_annotations(claim)
+            leave_owed(visit, claim)
+        return clear_expiry(visit, claim)
+    return ""
+
+
+def _marks(obj: Obj | None) -> Obj:
+    """The change of metadata that takes them off."""
+    change: Obj = {}
+    if names.FINALIZER in finalizers_of(obj):
+        change["finalizers"] = [each for each in finalizers_of(obj) if each != names.FINALIZER]
+    if label_of(obj, names.CLAIMED_LABEL):
+        change["labels"] = {names.CLAIMED_LABEL: None}
+    return change
+
+
+def _unmark(context: Context, resource: Resource, listed: Obj) -> None:
+    obj = context.kube.get(resource, namespace_of(listed), name_of(listed))
+    if obj and (change := _marks(obj)):
+        context.kube.patch(resource, obj, {"metadata": change})

@@ -1,0 +1,70 @@
+"""`raywarden diff`: the admission policy's verdicts, from manifest files."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from raywarden.cli.output import output_option, print_json, printable
+from raywarden.rules.manifests import BadManifest, Identity, pair_up, ray_objects
+from raywarden.rules.objects import Obj, name_of, namespace_of
+from raywarden.rules.worker_groups import Decision, judge
+
+
+class _Unreadable(click.ClickException):
+    exit_code = 2
+
+
+@click.command()
+@click.argument("old")
+@click.argument("new")
+@click.option("--as", "user", default="", help="Judge the change as if this user made it.")
+@output_option
+def diff(old: str, new: str, user: str, output: str) -> None:
+    """Say whether a change removes a worker group.
+
+    OLD and NEW are manifest files, YAML or JSON; one of them may be - for standard input. Objects
+    are matched by kind, namespace and name. It needs no cluster.
+
+    Exits 0 if the change is allowed, 1 if it is denied, and 2 if a file cannot be read.
+
+    \b
+    Examples:
+      git show main:cluster.yaml | raywarden diff - cluster.yaml
+      kubectl get rayclusters -o yaml | raywarden diff - <(helm template ./chart)
+    """
+    if old == new == "-":
+        raise click.UsageError("only one of OLD and NEW can be standard input")
+    rows = []
+    for before, after in pair_up(_read(old), _read(new)):
+        verdict = judge(before, after, user)
+        rows.append(
+            {
+                "kind": after["kind"],
+                "namespace": namespace_of(after) or namespace_of(before),
+                "name": name_of(after),
+                "decision": verdict.decision,
+                "removed": verdict.removed,
+                "message": verdict.message,
+            }
+        )
+    if output == "json":
+        print_json(rows)
+    else:
+        for row in rows:
+            name = "/".join(filter(None, (str(row["namespace"]), str(row["name"]))))
+            click.echo(printable(f"{row['decision']:5} {row['kind']} {name}: {row['message']}"))
+        if not rows:
+            click.echo("allow No Ray object is in both files, so there is nothing to compare.")
+    sys.exit(int(any(row["decision"] is Decision.DENY for row in rows)))
+
+
+def _read(name: str) -> dict[Identity, Obj]:
+    try:
+        return ray_objects(sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes())
+    except OSError as error:
+        raise _Unreadable(f"cannot read {name}: {error.strerror}") from None
+    except BadManifest as error:
+        raise _Unreadable(
+            printable(f"{'standard input' if name == '-' else name} {error}")
+        ) from None

@@ -1,0 +1,48 @@
+"""`raywarden forget`: drop a claim, and leave its keys where they are."""
+
+import click
+
+from raywarden.adapters.kube import CLAIMS
+from raywarden.cli.connection import Connection, with_connection
+from raywarden.cli.output import confirm, output_option, print_json, printable, say, yes_option
+from raywarden.handlers.cleanup.job_route import cancel_job
+from raywarden.handlers.cleanup.visit import Visit
+from raywarden.handlers.context import until_fresh
+from raywarden.rules.names import Annotation
+from raywarden.rules.objects import is_deleting
+from raywarden.rules.times import format_duration
+
+
+@click.command()
+@click.argument("name")
+@yes_option
+@output_option
+@with_connection
+def forget(connection: Connection, name: str, yes: bool, output: str) -> None:
+    """Drop a claim without touching Redis.
+
+    NAME is a claim, or a deleted cluster that has one. Use it when the Redis is gone for good, or
+    the keys were removed by hand.
+
+    \b
+    Examples:
+      raywarden forget -n team-a my-cluster
+      raywarden forget --yes my-cluster-1a2b3c4d5e6f
+    """
+    context, claim = connection.context(rehearse=False), connection.find_claim(name)
+    visit = Visit(context, claim.namespace, claim.cluster_name)
+    cluster = visit.cluster_of(claim)
+    if cluster and (visit.holds(claim) or not is_deleting(cluster)):
+        raise click.ClickException(
+            f"RayCluster {claim.namespace}/{claim.cluster_name} still exists, and would be claimed "
+            f"again. To keep its keys, annotate it with {Annotation.CLEANUP}=retain"
+        )
+    if claim.key_ttl:
+        say(f"Warning: the keys may still expire within {format_duration(claim.key_ttl)}.")
+    confirm(f"Forget {claim.describe_state()}? Nothing will track or protect its keys.", yes=yes)
+    until_fresh(lambda: cancel_job(context, connection.find_claim(claim.name)))
+    context.kube.delete(CLAIMS, claim.body)
+    if output == "json":
+        print_json({"claim": claim.name, "forgotten": True, "purgeCommand": claim.purge_command()})
+    else:
+        click.echo(printable(f"Forgot {claim.name}. To remove its keys: {claim.purge_command()}"))

@@ -1,0 +1,159 @@
+"""`raywarden orphans`: Ray state in a Redis that no cluster or claim accounts for."""
+
+import sys
+
+import click
+from rich.console import Console
+from rich.filesize import decimal
+from rich.progress import Progress
+
+from raywarden.adapters import redis_census, redis_state
+from raywarden.adapters.kube import PODS, RAY_CLUSTERS
+from raywarden.adapters.redis_errors import InUse, RedisFailure
+from raywarden.adapters.redis_server import Server, open_server
+from raywarden.adapters.redis_state import Found
+from raywarden.cli.connection import Connection, with_connection
+from raywarden.cli.output import confirm, output_option, print_json, print_table, say, yes_option
+from raywarden.cli.redis_options import (
+    BadRedisSettings,
+    address_option,
+    read_redis_settings,
+    timeout_option,
+    watch_seconds_option,
+)
+from raywarden.rules import names
+from raywarden.rules.environment import Unreadable
+from raywarden.rules.fault_tolerance import Head, cluster_behind, pins_storage, uses_redis
+from raywarden.rules.objects import Obj, counted, listing, name_of, namespace_of, uid_of
+
+# Each storage namespace under watch takes a connection, or several on a Cluster.
+_WATCHED_AT_ONCE = 50
+
+
+@click.command()
+@address_option
+@click.option("--delete", is_flag=True, help="Remove the orphans, after confirmation.")
+@click.option("--only", multiple=True, help="Limit it to this storage namespace. Repeatable.")
+@yes_option
+@watch_seconds_option
+@timeout_option
+@output_option
+@with_connection
+def orphans(
+    connection: Connection,
+    address: str | None,
+    delete: bool,
+    only: tuple[str, ...],
+    yes: bool,
+    watch_seconds: float,
+    timeout: float,
+    output: str,
+) -> None:
+    """Find Ray state in a Redis that nothing here uses.
+
+    A storage namespace that any cluster, head pod or claim names counts as used, in whichever
+    Kubernetes namespace: -n never narrows that. Another Kubernetes cluster may share the Redis,
+    so --delete skips state that is being written to. It cannot see a suspended cluster there.
+    Credentials are read as `raywarden purge` reads them.
+
+    \b
+    Examples:
+      raywarden orphans --address localhost:6379
+      raywarden orphans --address localhost:6379 --only old-service --delete
+    """
+    try:
+        target, credentials = read_redis_settings(address)
+    except BadRedisSettings as error:
+        raise click.UsageError(str(error)) from None
+    # Before the scan too, so that a missing permission does not waste one.
+    used = _in_use(connection, must_be_complete=delete)
+    try:
+        with open_server(target, credentials, timeout) as server:
+            found = _scan(server)
+            used |= _in_use(connection, must_be_complete=delete)
+            found = [each for each in found if _name(each) not in used]
+            if unknown := set(only) - set(map(_name, found)):
+                raise click.ClickException(f"not an orphan on {target}: {listing(sorted(unknown))}")
+            found = [each for each in found if not only or _name(each) in only]
+            rows = {_name(each): _row(each) for each in found}
+            if output == "text":
+                _show(rows)
+            if delete and found:
+                confirm(
+                    f"Delete {counted(len(found), 'storage namespace')} from {target}?", yes=yes
+                )
+                _delete(connection, server, found, rows, watch_seconds)
+    except RedisFailure as error:
+        raise click.ClickException(str(error)) from None
+    if output == "json":
+        print_json(list(rows.values()))
+
+
+def _name(found: Found) -> str:
+    return found.storage.decode(errors="surrogateescape")
+
+
+def _row(found: Found) -> Obj:
+    size = redis_census.size_of(found)
+    return {
+        "storageNamespace": _name(found),
+        "keys": len(found.names),
+        "bytes": size,
+        "result": "kept",
+    }
+
+
+def _show(rows: dict[str, Obj]) -> None:
+    if rows:
+        cells = [(name, row["keys"], decimal(row["bytes"])) for name, row in rows.items()]
+        print_table(("STORAGE NAMESPACE", "KEYS", "SIZE"), cells)
+    else:
+        say("No orphans found.")
+
+
+def _scan(server: Server) -> list[Found]:
+    with Progress(console=Console(stderr=True), transient=sys.stderr.isatty()) as progress:
+        task = progress.add_task("Scanning keys", total=redis_census.count_keys(server) or None)
+        return redis_census.census(server, lambda keys: progress.advance(task, keys))
+
+
+def _in_use(connection: Connection, *, must_be_complete: bool) -> set[str]:
+    context = connection.context(rehearse=True)
+    clusters = [each for each in context.kube.scan(RAY_CLUSTERS) if uses_redis(each)]
+    clusters += map(cluster_behind, context.kube.scan(PODS, labels=names.HEAD_SELECTOR))
+    claims = connection.claims()
+    used = {claim.state.storage_namespace for claim in claims} | set(map(uid_of, clusters))
+    claimed = {claim.cluster_uid for claim in claims}
+    for cluster in filter(pins_storage, clusters):
+        try:
+            used.add(Head(cluster, context.lookup(namespace_of(cluster))).storage())
+        except Unreadable as error:
+            # Ray does not start with an '@' in the name, so such a cluster has no state.
+            if uid_of(cluster) not in claimed and "'@'" not in str(error):
+                problem = (
+                    f"{namespace_of(cluster)}/{name_of(cluster)} may use any of these: {error}"
+                )
+                if must_be_complete:
+                    raise click.ClickException(f"nothing more is deleted, as {problem}") from None
+                say(f"Warning: {problem}")
+    return used
+
+
+def _delete(
+    connection: Connection, server: Server, found: list[Found], rows: dict[str, Obj], seconds: float
+) -> None:
+    for start in range(0, len(found), _WATCHED_AT_ONCE):
+        group = found[start : start + _WATCHED_AT_ONCE]
+        say(f"Watching {counted(len(group), 'storage namespace')} for {seconds:g} s...")
+        written = redis_census.written_to(server, group, seconds)
+        used = _in_use(connection, must_be_complete=True)
+        for each in group:
+            result = "skipped: in use"
+            if each.storage not in written and _name(each) not in used:
+                try:
+                    redis_state.remove(each)
+                    result = "deleted"
+                except InUse:
+                    result = "deleted, but written again at once"
+            rows[_name(each)]["result"] = result
+            say(f"{_name(each)}: {result}")

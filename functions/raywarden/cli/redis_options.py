@@ -1,0 +1,59 @@
+"""How `purge` and `orphans` are told of a Redis: in Ray's own variables, or by options."""
+
+import os
+from pathlib import Path
+
+import click
+
+from raywarden.rules import access
+from raywarden.rules.access import Credentials, credentials_from
+from raywarden.rules.addresses import Address, BadAddress, parse_address
+from raywarden.rules.fault_tolerance import ADDRESS_VARIABLE, PASSWORD_VARIABLE, USERNAME_VARIABLE
+
+address_option = click.option(
+    "--address",
+    envvar=ADDRESS_VARIABLE,
+    show_envvar=True,
+    help="host:port, redis://host:port or, for TLS, rediss://host:port.",
+)
+timeout_option = click.option(
+    "--timeout",
+    type=click.FloatRange(0.1, 600),
+    default=5.0,
+    show_default=True,
+    help="Seconds to wait for a connection or an answer.",
+)
+watch_seconds_option = click.option(
+    "--watch-seconds",
+    type=click.FloatRange(1, 86_400),
+    default=6.0,
+    show_default=True,
+    help="How long to watch the keys for a live Ray head's writes.",
+)
+
+
+class BadRedisSettings(ValueError):
+    pass
+
+
+def read_redis_settings(written: str | None) -> tuple[Address, Credentials]:
+    """There is no option for the password: arguments show in `ps` and in a pod's spec."""
+    if not written:
+        raise BadRedisSettings(f"give --address, or set {ADDRESS_VARIABLE}")
+    try:
+        address = parse_address(written)
+    except BadAddress as error:
+        raise BadRedisSettings(f"the address {error}") from None
+    names = (USERNAME_VARIABLE, PASSWORD_VARIABLE, access.SERVER_NAME, access.CA_DIRECTORY)
+    values = {name: os.environ.get(name, "") for name in names}
+    values[ADDRESS_VARIABLE] = written
+    if not (address.username or address.password):
+        values[ADDRESS_VARIABLE] = os.environ.get(ADDRESS_VARIABLE, "")
+    for name in access.PEM_FILES if address.tls else ():
+        # OpenSSL reads its own variable by itself.
+        if (path := os.environ.get(name)) and name != access.OPENSSL_CA_CERT:
+            try:
+                values[name] = Path(path).read_text(errors="replace")
+            except OSError as error:
+                raise BadRedisSettings(f"{name} names {path}: {error.strerror}") from None
+    return address, credentials_from(values)

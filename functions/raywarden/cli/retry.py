@@ -1,0 +1,62 @@
+"""`raywarden retry`: make a claim due now."""
+
+import time
+
+import click
+
+from raywarden.cli.connection import Connection, with_connection
+from raywarden.cli.output import confirm, output_option, print_json, yes_option
+from raywarden.handlers.cleanup.visit import Visit, save
+from raywarden.handlers.context import until_fresh
+from raywarden.rules.claims import Claim, Phase
+from raywarden.rules.names import Annotation
+from raywarden.rules.objects import mapping
+from raywarden.rules.policy import Mode
+
+
+@click.command()
+@click.argument("name")
+@click.option("--purge-retained", is_flag=True, help="Stop retaining the state, and purge it.")
+@yes_option
+@output_option
+@with_connection
+def retry(connection: Connection, name: str, purge_retained: bool, yes: bool, output: str) -> None:
+    """Have the next sweep try a claim again.
+
+    NAME is a claim, or a cluster that has one. Every safety check still applies.
+
+    \b
+    Examples:
+      raywarden retry -n team-a my-cluster
+      raywarden retry --purge-retained my-cluster-1a2b3c4d5e6f
+    """
+    context, chosen = connection.context(rehearse=False), connection.find_claim(name)
+    if purge_retained != (chosen.phase is Phase.RETAINED):
+        advice = "drop --purge-retained" if purge_retained else "--purge-retained would purge it"
+        raise click.ClickException(f"claim {chosen.name} is {chosen.phase}; {advice}")
+    if purge_retained:
+        if Visit(context, chosen.namespace, chosen.cluster_name).cluster_of(chosen):
+            raise click.ClickException(
+                f"its cluster still exists. Try: raywarden explain {chosen.name}"
+            )
+        confirm(f"Purge {chosen.describe_state()}?", yes=yes)
+
+    def make_due() -> Claim:
+        claim, now = connection.find_claim(chosen.name), time.time()
+        if purge_retained:
+            released = {str(Annotation.CLEANUP): str(Mode.BEST_EFFORT)}
+            claim.set_spec(
+                annotations=mapping(claim.spec, "annotations") | released, ownerAnnotations=None
+            )
+            claim.enter(Phase.OWED, now)
+        claim.come_back_at(now)
+        save(context, claim)
+        return claim
+
+    claim = until_fresh(make_due)
+    if output == "json":
+        print_json(
+            {"claim": claim.name, "phase": claim.phase, "nextAttempt": claim.status["nextAttempt"]}
+        )
+    else:
+        click.echo(f"Claim {claim.name} is due. Follow it with: raywarden explain {claim.name}")

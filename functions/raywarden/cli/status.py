@@ -1,0 +1,103 @@
+"""`raywarden status`: every fault-tolerant cluster and every claim, at a glance."""
+
+import time
+
+import click
+
+from raywarden.adapters.kube import RAY_CLUSTERS
+from raywarden.cli.connection import Connection, with_connection
+from raywarden.cli.output import output_option, print_json, print_table, say
+from raywarden.rules.addresses import is_listed
+from raywarden.rules.claims import Claim
+from raywarden.rules.deadlines import deadline_of
+from raywarden.rules.fault_tolerance import wants_claim
+from raywarden.rules.objects import (
+    Obj,
+    is_deleting,
+    is_held,
+    name_of,
+    namespace_of,
+    text,
+    uid_of,
+)
+from raywarden.rules.policy import Mode, RouteChoice, decide_policy, recorded_annotations
+from raywarden.rules.settings import Settings
+from raywarden.rules.times import format_duration
+
+
+@click.command()
+@output_option
+@with_connection
+def status(connection: Connection, output: str) -> None:
+    """List clusters and claims, and what holds each up.
+
+    \b
+    Examples:
+      raywarden status -A
+      raywarden status -n team-a -o json
+    """
+    settings, namespace, now = connection.settings, connection.namespace, time.time()
+    claims = [claim for claim in connection.claims() if namespace in ("", claim.namespace)]
+    clusters = {uid_of(each): each for each in connection.kube.scan(RAY_CLUSTERS, namespace)}
+    claimed = {claim.cluster_uid for claim in claims}
+    rows = [_row(claim, clusters.get(claim.cluster_uid), settings, now) for claim in claims] + [
+        _row(None, cluster, settings, now)
+        for uid, cluster in clusters.items()
+        if uid not in claimed and (wants_claim(cluster) or is_held(cluster))
+    ]
+    rows.sort(key=lambda row: (row["namespace"], row["cluster"]))
+    if output == "json":
+        print_json(rows)
+    elif rows:
+        headings = ("NAMESPACE", "CLUSTER", "CLAIM", "PHASE", "ROUTE", "TIME LEFT", "LAST ERROR")
+        shown = ("namespace", "cluster", "claim", "phase", "route")
+        print_table(
+            headings,
+            [[*(row[key] for key in shown), _time_left(row), row["lastError"]] for row in rows],
+        )
+    else:
+        where = f"in namespace {namespace}; -A looks in all" if namespace else "anywhere"
+        say(f"No fault-tolerant clusters or claims {where}.")
+
+
+def _row(claim: Claim | None, cluster: Obj | None, settings: Settings, now: float) -> Obj:
+    defaults = settings.default_policy
+    policy = (
+        claim.policy(defaults)
+        if claim
+        else decide_policy(recorded_annotations(cluster), {}, defaults)
+    )
+    is_waiting = cluster and is_deleting(cluster) and is_held(cluster)
+    row = {
+        "namespace": claim.namespace if claim else namespace_of(cluster),
+        "cluster": claim.cluster_name if claim else name_of(cluster),
+        "claim": claim.name if claim else "",
+        "phase": claim.phase if claim else "Unclaimed",
+        "mode": policy.mode,
+        "route": "",
+        "secondsLeft": round(deadline_of(cluster, policy) - now)
+        if cluster and is_waiting
+        else None,
+        "lastError": claim.last_error if claim else "",
+    }
+    if claim is None:
+        return row
+    address = claim.state.address
+    can_dial = text(claim.service, "namespace") == claim.namespace or is_listed(
+        address, settings.direct_hosts, settings.cluster_domain
+    )
+    expected = "direct" if can_dial and policy.route is RouteChoice.AUTO else "job"
+    return row | {
+        "route": "job" if claim.job else expected,
+        "redis": address.url,
+        "storageNamespace": claim.state.storage_namespace,
+        "nextAttempt": claim.status.get("nextAttempt"),
+    }
+
+
+def _time_left(row: Obj) -> str:
+    if row["secondsLeft"] is None:
+        return ""
+    if row["mode"] is Mode.STRICT:
+        return "strict"
+    return format_duration(row["secondsLeft"]) if row["secondsLeft"] > 0 else "overdue"

@@ -1,0 +1,233 @@
+"""A stand-in for Knative's in-memory broker, with its filters, retry codes and reply rules."""
+
+import asyncio
+import base64
+import re
+import ssl
+import threading
+from collections.abc import Callable, Coroutine, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import aiohttp
+from aiohttp import web
+
+from raywarden.adapters.bus import binary_message, parse_event
+from raywarden.rules.hints import Malformed
+from raywarden.rules.objects import Obj, integer, text
+from raywarden.sandbox.processes import LOOPBACK, SandboxError, free_port
+
+T = TypeVar("T")
+
+_REQUIRED = {"ce-specversion", "ce-id", "ce-type", "ce-source"}
+_MOST_PENDING = 100_000
+_DELIVERIES_AT_ONCE = 32
+_LARGEST_BODY = 128 * 2**20
+_REPLY_HOPS = 255
+
+
+@dataclass(frozen=True)
+class Message:
+    headers: dict[str, str]
+    body: bytes
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        return {name[3:]: value for name, value in self.headers.items() if name.startswith("ce-")}
+
+
+@dataclass
+class Subscription:
+    name: str
+    filters: list[Obj]
+    urls: list[str]
+    delivery: Obj
+    dead_letter_urls: list[str]
+    turn: int = 0
+
+
+@dataclass
+class Channel:
+    is_async: bool
+    subscriptions: list[Subscription] = field(default_factory=list)
+
+
+def matches(expression: Obj, attributes: Mapping[str, str]) -> bool:
+    ((dialect, operand),) = expression.items()
+    if dialect in ("all", "any"):
+        return (all if dialect == "all" else any)(matches(each, attributes) for each in operand)
+    if dialect == "not":
+        return not matches(operand, attributes)
+    tests = {"exact": str.__eq__, "prefix": str.startswith, "suffix": str.endswith}
+    if dialect not in tests:
+        raise SandboxError(f"the sandbox does not know the filter dialect {dialect}")
+    compare: Any = tests[dialect]
+    return all(name in attributes and compare(attributes[name], operand[name]) for name in operand)
+
+
+def is_retried(status: int) -> bool:
+    """Status 0 stands for a transport error."""
+    return status in (0, 404, 408, 409, 429) or status >= 500
+
+
+def _seconds(iso_duration: str) -> float:
+    match = re.fullmatch(r"PT([0-9.]+)S", iso_duration)
+    return float(match[1]) if match else 0.0
+
+
+def _backoff(delivery: Obj, attempt: int) -> float:
+    delay = _seconds(text(delivery, "backoffDelay"))
+    factors = {"exponential": 2**attempt, "linear": attempt}
+    return float(delay * factors.get(text(delivery, "backoffPolicy"), 0))
+
+
+def _as_message(headers: Mapping[str, str], body: bytes) -> Message:
+    """Subscribers always get binary mode."""
+    kept = {name.lower(): value for name, value in headers.items()}
+    kept = {name: value for name, value in kept.items() if name.startswith(("ce-", "content-type"))}
+    if kept.keys() >= _REQUIRED:
+        return Message(kept, body)
+    if "cloudevents" not in kept.get("content-type", ""):
+        raise Malformed("not a CloudEvent")
+    return Message(*binary_message(parse_event({"Content-Type": kept["content-type"]}, body)))
+
+
+class Broker:
+    """Also the TLS front of audit_ingress, since the API server sends no token over plain HTTP."""
+
+    def __init__(self) -> None:
+        self._port, self._audit_port = free_port(), free_port()
+        self.audit_url = f"https://{LOOPBACK}:{self._audit_port}/"
+        self.audit_target = ""
+        self.channels: dict[str, Channel] = {}
+        # For tests: the delay of each copy of a message to deliver. None at all drops it.
+        self.tamper: Callable[[str, Message], list[float]] = lambda _subscription, _message: [0]
+        self._pending: set[asyncio.Task[bool]] = set()
+        self._slots: dict[str, asyncio.Semaphore] = {}
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._pending
+
+    def url(self, namespace: str, name: str) -> str:
+        return f"http://{LOOPBACK}:{self._port}/{namespace}/{name}"
+
+    def start(self, serving_pem: Path) -> None:
+        self._thread.start()
+        self._await(self._serve(serving_pem))
+
+    def stop(self) -> None:
+        if self._thread.is_alive():
+            self._await(self._close())
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+        self._loop.close()
+
+    def _await(self, work: Coroutine[None, None, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result(30)
+
+    async def _serve(self, serving_pem: Path) -> None:
+        # Gunicorn closes an idle connection after two seconds.
+        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=1)
+        self._client = aiohttp.ClientSession(connector=connector)
+        app = web.Application(client_max_size=_LARGEST_BODY)
+        app.add_routes([web.post("/", self._pass_audit), web.post("/{channel:.+}", self._receive)])
+        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+        await self._runner.setup()
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(serving_pem)
+        await web.TCPSite(self._runner, LOOPBACK, self._port).start()
+        await web.TCPSite(self._runner, LOOPBACK, self._audit_port, ssl_context=tls).start()
+
+    async def _close(self) -> None:
+        await self._runner.cleanup()
+        for task in self._pending:
+            task.cancel()
+        await asyncio.gather(*self._pending, return_exceptions=True)
+        await self._client.close()
+
+    async def _pass_audit(self, request: web.Request) -> web.Response:
+        body = await request.read()
+        if not self.audit_target:
+            return web.Response(status=204)
+        headers = {
+            name: request.headers.get(name, "") for name in ("Authorization", "Content-Type")
+        }
+        status, _, _ = await self._post(self.audit_target, Message(headers, body), 30)
+        return web.Response(status=status or 502)
+
+    async def _receive(self, request: web.Request) -> web.Response:
+        channel = self.channels.get(request.match_info["channel"])
+        try:
+            message = _as_message(request.headers, await request.read())
+        except Malformed:
+            return web.Response(status=400)
+        if channel is None or len(self._pending) > _MOST_PENDING:
+            return web.Response(status=503 if channel else 404)
+        deliveries = self._fan_out(channel, message, _REPLY_HOPS)
+        is_taken = channel.is_async or all(await asyncio.gather(*deliveries))
+        return web.Response(status=202 if is_taken else 500)
+
+    def _fan_out(self, channel: Channel, message: Message, hops: int) -> list[asyncio.Task[bool]]:
+        attributes = message.attributes
+        tasks = [
+            asyncio.create_task(self._deliver(channel, subscription, message, delay, hops))
+            for subscription in channel.subscriptions
+            if hops and matches({"all": subscription.filters}, attributes)
+            for delay in self.tamper(subscription.name, message)
+        ]
+        for task in tasks:
+            self._pending.add(task)
+            task.add_done_callback(self._pending.discard)
+        return tasks
+
+    async def _deliver(
+        self, channel: Channel, to: Subscription, message: Message, delay: float, hops: int
+    ) -> bool:
+        await asyncio.sleep(delay)
+        slots = self._slots.setdefault(to.name, asyncio.Semaphore(_DELIVERIES_AT_ONCE))
+        timeout = _seconds(text(to.delivery, "timeout")) or 900
+        for attempt in range(integer(to.delivery, "retry") + 1):
+            if attempt:
+                await asyncio.sleep(_backoff(to.delivery, attempt - 1))
+            to.turn += 1
+            url = to.urls[to.turn % len(to.urls)]
+            async with slots:
+                status, headers, body = await self._post(url, message, timeout)
+            if 200 <= status < 300:
+                try:
+                    if body or "ce-id" in headers:
+                        self._fan_out(channel, _as_message(headers, body), hops - 1)
+                    return True
+                except Malformed:
+                    status = 502
+            if not is_retried(status):
+                break
+        details = {
+            "ce-knativeerrordest": url,
+            "ce-knativeerrorcode": str(status or 500),
+            "ce-knativeerrordata": base64.b64encode(body).decode()[:1024],
+        }
+        for sink in to.dead_letter_urls[:1]:
+            status, _, _ = await self._post(
+                sink, Message(message.headers | details, message.body), 30
+            )
+        return 200 <= status < 300
+
+    async def _post(
+        self, url: str, message: Message, timeout: float
+    ) -> tuple[int, Mapping[str, str], bytes]:
+        try:
+            async with self._client.post(
+                url,
+                headers=message.headers,
+                data=message.body,
+                timeout=aiohttp.ClientTimeout(total=timeout),
+                allow_redirects=False,
+            ) as response:
+                return response.status, response.headers, await response.read()
+        except (aiohttp.ClientError, TimeoutError):
+            return 0, {}, b""

@@ -1,0 +1,95 @@
+"""A container's environment and files, for a local process that stands in for it."""
+
+import os
+import sys
+from pathlib import Path
+
+from raywarden.adapters.kube import CONFIG_MAPS, SECRETS, SERVICES, Kube
+from raywarden.handlers.context import secret_data
+from raywarden.rules.access import volume_sources
+from raywarden.rules.environment import Environment, Unreadable, plain
+from raywarden.rules.objects import Obj, entries, mapping, name_of, namespace_of, text
+from raywarden.sandbox.files import RESOLVER
+
+
+class Container:
+    """Raises `Unreadable` where the kubelet would keep the pod waiting."""
+
+    def __init__(self, kube: Kube, namespace: str, spec: Obj) -> None:
+        self._kube, self._namespace, self._spec = kube, namespace, spec
+        self._environment = Environment(spec, {"metadata.namespace": namespace}, self._data)
+
+    def _data(self, kind: str, name: str) -> dict[str, str] | None:
+        found = self._kube.get(SECRETS if kind == "Secret" else CONFIG_MAPS, self._namespace, name)
+        return found and (secret_data(found) if kind == "Secret" else mapping(found, "data"))
+
+    def variables(self) -> dict[str, str]:
+        names = [each["name"] for each in entries(self._spec, "env")]
+        for each in entries(self._spec, "envFrom"):
+            kind, ref = (
+                ("Secret", "secretRef") if "secretRef" in each else ("ConfigMap", "configMapRef")
+            )
+            data = self._data(kind, each[ref]["name"])
+            if data is None and not each[ref].get("optional"):
+                raise Unreadable(f"{kind} {each[ref]['name']} not found")
+            names += [text(each, "prefix") + key for key in data or {}]
+        variables = {}
+        for name in names:
+            value = self._environment.get(name) or ()
+            refs = [
+                ref for part in value if part.text is None for ref in (part.source or {}).values()
+            ]
+            if not (refs and all(ref.get("optional") for ref in refs)):
+                variables[name] = plain(value, f"env {name}")
+        return variables
+
+    def arguments(self) -> list[str]:
+        words = [*self._spec.get("command", ()), *self._spec.get("args", ())]
+        return [plain(self._environment.expand(word, "args"), "args") for word in words]
+
+    def mount(self, volumes: list[Obj], directory: Path) -> dict[str, str]:
+        """Writes the Secret and ConfigMap volumes. Maps each mount path to where it really is."""
+        for volume in volumes:
+            for ref_type, name, items in volume_sources(volume):
+                kind = "Secret" if ref_type == "secretKeyRef" else "ConfigMap"
+                data = self._data(kind, name)
+                if data is None:
+                    raise Unreadable(f"volume {volume['name']}: {kind} {name} not found")
+                for item in items or [{"key": key, "path": key} for key in data]:
+                    file = directory / volume["name"] / item["path"]
+                    file.parent.mkdir(parents=True, exist_ok=True)
+                    file.write_text(data.get(item["key"], ""), errors="surrogateescape")
+        return {
+            mount["mountPath"].rstrip("/"): str(directory / mount["name"] / text(mount, "subPath"))
+            for mount in entries(self._spec, "volumeMounts")
+        }
+
+    def hosts(self) -> dict[str, str]:
+        """What the cluster's DNS would answer this container."""
+        hosts = {}
+        for service in self._kube.scan(SERVICES):
+            name, namespace = name_of(service), namespace_of(service)
+            address = text(service, "spec", "externalName") or text(service, "spec", "clusterIP")
+            address = {"localhost": "127.0.0.1"}.get(address, address)
+            for suffix in ("", ".svc", ".svc.cluster.local"):
+                hosts[f"{name}.{namespace}{suffix}"] = address
+            if namespace == self._namespace:
+                hosts[name] = address
+        return hosts
+
+
+def host_variables(scratch: Path) -> dict[str, str]:
+    """All that a stand-in pod inherits from this machine."""
+    inherited = ("PATH", "LANG", "PUBSUB_EMULATOR_HOST")
+    search_path = [str(RESOLVER), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {name: os.environ[name] for name in inherited if name in os.environ} | {
+        "HOME": str(scratch),
+        "TMPDIR": str(scratch),
+        "PYTHONPATH": os.pathsep.join(search_path),
+        "PYTHONUNBUFFERED": "1",
+    }
+
+
+def python_module(name: str) -> list[str]:
+    """`-P` keeps the working directory off the import path."""
+    return [sys.executable, "-P", "-m", name]

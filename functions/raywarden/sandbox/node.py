@@ -1,0 +1,189 @@
+"""A stand-in for the scheduler and the kubelet.
+
+Every pod runs at 127.0.0.1 and ends when it is deleted. Only a Job's pod whose command is
+`raywarden` has a process behind it.
+"""
+
+import json
+import shutil
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from raywarden.adapters.kube import PODS, Gone, KubeError
+from raywarden.rules.environment import Unreadable
+from raywarden.rules.objects import (
+    Obj,
+    entries,
+    first_container,
+    is_deleting,
+    name_of,
+    namespace_of,
+    owner_of,
+    text,
+    uid_of,
+)
+from raywarden.rules.times import format_time
+from raywarden.sandbox.containers import Container, host_variables, python_module
+from raywarden.sandbox.control_plane import ControlPlane
+from raywarden.sandbox.processes import LOOPBACK, Process
+from raywarden.sandbox.watch import Watch
+
+_NAME = "sandbox"
+# Picks up what a failed call, a missing Secret or a relist left behind.
+_RESYNC_PERIOD = 2
+
+
+class Node:
+    def __init__(self, plane: ControlPlane, logs: Path, scratch: Path) -> None:
+        self._plane, self._kube = plane, plane.kube
+        self._logs, self._scratch = logs, scratch
+        self._processes: dict[str, Process] = {}
+        self._unfinished: dict[str, Obj] = {}
+        # One queue for each share of the pods, so that a pod's changes are handled in order.
+        self._queues = [ThreadPoolExecutor(1) for _ in range(4)]
+        self._stopped = threading.Event()
+        self._watch: Watch | None = None
+
+    def start(self) -> None:
+        self._watch = Watch(self._kube, PODS, self._notice)
+        threading.Thread(target=self._resync, daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        if self._watch:
+            self._watch.stop()
+        for queue in self._queues:
+            queue.shutdown(cancel_futures=True)
+        for process in list(self._processes.values()):
+            process.kill()
+
+    def catch_up(self) -> None:
+        """After the API server has been away."""
+        for pod in self._kube.scan(PODS):
+            self._notice("MODIFIED", pod)
+
+    def _resync(self) -> None:
+        while not self._stopped.wait(_RESYNC_PERIOD):
+            for pod in self._unfinished.copy().values():
+                with suppress(KubeError):
+                    latest = self._kube.get(PODS, namespace_of(pod), name_of(pod))
+                    is_same = latest and uid_of(latest) == uid_of(pod)
+                    self._notice(
+                        "MODIFIED" if is_same else "DELETED", latest if latest and is_same else pod
+                    )
+
+    def _notice(self, change: str, pod: Obj) -> None:
+        with suppress(RuntimeError):
+            self._queues[hash(uid_of(pod)) % len(self._queues)].submit(self._handle, change, pod)
+
+    def _handle(self, change: str, pod: Obj) -> None:
+        uid = uid_of(pod)
+        try:
+            if change == "DELETED" or is_deleting(pod):
+                self._end(pod, is_gone=change == "DELETED")
+            elif text(pod, "status", "phase") == "Pending" and uid not in self._processes:
+                self._begin(pod)
+        except Gone:
+            pass
+        except (KubeError, Unreadable):
+            self._unfinished[uid] = pod
+            return
+        self._unfinished.pop(uid, None)
+
+    def _begin(self, pod: Obj) -> None:
+        path, container = PODS.path(namespace_of(pod), name_of(pod)), first_container(pod["spec"])
+        if not text(pod, "spec", "nodeName"):
+            # An unbound pod would vanish the moment that it is deleted. The binding brings it back.
+            if not entries(pod, "spec", "schedulingGates"):
+                identity = {"name": name_of(pod), "uid": uid_of(pod)}
+                binding = {"metadata": identity, "target": {"kind": "Node", "name": _NAME}}
+                self._kube.request("POST", f"{path}/binding", binding)
+            return
+        process = None
+        if owner_of(pod, "Job") and container.get("command", [""])[0] == "raywarden":
+            try:
+                process = self._prepare(pod, container)
+            except Unreadable as error:
+                waiting = {"reason": "CreateContainerConfigError", "message": str(error)}
+                self._set_status(pod, "Pending", {"waiting": waiting})
+                raise
+        self._set_status(pod, "Running", {"running": {"startedAt": format_time(time.time())}})
+        if process:
+            self._processes[uid_of(pod)] = process
+            process.start()
+            threading.Thread(target=self._await_exit, args=(pod, process), daemon=True).start()
+
+    def _prepare(self, pod: Obj, spec: Obj) -> Process:
+        directory = self._scratch / uid_of(pod)
+        directory.mkdir(exist_ok=True)
+        container = Container(self._kube, namespace_of(pod), spec)
+        mounts = container.mount(entries(pod, "spec", "volumes"), directory)
+
+        def relocated(value: str) -> str:
+            for path in sorted(mounts, key=len, reverse=True):
+                if value == path or value.startswith(f"{path}/"):
+                    return mounts[path] + value[len(path) :]
+            return value
+
+        variables = {name: relocated(value) for name, value in container.variables().items()}
+        variables |= host_variables(directory) | {"SANDBOX_HOSTS": json.dumps(container.hosts())}
+        if pod["spec"].get("automountServiceAccountToken") is not False:
+            account = pod["spec"]["serviceAccountName"]
+            variables["KUBECONFIG"] = str(self._plane.kubeconfig_for(namespace_of(pod), account))
+        report = str(directory / "termination-log")
+        arguments = [
+            word.replace(spec["terminationMessagePath"], report)
+            for word in container.arguments()[1:]
+        ]
+        log = self._logs / f"pod.{namespace_of(pod)}.{name_of(pod)}.log"
+        return Process([*python_module("raywarden"), *arguments], log, variables, directory)
+
+    def _await_exit(self, pod: Obj, process: Process) -> None:
+        code, report = process.wait(), self._scratch / uid_of(pod) / "termination-log"
+        ended = {
+            "exitCode": code if code >= 0 else 128 - code,
+            "reason": "Error" if code else "Completed",
+            "message": report.read_text()[:4096] if report.exists() else "",
+        }
+        while not self._stopped.is_set():
+            try:
+                self._set_status(pod, "Failed" if code else "Succeeded", {"terminated": ended})
+            except KubeError as error:
+                if error.status == 0 or error.status >= 500:
+                    self._stopped.wait(0.5)
+                    continue
+            return
+
+    def _end(self, pod: Obj, *, is_gone: bool) -> None:
+        if process := self._processes.pop(uid_of(pod), None):
+            process.kill()
+        if is_gone:
+            shutil.rmtree(self._scratch / uid_of(pod), ignore_errors=True)
+        elif pod["metadata"].get("deletionGracePeriodSeconds") != 0:
+            if owner_of(pod, "Job") and text(pod, "status", "phase") == "Pending":
+                self._set_status(pod, "Failed", None)
+            options = {"gracePeriodSeconds": 0, "preconditions": {"uid": uid_of(pod)}}
+            self._kube.request("DELETE", PODS.path(namespace_of(pod), name_of(pod)), options)
+
+    def _set_status(self, pod: Obj, phase: str, state: Obj | None) -> None:
+        is_up = phase == "Running"
+        status: Obj = {
+            "phase": phase,
+            "podIP": LOOPBACK,
+            "podIPs": [{"ip": LOOPBACK}],
+            "conditions": [{"type": "Ready", "status": str(is_up)}],
+        }
+        if state:
+            common = {"ready": is_up, "restartCount": 0, "imageID": "", "state": state}
+            status["containerStatuses"] = [
+                {"name": each["name"], "image": each["image"], **common}
+                for each in pod["spec"]["containers"]
+            ]
+        self._kube.request(
+            "PATCH",
+            f"{PODS.path(namespace_of(pod), name_of(pod))}/status",
+            {"metadata": {"uid": uid_of(pod)}, "status": status},
+        )

@@ -1,0 +1,52 @@
+"""The real servers' binaries: from KUBEBUILDER_ASSETS and PATH, or else installed once."""
+
+import asyncio
+import fcntl
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from raywarden.sandbox.processes import SandboxError
+
+_CONTROL_PLANE = ("kubernetes-server=1.34", "kubernetes-client=1.34", "etcd", "redis-server")
+
+
+def find_tool(name: str, packages: tuple[str, ...] = _CONTROL_PLANE) -> Path:
+    """`packages` are the conda-forge packages to install if the machine lacks the tool."""
+    folders = [os.environ.get("KUBEBUILDER_ASSETS", ""), os.environ.get("PATH", "")]
+    if name == "kubectl":
+        # The one that matches the server. Another may be too old, or a wrapper that phones home.
+        folders.insert(0, str(find_tool("kube-apiserver").parent))
+    if found := shutil.which(name, path=os.pathsep.join(filter(None, folders))):
+        return Path(found).absolute()
+    return _install(packages) / "bin" / name
+
+
+def _install(packages: tuple[str, ...]) -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "raywarden"
+    prefix = cache / packages[0].replace("=", "-")
+    finished = prefix / ".installed"
+    cache.mkdir(parents=True, exist_ok=True)
+    with (cache / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not finished.exists():
+            print(f"Installing {', '.join(packages)} into {prefix}, once...", file=sys.stderr)
+            try:
+                asyncio.run(asyncio.wait_for(_fetch(packages, prefix), 1800))
+            except Exception as error:
+                raise SandboxError(
+                    f"cannot install {', '.join(packages)} from conda-forge: {error}. Without "
+                    "network access, put the programs on PATH or in KUBEBUILDER_ASSETS."
+                ) from None
+            finished.touch()
+    return prefix
+
+
+async def _fetch(packages: tuple[str, ...], prefix: Path) -> None:
+    from rattler import VirtualPackage, install, solve
+
+    records = await solve(["conda-forge"], packages, virtual_packages=VirtualPackage.detect())
+    megabytes = sum(record.size or 0 for record in records) // 10**6
+    print(f"Downloading {len(records)} packages, {megabytes} MB...", file=sys.stderr)
+    await install(records, prefix, show_progress=sys.stderr.isatty())
