@@ -4,8 +4,9 @@ The typed API classes would double a cold start and add nothing: the rules read 
 """
 
 import json
+import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -17,13 +18,16 @@ from raywarden.adapters import logs
 from raywarden.adapters.errors import Unavailable
 from raywarden.rules.objects import Obj, name_of, namespace_of, text, uid_of, version_of
 
+# It warns of each retry in plain text. A request that fails for good is reported by its caller.
+logging.getLogger("urllib3").setLevel(logging.ERROR)
+
 PAGE_SIZE = 250
 _TIMEOUT = urllib3.Timeout(connect=3, read=20)
 # One more try mends a kept-alive connection that the server has just closed. urllib3 repeats no
 # POST or PATCH that may have been received.
 _RETRIES = urllib3.Retry(total=1, redirect=False, respect_retry_after_header=False)
 _JSON = "application/json"
-_METADATA_ONLY = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+METADATA_ONLY = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 
 @dataclass(frozen=True)
@@ -121,7 +125,7 @@ class Kube:
             response: urllib3.HTTPResponse = self.api.rest_client.pool_manager.request(
                 method,
                 configuration.host + path + (f"?{urlencode(query)}" if query else ""),
-                body=None if body is None else json.dumps(body).encode(),
+                body=None if body is None else _compact(body),
                 headers={"User-Agent": "raywarden"} | (headers or {}) | signed,
                 timeout=_TIMEOUT,
                 retries=_RETRIES,
@@ -176,7 +180,7 @@ class Kube:
     ) -> Iterator[Obj]:
         """A consistent list, a page at a time."""
         query = {"labelSelector": labels, "fieldSelector": fields, "limit": str(PAGE_SIZE)}
-        accept = _METADATA_ONLY if metadata_only else _JSON
+        accept = METADATA_ONLY if metadata_only else _JSON
         while True:
             page = self.request("GET", resource.path(namespace), query=query, accept=accept)
             yield from _items(resource, page)
@@ -193,18 +197,19 @@ class Kube:
                 raise
 
     def cached(
-        self, resource: Resource, namespace: str = "", *, labels: str, since: str = ""
+        self, resource: Resource, namespace: str = "", *, labels: str, since: str = "", will_do: Callable[[list[Obj]], bool] | None = None
     ) -> list[Obj]:
-        """From the API server's watch cache, and no older than resourceVersion `since`.
+        """From the watch cache, and no older than resourceVersion `since` unless it `will_do`.
 
         The answer's own version shows whether the cache has come that far. Asking the server to
         wait would cost seconds whenever `since` belongs to another resource type.
         """
         query = {"labelSelector": labels, "resourceVersion": "0"}
         page = self.request("GET", resource.path(namespace), query=query)
-        reached = version_of(page)
-        if not since or (since.isdigit() and reached.isdigit() and int(reached) >= int(since)):
-            return _items(resource, page)
+        reached, items = version_of(page), _items(resource, page)
+        is_fresh = since.isdigit() and reached.isdigit() and int(reached) >= int(since)
+        if not since or is_fresh or (will_do and will_do(items)):
+            return items
         return list(self.scan(resource, namespace, labels=labels))
 
     def cached_after(
@@ -237,11 +242,12 @@ class Kube:
         path = resource.path(namespace_of(obj), name_of(obj))
         return self.request("PATCH", path, body)
 
-    def delete(self, resource: Resource, obj: Obj) -> None:
+    def delete(self, resource: Resource, obj: Obj, *, only_as_read: bool = False) -> None:
         """Deletes this very object, never a namesake. One that is already gone is no error."""
         if self._rehearse("delete", resource, obj):
             return
-        options = {"preconditions": {"uid": uid_of(obj)}, "propagationPolicy": "Background"}
+        guard = {"uid": uid_of(obj)} | ({"resourceVersion": version_of(obj)} if only_as_read else {})
+        options = {"preconditions": guard, "propagationPolicy": "Background"}
         try:
             self.request("DELETE", resource.path(namespace_of(obj), name_of(obj)), options)
         except Gone:
@@ -257,6 +263,12 @@ class Kube:
         else:
             logs.debug(action)
         return self.dry_run
+
+
+def _compact(body: object) -> bytes:
+    """As Go writes it. A ControllerRevision's data is compared byte by byte, so with spaces in it
+    the garbage collector could not orphan one, and `--cascade=orphan` would hang."""
+    return json.dumps(body, separators=(",", ":")).encode()
 
 
 def _items(resource: Resource, page: Obj) -> list[Obj]:

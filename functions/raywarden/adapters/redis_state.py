@@ -176,5 +176,7 @@ def require_quiet(server: Server, found: Found, seconds: float) -> None:
         was_written = begin_watch(server, found, stack)
         time.sleep(seconds)
         storage = found.storage.decode(errors="surrogateescape")
-        if was_written() or set(find(server, storage).names) - set(found.names):
+        is_touched, present = was_written(), set(find(server, storage).names)
+        # With nothing left, what touched the keys was the purge of a cluster that shared them.
+        if present and (is_touched or present - set(found.names)):
             raise InUse("a live Ray head is still writing to the keys, so they were left alone")

@@ -301,9 +301,7 @@ def _permissions(connection: Connection) -> Iterator[Finding]:
 def _sweeping(connection: Connection) -> Iterator[Finding]:
     cutoff = time.time() - _OVERDUE
     overdue = [
-        claim.name
-        for claim in connection.claims()
-        if connection.settings.watches(claim.namespace) and (claim.next_attempt or cutoff) < cutoff
+        claim.name for claim in connection.claims() if (claim.next_attempt or cutoff) < cutoff
     ]
     yield _verdict(
         not overdue,

@@ -23,7 +23,7 @@ from raywarden.rules.deadlines import (
     no_claim_message,
     reason_to_give_up,
 )
-from raywarden.rules.fault_tolerance import is_managed_elsewhere
+from raywarden.rules.fault_tolerance import is_our_business
 from raywarden.rules.hints import Hint, read_hint
 from raywarden.rules.names import Reason
 from raywarden.rules.objects import is_deleting, is_held, reference
@@ -36,7 +36,7 @@ class CleanupDeadline:
 
     def __call__(self, event: CloudEvent) -> None:
         hint = read_hint(event.get_attributes(), event.data)
-        if hint is None or not self._context.settings.watches(hint.namespace):
+        if hint is None:
             logs.debug("not an event for this function")
             return
         with logs.bound(cluster=f"{hint.namespace}/{hint.name}"):
@@ -55,7 +55,7 @@ class CleanupDeadline:
         if not (cluster and is_deleting(cluster) and is_held(cluster)):
             logs.debug("no cluster of that name is waiting to be released")
             return
-        if is_managed_elsewhere(cluster) and not visit.own_claims:
+        if not (visit.own_claims or is_our_business(cluster, context.settings)):
             return
         problem = refresh_claims(visit)
         for claim in visit.own_claims:

@@ -11,6 +11,7 @@ from typing import TypeVar
 from raywarden.adapters import logs
 from raywarden.adapters.bus import Bus, revisit_event
 from raywarden.adapters.kube import CONFIG_MAPS, SECRETS, Kube, KubeError, Stale, connect
+from raywarden.adapters.memo import Memo
 from raywarden.adapters.recorder import Recorder
 from raywarden.handlers.startup import load_settings
 from raywarden.rules.environment import Lookup
@@ -31,6 +32,8 @@ class Context:
         self.unrehearsed = kube
         self.kube = kube.rehearsing() if settings.dry_run else kube
         self.recorder = Recorder(self.kube, bus)
+        # By claim name, the end of the lease that this process last took.
+        self.leases: Memo[float | None] = Memo(1000, 600)
 
     def revisit(self, function: Function, namespace: str, name: str) -> None:
         """Sooner than the next sweep would."""

@@ -50,7 +50,10 @@ class FinalizerCleanup:
 
     def __call__(self, event: CloudEvent) -> None:
         hint = read_hint(event.get_attributes(), event.data)
-        if hint is None or not self._context.settings.watches(hint.namespace):
+        # Whatever was claimed before its namespace left the list is still seen to its end.
+        if hint is None or not (
+            hint.cause is Cause.REVISIT or self._context.settings.watches(hint.namespace)
+        ):
             logs.debug("not an event for this function")
             return
         if hint.kind in OWNERS:
@@ -59,7 +62,7 @@ class FinalizerCleanup:
             return
         self._take_turn(hint)
         if hint.cause is Cause.AUDIT:
-            record = AuditRecord.from_data(hint.payload)
+            record = AuditRecord.from_hint(hint)
             if record.verb == "delete" and record.user:
                 until_fresh(lambda: record_deleter(self._context, record))
 

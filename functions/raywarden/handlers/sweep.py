@@ -51,7 +51,8 @@ class Sweep:
             finally:
                 self._running.release()
 
-    def sweep(self) -> None:
+    def sweep(self) -> int:
+        """Returns how many revisits were due."""
         started = time.time()
         survey = self._survey(started)
         revisits = [each for each in survey.finish() if self._is_due(each, started)]
@@ -69,10 +70,11 @@ class Sweep:
             logs.warning(
                 f"{len(failures)} of {len(revisits)} revisits were not sent: {failures[0]}"
             )
-            return
+            return len(revisits)
         metrics.LAST_SWEEP.labels("sweep").set(time.time())
         metrics.SWEEP_SECONDS.labels("sweep").set(time.time() - started)
         logs.debug("swept", revisits=len(revisits))
+        return len(revisits)
 
     def _survey(self, now: float) -> Survey:
         api, settings = self._context.kube, self._context.settings

@@ -60,7 +60,7 @@ class WorkerGroupGuard:
             if hint.cause is not Cause.AUDIT:
                 key = (hint.namespace, hint.name)
                 self._turns.run(key, hint, lambda: until_fresh(lambda: self._visit(hint, None)))
-            elif (record := AuditRecord.from_data(hint.payload)).may_remove_groups:
+            elif (record := AuditRecord.from_hint(hint)).may_remove_groups:
                 until_fresh(lambda: self._visit(hint, record))
 
     def _can_skip(self, hint: Hint) -> bool:

@@ -75,7 +75,12 @@ def describe_access(head: Head, *, tls: bool) -> tuple[Obj, Material]:
             variables[variable].append({"key": key, **(part.source or {})})
             if part.text is not None:
                 material[key] = part.text
-    record: Obj = {"variables": variables, "pod": _pod_fields(head.pod_spec)}
+    # As written, so that a Job resolves it as the head did: by search domain or host alias too.
+    record: Obj = {
+        "address": head.written_url(),
+        "variables": variables,
+        "pod": _pod_fields(head.pod_spec),
+    }
     if tls:
         _describe_tls(head, record, material)
     return record, material

@@ -113,7 +113,7 @@ def qualify(host: str, namespace: str, cluster_domain: str) -> str:
     labels = host.split(".")
     if len(labels) == 1:
         return f"{host}.{namespace}.svc"
-    if len(labels) in (2, 3) and labels[-1] == namespace != "svc":
+    if len(labels) == 2 and labels[-1] == namespace != "svc":
         return f"{host}.svc"
     if host.rstrip(".").endswith(f".svc.{cluster_domain}"):
         return host.rstrip(".").removesuffix(f".{cluster_domain}")
@@ -135,6 +135,7 @@ class HostPattern:
 
     hosts: re.Pattern[str] | ipaddress.IPv4Network | ipaddress.IPv6Network
     port: int
+    is_exact: bool = False
 
     def matches(self, host: str, port: int) -> bool:
         if self.port not in (0, port):
@@ -173,7 +174,9 @@ def _host_pattern(entry: str) -> HostPattern:
     # Only a leading `*.` spans dots, so `redis-*.corp` cannot match redis-a.elsewhere.corp.
     lead = r".+\." if host.startswith("*.") else ""
     pieces = host.removeprefix("*.").rstrip(".").split("*")
-    return HostPattern(re.compile(lead + "[^.]*".join(map(re.escape, pieces))), port)
+    return HostPattern(
+        re.compile(lead + "[^.]*".join(map(re.escape, pieces))), port, "*" not in host
+    )
 
 
 def is_listed(address: Address, patterns: tuple[HostPattern, ...], cluster_domain: str) -> bool:

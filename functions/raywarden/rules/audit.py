@@ -9,7 +9,7 @@ import re
 from dataclasses import asdict, dataclass, replace
 from urllib.parse import parse_qs
 
-from raywarden.rules.hints import Malformed
+from raywarden.rules.hints import Hint, Malformed
 from raywarden.rules.names import is_object_name
 from raywarden.rules.objects import (
     Obj,
@@ -54,13 +54,14 @@ class AuditRecord:
         return data
 
     @classmethod
-    def from_data(cls, data: Obj) -> "AuditRecord":
+    def from_hint(cls, hint: Hint) -> "AuditRecord":
+        data = hint.payload
         moment = data.get("time")
         return cls(
             id=text(data, "id"),
             verb=text(data, "verb"),
-            namespace=text(data, "namespace"),
-            name=text(data, "name"),
+            namespace=hint.namespace,
+            name=hint.name,
             user=_printable(text(data, "user")),
             time=moment if isinstance(moment, int | float) and 0 < moment < 2**40 else 0,
             uid=text(data, "uid"),

@@ -76,9 +76,17 @@ def read_baseline(revision: Obj | None) -> Baseline | None:
         stored = json.loads(text(annotations_of(revision), _ANNOTATION))
         removals = [_known(Removal, each) for each in entries(stored, "removals")]
         baseline = _known(Baseline, stored | {"removals": removals})
-        is_sound = all(isinstance(name, str) for name in baseline.groups + baseline.reported)
+        names_held = [baseline.watched] + baseline.groups + baseline.reported  # noqa: RUF005
+        numbers = [baseline.generation, baseline.time]
+        for each in removals:
+            names_held += [*each.groups, each.event_key]
+            numbers += [each.after_generation, each.generation, each.after_time, each.time]
+            numbers = numbers + each.user_rank
     except (ValueError, TypeError, RecursionError):
         return None
+    is_sound = all(isinstance(name, str) for name in names_held) and all(
+        isinstance(number, int | float) for number in numbers
+    )
     return baseline if is_sound else None
 
 

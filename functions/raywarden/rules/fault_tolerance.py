@@ -73,6 +73,12 @@ def wants_claim(cluster: Obj) -> bool:
     return uses_redis(cluster) and not is_managed_elsewhere(cluster)
 
 
+def is_our_business(obj: Obj, settings: Settings) -> bool:
+    """Our own finalizer is ours to take off wherever it is."""
+    is_in_scope = settings.watches(namespace_of(obj)) and not is_managed_elsewhere(obj)
+    return is_in_scope or names.FINALIZER in finalizers_of(obj)
+
+
 def is_inside_head(cluster: Obj, address: Address, settings: Settings) -> bool:
     """Such a Redis cannot be reached from any other pod."""
     if not is_loopback(address.host):
@@ -141,6 +147,9 @@ class Head:
         written = self._address()
         host = qualify(written.host, namespace_of(self._cluster), cluster_domain)
         return State(replace(written, host=host, username="", password=""), self.storage())
+
+    def written_url(self) -> str:
+        return self._address().url
 
     def storage(self) -> str:
         field_name = self._storage_field()

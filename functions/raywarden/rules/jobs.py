@@ -58,10 +58,14 @@ def next_job_name(claim: Claim) -> str:
 def job_manifest(
     claim: Claim, material: Material, settings: Settings, *, account: str, timeout: int, late: bool
 ) -> Obj:
+    if late:
+        # No cluster waits for this one, and a timeout too short for a pod would doom every retry.
+        timeout = max(timeout, settings.default_timeout)
     arguments = [
-        f"--address={claim.state.address.url}",
+        f"--address={text(claim.access, 'address') or claim.state.address.url}",
         f"--storage-namespace={claim.state.storage_namespace}",
-        f"--retry-for={timeout}",
+        # Short of the Job's deadline where there is room, so that the pod can say what went wrong.
+        f"--retry-for={timeout - 15 if timeout >= 60 else timeout}",
         f"--watch-seconds={settings.writer_watch:g}",
         # A pod may start long after it was asked for, and a pinned name invites a successor.
         f"--watch={'always' if late or claim.is_pinned else 'after-waiting'}",

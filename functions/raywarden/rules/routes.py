@@ -39,21 +39,41 @@ def direct_target(
     address: Address, service: Obj | None, own_namespace: str, settings: Settings
 ) -> Dial | DialPod:
     """`service` is the Service that the qualified `address` names, if there is one."""
-    listed = is_listed(address, settings.direct_hosts, settings.cluster_domain)
-    name = service_name(address.host)
-    if name and service and (listed or (name.namespace == own_namespace and has_selector(service))):
-        cluster_ip = text(service, "spec", "clusterIP")
-        if cluster_ip == "None" and has_selector(service):
-            return DialPod(name, service["spec"]["selector"], address.port)
-        # Under IPVS, any other port of a cluster IP leads to the node itself.
-        declared = any(
-            port.get("port") == address.port for port in entries(service, "spec", "ports")
-        )
-        if cluster_ip not in ("", "None") and not name.pod and (declared or listed):
-            return Dial(cluster_ip, address.port)
-    if not listed:
-        raise NotAllowed(f"{address} is not listed in RAYWARDEN_DIRECT_HOSTS")
-    return Dial(f"{address.host}.{settings.cluster_domain}" if name else address.host, address.port)
+    domain, name = settings.cluster_domain, service_name(address.host)
+    listed = is_listed(address, settings.direct_hosts, domain)
+    unlisted = NotAllowed(f"{address} is not listed in RAYWARDEN_DIRECT_HOSTS")
+    if not (name and service):
+        if not listed:
+            raise unlisted
+        return Dial(f"{address.host}.{domain}" if name else address.host, address.port)
+
+    if not has_selector(service):
+        # Its owner decides where it leads, so no wildcard may vouch for it.
+        exact = tuple(pattern for pattern in settings.direct_hosts if pattern.is_exact)
+        if not is_listed(address, exact, domain):
+            raise unlisted
+        if alias := text(service, "spec", "externalName"):
+            target = Address(alias.rstrip("."), address.port)
+            if not is_listed(target, settings.direct_hosts, domain):
+                raise NotAllowed(
+                    f"{target}, behind {address}, is not listed in RAYWARDEN_DIRECT_HOSTS"
+                )
+            return Dial(alias, address.port)
+    elif not (listed or name.namespace == own_namespace):
+        raise unlisted
+
+    cluster_ip = text(service, "spec", "clusterIP")
+    if cluster_ip == "None":
+        selector = mapping(service, "spec", "selector")
+        by_name = Dial(f"{address.host}.{domain}", address.port)
+        return DialPod(name, selector, address.port) if selector else by_name
+    # Under IPVS, any other port of a cluster IP leads to the node itself.
+    if name.pod or not any(
+        (port.get("port"), port.get("protocol", "TCP")) == (address.port, "TCP")
+        for port in entries(service, "spec", "ports")
+    ):
+        raise NotAllowed(f"Service {name.namespace}/{name.name} does not serve {address}")
+    return Dial(cluster_ip, address.port)
 
 
 def pod_address(target: DialPod, pods: list[Obj]) -> str:

@@ -48,7 +48,7 @@ def load_documents(source: str, *, most_nodes: int) -> Iterator[Any]:
         raise BadYaml(f"is not valid YAML{where}") from None
     except RecursionError:
         raise BadYaml("is nested too deeply") from None
-    except (yaml.YAMLError, ValueError, LookupError, AttributeError, TypeError):
+    except (yaml.YAMLError, ValueError, LookupError, ArithmeticError, AttributeError, TypeError):
         raise BadYaml("is not valid YAML") from None
 
 

@@ -6,7 +6,7 @@ from enum import Enum
 
 from raywarden.rules.addresses import service_name
 from raywarden.rules.claims import Claim, Phase
-from raywarden.rules.objects import Obj, is_deleting, text
+from raywarden.rules.objects import Obj, is_deleting
 from raywarden.rules.policy import Mode, Policy
 
 
@@ -47,9 +47,12 @@ class Sharer:
 def compare_servers(ours: Claim, theirs: Claim) -> Server:
     """What the claims alone tell. Two addresses may well be one server."""
     if ours.service and theirs.service:
-        homes = {text(claim.service, "namespaceUID") for claim in (ours, theirs)}
-        if len(homes) == 2:
+        if ours.service["namespace"] != theirs.service["namespace"]:
             return Server.DIFFERENT
+        if ours.service.get("namespaceUID") != theirs.service.get("namespaceUID"):
+            # A cluster elsewhere outlives that namespace, and goes on with the new one's Redis.
+            are_inside = ours.namespace == theirs.namespace == ours.service["namespace"]
+            return Server.DIFFERENT if are_inside else Server.UNKNOWN
     if str(ours.state.address) != str(theirs.state.address):
         return Server.UNKNOWN
     service = service_name(ours.state.address.host)

@@ -9,7 +9,7 @@ from raywarden.rules import names
 from raywarden.rules.baselines import read_baseline, watched_digest
 from raywarden.rules.claims import Claim, Phase
 from raywarden.rules.deadlines import reason_to_give_up
-from raywarden.rules.fault_tolerance import is_managed_elsewhere, wants_claim
+from raywarden.rules.fault_tolerance import is_managed_elsewhere, is_our_business, wants_claim
 from raywarden.rules.names import Function, Reason
 from raywarden.rules.objects import (
     Obj,
@@ -117,7 +117,9 @@ class Survey:
         self._owners[uid_of(owner)] = (recorded_annotations(owner), is_ours or is_deleting(owner))
         if is_deleting(owner) and is_ours:
             self._send(Urgency.DEADLINE, Function.CLEANUP_DEADLINE, owner)
-        elif owner["kind"] == "RayService" and not unsettled_because(owner):
+        elif (
+            owner["kind"] == "RayService" and self._watches(owner) and not unsettled_because(owner)
+        ):
             mode, _ = serve_mode(owner, self._settings.default_serve_config)
             if mode is not ServeMode.OFF:
                 self._send(Urgency.SERVE, Function.SERVE_CONFIG, owner)
@@ -127,22 +129,20 @@ class Survey:
         if is_deleting(cluster):
             self._add_deleted(cluster, claims)
             return
-        if not is_managed_elsewhere(cluster) and (
-            self._baselines.get(uid_of(cluster)) != watched_digest(cluster)
-        ):
+        is_guarded = self._watches(cluster) and not is_managed_elsewhere(cluster)
+        if is_guarded and self._baselines.get(uid_of(cluster)) != watched_digest(cluster):
             self._send(Urgency.UNCLAIMED, Function.WORKER_GROUP_GUARD, cluster)
         if any(claim.is_due for claim in claims):
             self._send(Urgency.DUE, Function.FINALIZER_CLEANUP, cluster)
-        elif self._differs(cluster, claims) if claims else wants_claim(cluster):
+        elif self._differs(cluster, claims) if claims else is_guarded and wants_claim(cluster):
             self._send(Urgency.UNCLAIMED, Function.FINALIZER_CLEANUP, cluster)
 
     def finish(self) -> list[Revisit]:
         """Most urgent first."""
         for claims in self._claims.values():
             for claim in filter(self._is_ripe, claims):
-                if self._settings.watches(claim.namespace):
-                    target = ("RayCluster", claim.namespace, claim.cluster_name)
-                    self._revisits.add(Revisit(Urgency.DUE, Function.FINALIZER_CLEANUP, *target))
+                target = ("RayCluster", claim.namespace, claim.cluster_name)
+                self._revisits.add(Revisit(Urgency.DUE, Function.FINALIZER_CLEANUP, *target))
         return sorted(self._revisits)
 
     def _differs(self, cluster: Obj, claims: list[_Known]) -> bool:
@@ -160,7 +160,7 @@ class Survey:
         )
 
     def _add_deleted(self, cluster: Obj, claims: list[_Known]) -> None:
-        if is_managed_elsewhere(cluster) and not claims:
+        if not (claims or is_our_business(cluster, self._settings)):
             return
         if not is_held(cluster):
             unseen = wants_claim(cluster) and not label_of(cluster, names.CLAIMED_LABEL)
@@ -188,9 +188,10 @@ class Survey:
         head_ended = claim.phase is Phase.OWED and not claim.heads <= self._head_uids
         return claim.is_due or head_ended or claim.phase in (Phase.ACTIVE, Phase.CLEANING)
 
+    def _watches(self, obj: Obj) -> bool:
+        return self._settings.watches(namespace_of(obj))
+
     def _send(self, urgency: Urgency, function: Function, obj: Obj) -> None:
-        if self._settings.watches(namespace_of(obj)):
-            version = f"{uid_of(obj)} {text(obj, 'metadata', 'resourceVersion')}"
-            self._revisits.add(
-                Revisit(urgency, function, obj["kind"], namespace_of(obj), name_of(obj), version)
-            )
+        version = f"{uid_of(obj)} {text(obj, 'metadata', 'resourceVersion')}"
+        target = (obj["kind"], namespace_of(obj), name_of(obj))
+        self._revisits.add(Revisit(urgency, function, *target, version))

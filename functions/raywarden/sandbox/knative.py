@@ -50,8 +50,6 @@ class Tuning:
 
     replicas: int = 1
     sweep_period: float = 1
-    # Stands between the functions and the API server.
-    api_proxy: str = ""
     command: list[str] = field(default_factory=lambda: python_module("functions_framework"))
 
 
@@ -188,8 +186,8 @@ class Knative:
         revision = digest(_revision_of(service), variables)
         if revision != function.revision:
             if pod.get("automountServiceAccountToken") is not False:
-                account, proxy = pod.get("serviceAccountName", "default"), self._tuning.api_proxy
-                variables["KUBECONFIG"] = str(self._plane.kubeconfig_for(namespace, account, proxy))
+                account = pod.get("serviceAccountName", "default")
+                variables["KUBECONFIG"] = str(self._plane.kubeconfig_for(namespace, account))
             function.deploy(revision, variables)
         return function.is_ready()
 

@@ -54,6 +54,10 @@ def _controlled_by(owner: Obj) -> list[Obj]:
 
 
 def create_cluster_for(kube: Kube, owner: Obj) -> Obj:
+    return kube.create(RAY_CLUSTERS, cluster_for(owner))
+
+
+def cluster_for(owner: Obj) -> Obj:
     """The cluster of a RayService or RayJob, with the owner's annotations as they are now."""
     metadata = {
         "name": f"{name_of(owner)}-{secrets.token_hex(3)}",
@@ -66,8 +70,7 @@ def create_cluster_for(kube: Kube, owner: Obj) -> Obj:
         "ownerReferences": _controlled_by(owner),
     }
     spec = owner["spec"].get("rayClusterConfig") or owner["spec"]["rayClusterSpec"]
-    cluster = {"apiVersion": "ray.io/v1", "kind": "RayCluster", "metadata": metadata, "spec": spec}
-    return kube.create(RAY_CLUSTERS, cluster)
+    return {"apiVersion": "ray.io/v1", "kind": "RayCluster", "metadata": metadata, "spec": spec}
 
 
 def storage_of(cluster: Obj) -> str:
@@ -77,6 +80,10 @@ def storage_of(cluster: Obj) -> str:
 
 
 def create_head(kube: Kube, cluster: Obj, **metadata: object) -> Obj:
+    return kube.create(PODS, head_for(cluster, **metadata))
+
+
+def head_for(cluster: Obj, **metadata: object) -> Obj:
     container = dict(first_container(head_pod_spec(cluster)))
     env = container["env"] = entries(container, "env")
     if uses_redis(cluster) and all(each["name"] != STORAGE_VARIABLE for each in env):
@@ -85,16 +92,15 @@ def create_head(kube: Kube, cluster: Obj, **metadata: object) -> Obj:
         env.append({"name": "RAY_REDIS_ADDRESS", "value": address})
     spec = head_pod_spec(cluster) | {"containers": [container]}
     annotations = {names.FT_ENABLED_ANNOTATION: str(uses_redis(cluster)).lower()}
-    return _create_pod(
-        kube, cluster, "head", "headgroup", spec, metadata | {"annotations": annotations}
-    )
+    return _pod(cluster, "head", "headgroup", spec, metadata | {"annotations": annotations})
 
 
 def create_worker(kube: Kube, cluster: Obj, group: str) -> Obj:
-    return _create_pod(kube, cluster, "worker", group, worker_group(group)["template"]["spec"], {})
+    spec = worker_group(group)["template"]["spec"]
+    return kube.create(PODS, _pod(cluster, "worker", group, spec, {}))
 
 
-def _create_pod(kube: Kube, cluster: Obj, role: str, group: str, spec: Obj, metadata: Obj) -> Obj:
+def _pod(cluster: Obj, role: str, group: str, spec: Obj, metadata: Obj) -> Obj:
     labels = {
         names.RAY_CLUSTER_LABEL: name_of(cluster),
         names.RAY_NODE_TYPE_LABEL: role,
@@ -107,7 +113,7 @@ def _create_pod(kube: Kube, cluster: Obj, role: str, group: str, spec: Obj, meta
         "labels": labels,
         "ownerReferences": _controlled_by(cluster),
     }
-    return kube.create(PODS, {"metadata": metadata, "spec": spec})
+    return {"metadata": metadata, "spec": spec}
 
 
 def write_state(client: redis.Redis, storage: str) -> set[bytes]:

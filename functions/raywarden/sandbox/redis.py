@@ -1,6 +1,6 @@
 """A real Redis on loopback that can be stopped and started with its data intact."""
 
-from contextlib import suppress
+import json
 from pathlib import Path
 
 import redis
@@ -24,7 +24,7 @@ class RedisServer:
         directory.mkdir(parents=True, exist_ok=True)
         # A file, because a Sentinel must have one that it can rewrite.
         config = directory / "redis.conf"
-        config.write_text(f"requirepass {password}\n" if password else "")
+        config.write_text(f"requirepass {json.dumps(password)}\n" if password else "")
         command = [
             program or find_tool("redis-server"),
             config,
@@ -51,11 +51,7 @@ class RedisServer:
         if not is_listening(self.port, self.host):
             return False
         try:
-            # Any other error means that it wants TLS or a user, and so is up.
             self.client.ping()
         except redis.BusyLoadingError:
             return False
-        except redis.RedisError:
-            with suppress(redis.RedisError):
-                self.client.connection_pool.disconnect()
         return True

@@ -12,10 +12,10 @@ rules:
   - apiGroups: [ray.io]
     resources: [rayclusters]
     verbs: [get, list, patch]
-  # Read an owner's annotations, and hold it until they are on record.
+  # Read an owner's annotations, and hold it until they are on record. Uninstalling lists them.
   - apiGroups: [ray.io]
     resources: [rayservices, rayjobs]
-    verbs: [get, patch]
+    verbs: [get, list, patch]
   # Tell a namespace from a later one of the same name; see whether a Redis is a Service.
   - apiGroups: [""]
     resources: [namespaces, services]

@@ -84,6 +84,8 @@ class Attempt:
             postpone(claim, claim.last_error or str(error))
         except (Refused, InUse) as error:
             cancel_job(self.context, claim)
+            if isinstance(error, InUse):
+                clear_expiry(self.visit, claim)
             fail(self.visit, claim, str(error))
         except DIRECT_FAILURES as error:
             self._use_job(str(error), may_recover=isinstance(error, Unreachable))
@@ -100,6 +102,7 @@ class Attempt:
         """Takes the lease. That write also proves that the claim was read as it now stands."""
         watch = self.context.settings.writer_watch if self.is_late else 0
         self.claim.come_back_at(time.time() + _LEASE + watch)
+        self.context.leases.put(self.claim.name, self.claim.next_attempt)
         self._asked_at = time.monotonic()
         self._peers = gather_peers(self.visit, self.claim, consistent=True)
         sharer = strongest(sharers(self.visit, self.claim, self._peers, may_dial=True))
@@ -120,7 +123,9 @@ class Attempt:
         kept = f"Kept {claim.describe_state()}: it {why}"
         if sharer.can_inherit:
             if claim.key_ttl:
-                wake(self.context, other, keyTTLSeconds=claim.key_ttl)
+                # The heir sets its own again if it wants one, and clears ours if we could not.
+                clear_expiry(visit, claim)
+                wake(self.context, other, keyTTLSeconds=claim.key_ttl or other.key_ttl)
             settle(visit, claim, Reason.SKIPPED, f"{kept}, whose claim now accounts for it.")
             return
         if claim.phase is not Phase.OWED:

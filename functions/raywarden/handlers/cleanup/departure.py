@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 
 from raywarden.adapters import logs
-from raywarden.adapters.kube import CLAIMS, PODS, Gone, KubeError
+from raywarden.adapters.kube import CLAIMS, PODS, Gone, KubeError, Stale
 from raywarden.handlers.cleanup.attempt import Attempt, ends_with_its_server
 from raywarden.handlers.cleanup.derive import refresh_claims
 from raywarden.handlers.cleanup.expiry import clear_expiry
@@ -85,7 +85,12 @@ def _delete_pods(visit: Visit) -> None:
     for pod in sorted(visit.owned_pods, key=is_head, reverse=True):
         if not is_deleting(pod):
             try:
-                visit.context.kube.delete(PODS, pod)
+                # As read, or a pod that has just been orphaned could be taken for owned.
+                visit.context.kube.delete(PODS, pod, only_as_read=True)
+            except Stale:
+                # Garbage collection sees to a worker in the end. Only the head is waited for.
+                if is_head(pod):
+                    raise
             except KubeError as error:
                 if not error.is_refusal:
                     raise
@@ -123,7 +128,8 @@ def _clean(visit: Visit, claim: Claim) -> None:
     follow_job(visit, claim)
     if claim.is_settled:
         return
-    if claim.is_due(time.time()):
+    # A lease of our own is that of an attempt which a failed write cut short.
+    if claim.is_due(time.time()) or claim.next_attempt == visit.context.leases.get(claim.name):
         Attempt(visit, claim).run()
     elif claim.job:
         Attempt(visit, claim).guard_job()
@@ -146,7 +152,8 @@ def _wait_for(visit: Visit, claim: Claim, heads: list[Obj]) -> None:
         claim.enter(Phase.OWED, time.time())
     if claim.phase is Phase.CLEANING:
         # The same words before and after the pod's deletion, so that the change costs no write.
-        claim.set_error(f"waiting for head pod {name_of(heads[0])} to end")
+        waiting = f"waiting for head pod {name_of(heads[0])} to end"
+        claim.set_error(describe_head(heads[0]) if claim.has_failed else waiting)
         logs.debug(claim.last_error)
     elif claim.is_due(time.time()):
         postpone(claim, clear_expiry(visit, claim) or describe_head(heads[0]))

@@ -2,7 +2,8 @@
 
 import time
 
-from raywarden.adapters.kube import NAMESPACES, SERVICES
+from raywarden.adapters import logs
+from raywarden.adapters.kube import NAMESPACES, SERVICES, KubeError
 from raywarden.handlers.cleanup.credentials import keep_copy
 from raywarden.handlers.cleanup.visit import Visit, save
 from raywarden.handlers.context import Context
@@ -20,6 +21,7 @@ from raywarden.rules.objects import (
     is_head,
     is_held,
     label_of,
+    text,
     uid_of,
 )
 from raywarden.rules.routes import has_selector
@@ -38,7 +40,7 @@ def refresh_claims(visit: Visit) -> str:
         is_deleting(cluster) and not is_held(cluster) and label_of(cluster, names.CLAIMED_LABEL)
     )
     problem = ""
-    if wants_claim(cluster) and not is_done:
+    if wants_claim(cluster) and visit.context.settings.watches(visit.namespace) and not is_done:
         try:
             problem = _refresh_current(visit, cluster)
         except Unreadable as error:
@@ -68,7 +70,7 @@ def _refresh_current(visit: Visit, cluster: Obj) -> str:
     if claim is None:
         claim = draft_claim(context, cluster, state)
         visit.claims.append(claim)
-    elif is_live:
+    elif is_live or text(claim.service, "namespace") not in ("", claim.namespace):
         _record_service(context, claim)
 
     try:
@@ -85,9 +87,15 @@ def _refresh_current(visit: Visit, cluster: Obj) -> str:
     if access == claim.access:
         visit.material[name] = material
     if is_current:
+        claim.set_status(observedGeneration=generation_of(cluster))
         _record(visit, claim)
         save(context, claim)
-        keep_copy(context, claim, material)
+        try:
+            keep_copy(context, claim, material)
+        except KubeError as error:
+            if not error.is_refusal:
+                raise
+            logs.warning("the copy of the credentials was refused", status=error.status)
     return problem
 
 

@@ -1,7 +1,7 @@
 """The Job route: starting, reading and cancelling a purge in the tenant's namespace."""
 
 from raywarden.adapters import logs
-from raywarden.adapters.kube import EVENTS, JOBS, PODS, SERVICE_ACCOUNTS, KubeError, Stale
+from raywarden.adapters.kube import CLAIMS, EVENTS, JOBS, PODS, SERVICE_ACCOUNTS, KubeError, Stale
 from raywarden.handlers.cleanup.credentials import Keyring
 from raywarden.handlers.cleanup.visit import Visit, save
 from raywarden.handlers.context import Context
@@ -65,8 +65,8 @@ def start_job(visit: Visit, claim: Claim, because: str, *, timeout: int, late: b
         save(context, claim)
     except Stale:
         # Another replica may have cancelled the Job before it existed.
-        latest = Visit(context, claim.namespace, claim.cluster_name).claims
-        if all(each.job.get("name") != claim.job["name"] for each in latest):
+        latest = Claim(context.kube.get(CLAIMS, context.settings.namespace, claim.name) or {}).job
+        if latest.get("name") != claim.job["name"] or latest.get("cancelled"):
             context.kube.delete(JOBS, job)
         raise
     logs.info(f"started Job {claim.job['name']}", claim=claim.name, because=because)

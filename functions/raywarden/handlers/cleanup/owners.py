@@ -53,7 +53,7 @@ def pins_its_clusters(owner: Obj) -> bool:
 
 
 def warn_if_pinned(context: Context, owner: Obj) -> None:
-    if pins_its_clusters(owner):
+    if pins_its_clusters(owner) and context.settings.watches(namespace_of(owner)):
         context.recorder.record(
             reference(owner),
             Reason.SHARED,

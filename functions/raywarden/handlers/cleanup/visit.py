@@ -87,7 +87,7 @@ class Visit:
         since: str | None = None
         if self.cluster and len(self.own_claims) == len(self.claims):
             since = version_of(self.cluster) if is_deleting(self.cluster) else ""
-        pods = list_pods(self.context, self.namespace, self.name, since)
+        pods = list_pods(self.context, self.namespace, self.name, since, uid_of(self.cluster))
         # A head whose labels were taken off is no less alive.
         listed = {uid_of(pod) for pod in pods}
         recorded = {head["uid"]: head["name"] for claim in self.claims for head in claim.heads}

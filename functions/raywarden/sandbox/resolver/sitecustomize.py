@@ -10,7 +10,9 @@ import os
 import socket
 from typing import Any
 
-_HOSTS = {"localhost": "127.0.0.1", **json.loads(os.environ.get("SANDBOX_HOSTS", "{}"))}
+# `external.test` is this machine under a name that is not among the direct hosts.
+_HOSTS = dict.fromkeys(("localhost", "external.test"), "127.0.0.1")
+_HOSTS |= json.loads(os.environ.get("SANDBOX_HOSTS", "{}"))
 _resolve = socket.getaddrinfo
 
 

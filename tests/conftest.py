@@ -1,0 +1,61 @@
+import pytest
+from hypothesis import settings
+
+from raywarden.sandbox.sandbox import open_sandbox
+from tests.support.servers import Servers
+from tests.support.tenant import Tenant
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=300
+)
+settings.load_profile("seeded")
+
+QUICK = {
+    "RAYWARDEN_WRITER_WATCH": "1",
+    "RAYWARDEN_SERVE_GRACE": "1",
+    "RAYWARDEN_SERVE_CACHE_EXPIRY": "2",
+    "RAYWARDEN_LOG_LEVEL": "debug",
+}
+
+
+@pytest.fixture(scope="session")
+def live(tmp_path_factory):
+    """Everything running, as `raywarden sandbox` has it."""
+    with open_sandbox(tmp_path_factory.mktemp("live"), variables=QUICK) as box:
+        yield box
+
+
+@pytest.fixture(scope="session")
+def bare(tmp_path_factory):
+    """Installed, but no function runs: the test calls the handlers."""
+    without = frozenset({"Service", "Trigger", "ApiServerSource", "PingSource"})
+    with open_sandbox(tmp_path_factory.mktemp("bare"), without=without) as box:
+        yield box
+
+
+@pytest.fixture
+def tenant(live):
+    return Tenant(live)
+
+
+@pytest.fixture
+def manual(bare):
+    return Tenant(bare)
+
+
+@pytest.fixture
+def servers(tmp_path):
+    with Servers(tmp_path) as started:
+        yield started
+
+
+@pytest.fixture
+def drop(live):
+    """`drop(test)` loses every delivery for which `test(subscription, attributes)` holds."""
+    original = live.broker.tamper
+
+    def lose(test):
+        live.broker.tamper = lambda to, message: [] if test(to, message.attributes) else [0]
+
+    yield lose
+    live.broker.tamper = original

@@ -1,0 +1,187 @@
+"""deploy.sh against a sandbox of its own."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+import yaml
+
+from raywarden.adapters import knative
+from raywarden.adapters import kube as api
+from raywarden.rules import names
+from raywarden.rules.names import Annotation
+from raywarden.rules.objects import finalizers_of, generation_of, label_of, name_of
+from raywarden.sandbox import operator
+from raywarden.sandbox.files import ROOT
+from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.sandbox import open_sandbox
+from raywarden.sandbox.tools import find_tool
+from tests.support.tenant import HOLD, Tenant
+
+PUBSUB = (
+    *("--pubsub-pull", "--pubsub-publisher", "--set", "RAYWARDEN_GKE_CLUSTER=p/l/n"),
+    *("--set", "RAYWARDEN_PUBSUB_TOPIC=projects/p/topics/t"),
+    *("--set", "RAYWARDEN_PUBSUB_SUBSCRIPTION=projects/p/subscriptions/s"),
+)
+EVERYTHING = (*PUBSUB, "--expose-audit", "--warn-only", "--watch=default", "--broker=shared")
+# From Knative Serving's field masks, with its feature flags at their defaults.
+POD_FIELDS = {"serviceAccountName", "automountServiceAccountToken", "containers", "volumes"}
+CONTAINER_FIELDS = {
+    *("image", "env", "envFrom", "readinessProbe", "livenessProbe", "resources"),
+    *("securityContext", "volumeMounts"),
+}
+
+
+def deploy(*arguments, box=None, path=None):
+    env = os.environ | {"PATH": path or f"{find_tool('kubectl').parent}:{os.environ['PATH']}"}
+    # Without a sandbox, a kubeconfig that leads nowhere, so that no real cluster is touched.
+    env["KUBECONFIG"] = str(box.plane.kubeconfig) if box else os.devnull
+    command = [ROOT / "deploy.sh", *arguments]
+    return subprocess.run(
+        command, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=400
+    )
+
+
+def succeed(*arguments, box=None):
+    done = deploy(*arguments, box=box)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+@pytest.fixture(scope="module")
+def box(tmp_path_factory):
+    """UPSTREAM_CRDS may name a folder of the upstream CRDs, which makes validation strict."""
+    crds = os.environ.get("UPSTREAM_CRDS")
+    variables = {"RAYWARDEN_WRITER_WATCH": "1"}
+    with open_sandbox(
+        tmp_path_factory.mktemp("deploy"), crds=crds and ROOT / crds, variables=variables
+    ) as box:
+        yield box
+
+
+def test_render_makes_services_that_knative_accepts_by_default():
+    rendered = succeed(
+        "render", "-n", "ops", "--image", "registry.example:5000/rw@sha256:ab", *EVERYTHING
+    )
+    objects = list(yaml.safe_load_all(rendered.stdout))
+    services = [each for each in objects if each["kind"] == "Service"]
+    assert sorted(name_of(each).replace("-", "_") for each in services) == sorted(names.Function)
+    for service in services:
+        pod = service["spec"]["template"]["spec"]
+        (container,) = pod["containers"]
+        assert (set(pod) <= POD_FIELDS, set(container) <= CONTAINER_FIELDS) == (True, True)
+        assert container["image"] == "registry.example:5000/rw@sha256:ab"
+        assert "fieldRef" not in json.dumps(container)
+        is_private = label_of(service, "networking.knative.dev/visibility") == "cluster-local"
+        assert is_private == (name_of(service) != "audit-ingress")
+    assert "raywarden-system" not in rendered.stdout
+    assert {each["spec"]["broker"] for each in objects if each["kind"] == "Trigger"} == {"shared"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--nonsense"], "unknown argument"),
+        (["--image"], "needs a value"),
+        (["render", "-n", "Bad Name"], "not a valid Kubernetes name"),
+        (["render", "--set", "PATH=x"], "--set takes"),
+        (["render", "--set", "RAYWARDEN_AUDIT_TOKEN=x"], "belongs in the Secret"),
+        (["render", "--pubsub-publisher"], "needs --set RAYWARDEN_PUBSUB_TOPIC"),
+        (["install", "--context=none"], "cannot reach the cluster"),
+    ],
+)
+def test_it_stops_with_a_plain_message(arguments, words):
+    done = deploy(*arguments)
+    assert (done.returncode, words in done.stderr) == (2, True), done.stderr
+
+
+def test_it_says_when_kubectl_is_missing(tmp_path):
+    for tool in ("bash", "dirname"):
+        (tmp_path / tool).symlink_to(shutil.which(tool))
+    assert "kubectl is not on the PATH" in deploy("render", path=str(tmp_path)).stderr
+
+
+def test_every_overlay_and_component_passes_strict_validation(box):
+    manifests = [
+        box.plane.kubectl("kustomize", each) for each in (ROOT / "infra/overlays").iterdir()
+    ]
+    manifests += [
+        box.plane.kubectl("kustomize", ROOT / "infra" / each) for each in ("tenant", "detach")
+    ]
+    manifests += [succeed("render", *options).stdout for options in ((), PUBSUB, EVERYTHING)]
+    for manifest in manifests:
+        options = ("--server-side", "--force-conflicts", "--dry-run=server", "--validate=strict")
+        assert "server dry run" in box.plane.kubectl("apply", *options, "-f", "-", stdin=manifest)
+
+
+def test_install_again_uninstall_and_install_elsewhere(box):
+    tenant = Tenant(box)
+    options = ("--image=example/raywarden:1", "--set", "RAYWARDEN_DEFAULT_TIMEOUT=600")
+    assert deploy("diff", *options, box=box).returncode == 1
+    succeed(*options, box=box)
+    services = {
+        name_of(each): generation_of(each) for each in box.kube.scan(knative.KNATIVE_SERVICES)
+    }
+    assert "audit-ingress" not in services
+    succeed("install", *options, box=box)
+    assert {
+        name_of(each): generation_of(each) for each in box.kube.scan(knative.KNATIVE_SERVICES)
+    } == services
+    assert succeed("diff", *options, box=box).stdout == ""
+    assert tenant.cli("check").returncode == 0
+    assert "can hold only one" in deploy("-n", "elsewhere", box=box).stderr
+
+    manifest = tenant.manifest("expiring", annotations={Annotation.KEY_TTL: "24h"})
+    manifest["metadata"] |= {"finalizers": [HOLD], "labels": {"team": "a"}}
+    expiring, stuck = tenant.launch(manifest), tenant.start("stuck", hold_head=True)
+    served = tenant.launch(operator.create_cluster_for(box.kube, tenant.owner()))
+    wait_for(lambda: all(expiring.redis.ttl(key) > 0 for key in expiring.keys), "the TTL")
+    tenant.delete("stuck")
+
+    listed = succeed("uninstall", box=box).stdout
+    assert (stuck.storage in listed, expiring.storage in listed) == (True, False)
+    assert not tenant.exists(stuck)
+    assert all(each.is_intact for each in (expiring, stuck, served))
+    assert {expiring.redis.ttl(key) for key in expiring.keys} == {-1}
+    left = tenant.get(api.RAY_CLUSTERS, "expiring")
+    assert (finalizers_of(left), left["metadata"]["labels"]) == ([HOLD], {"team": "a"})
+    assert finalizers_of(tenant.get(api.RAY_SERVICES, "app")) + tenant.all(api.REVISIONS) == []
+    kinds = "crds,namespaces,clusterroles,clusterrolebindings"
+    kinds += ",validatingadmissionpolicies,validatingadmissionpolicybindings"
+    assert "raywarden" not in box.plane.kubectl("get", kinds, "-o", "name")
+    assert not any(function.processes for function in box.knative.functions.values())
+    succeed("uninstall", box=box)
+
+    # Into a namespace that is someone else's, on its synchronous Broker, for one tenant only.
+    host, watched = Tenant(box, "platform"), Tenant(box)
+    narrow = ("--image=example/raywarden:1", "-n", "platform", "--broker=shared", "--warn-only")
+    assert "Broker shared in namespace platform" in deploy(*narrow, box=box).stderr
+    host.create(knative.BROKERS, "shared", spec={})
+    assert (
+        "may deliver synchronously"
+        in succeed(*narrow, "--watch", watched.namespace, box=box).stderr
+    )
+    assert "may deliver synchronously" in watched.cli("check").stdout
+    cluster, doomed = watched.start(), watched.start("doomed")
+    removal = watched.kubectl(
+        "patch", "raycluster", "ray", "--type=merge", "-p", '{"spec":{"workerGroupSpecs":[]}}'
+    )
+    assert (removal.returncode, "Warning: " in removal.stderr) == (0, True)
+    watched.delete("ray")
+    watched.wait_until_clean(cluster)
+    assert finalizers_of(tenant.get(api.RAY_CLUSTERS, served.name)) == []
+    account = "--as=system:serviceaccount:platform:raywarden-finalizer-cleanup"
+    assert tenant.kubectl("auth", "can-i", "get", "secrets", account).stdout.strip() == "no"
+    watched.delete_namespace()
+    watched.wait_until_clean(doomed)
+
+    succeed("uninstall", box=box)
+    assert host.get(knative.BROKERS, "shared")
+    assert (
+        "raywarden"
+        not in host.kubectl(
+            "get", "all,configmaps,serviceaccounts,roles,secrets", "-o", "name"
+        ).stdout
+    )

@@ -1,0 +1,154 @@
+"""The product as it is shipped: a wheel, a git URL, and the image's install steps."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+import urllib3
+import yaml
+
+from raywarden.sandbox.files import ROOT
+from raywarden.sandbox.processes import LOOPBACK, Process, free_port, is_listening, wait_for
+from raywarden.sandbox.tools import find_tool
+
+
+def run(*command, **options):
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, timeout=580, **options
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def copy_of_the_project(target):
+    ignored = shutil.ignore_patterns(".*", "__pycache__", "dist")
+    return shutil.copytree(ROOT, target, ignore=ignored)
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_an_installed_copy_runs_the_demo(tmp_path, origin):
+    source = copy_of_the_project(tmp_path / "source")
+    if origin == "wheel":
+        run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=source)
+        location = next(tmp_path.glob("*.whl")).as_uri()
+    else:
+        identity = ("-c", "user.name=test", "-c", "user.email=test@example.com")
+        for command in (("init",), ("add", "."), (*identity, "commit", "-m", "test")):
+            run("git", *command, cwd=source)
+        location = f"git+{source.as_uri()}"
+    venv.create(tmp_path / "venv", with_pip=True)
+    run(
+        tmp_path / "venv/bin/pip",
+        "install",
+        "-c",
+        ROOT / "requirements.txt",
+        f"raywarden[sandbox] @ {location}",
+    )
+    shutil.rmtree(source)
+    assert "Every step happened." in run(tmp_path / "venv/bin/raywarden", "demo", cwd=tmp_path)
+    assert "Examples:" in run(tmp_path / "venv/bin/kubectl-raywarden", "status", "--help")
+
+
+def test_the_images_install_steps_give_functions_that_start(tmp_path, bare):
+    """No container engine is needed: each COPY and RUN is replayed in a clean environment."""
+    context, app = copy_of_the_project(tmp_path / "context"), tmp_path / "app"
+    venv.create(tmp_path / "venv", with_pip=True)
+    app.mkdir()
+    path = f"{tmp_path / 'venv/bin'}:{os.defpath}"
+    steps = re.findall(r"^([A-Z]+) (.*)$", (ROOT / "infra/Dockerfile").read_text(), re.MULTILINE)
+    admitted = (ROOT / ".dockerignore").read_text().split()
+    for instruction, rest in steps:
+        if instruction == "COPY":
+            *sources, target = rest.split()
+            for name in sources:
+                assert f"!{name}" in admitted
+                (shutil.copytree if (context / name).is_dir() else shutil.copy)(
+                    context / name, app / target
+                )
+        elif instruction == "RUN":
+            # The bytecode of this machine's standard library is not the test's to write.
+            cache = {"PYTHONPYCACHEPREFIX": str(tmp_path / "pyc")} if "compileall" in rest else {}
+            run("sh", "-c", rest, cwd=app, env=os.environ | {"PATH": path} | cache)
+    image = dict(steps)
+    assert re.fullmatch(r"[1-9][0-9]*:[1-9][0-9]*", image["USER"])
+    assert list((tmp_path / "venv").rglob("raywarden/handlers/__pycache__/*.pyc"))
+    assert run(tmp_path / "venv/bin/pip", "check").startswith("No broken requirements")
+
+    variables = dict(pair.split("=") for pair in shlex.split(image["ENV"])) | {
+        "HOME": str(tmp_path),
+        "PATH": path,
+    }
+    rendered = yaml.safe_load_all(bare.plane.kubectl("kustomize", ROOT / "infra/overlays/sandbox"))
+    for service in (each for each in rendered if each["kind"] == "Service"):
+        container, port = service["spec"]["template"]["spec"]["containers"][0], free_port()
+        env = variables | {
+            each["name"]: each["value"] for each in container["env"] if "value" in each
+        }
+        env |= {"HOST": LOOPBACK, "PORT": str(port), "KUBECONFIG": str(bare.plane.kubeconfig)}
+        process = Process(json.loads(image["CMD"]), tmp_path / "function.log", env, app)
+        process.start()
+        try:
+            process.wait_until(lambda port=port: is_listening(port))
+            probe = container["readinessProbe"]["httpGet"]["path"]
+            assert (
+                urllib3.request("GET", f"http://{LOOPBACK}:{port}{probe}", timeout=30).status == 200
+            )
+        finally:
+            process.kill()
+    assert "Exit codes" in run("raywarden", "purge", "--help", env=variables)
+
+
+def test_the_sandbox_command_publishes_its_addresses_and_ends_every_child(tmp_path):
+    command = [sys.executable, "-m", "raywarden", "sandbox", "--dir", tmp_path / "box"]
+    process = Process(
+        command, tmp_path / "sandbox.log", os.environ | {"RAYWARDEN_DEFAULT_TIMEOUT": "7"}
+    )
+    process.start()
+    try:
+        process.wait_until((tmp_path / "box/sandbox.json").exists, 300)
+        told = json.loads((tmp_path / "box/sandbox.json").read_text())
+        assert told.keys() >= {"kubeconfig", "redis", "broker", "functions", "auditToken"}
+        settings = run(
+            find_tool("kubectl"),
+            "--kubeconfig",
+            told["kubeconfig"],
+            "--cache-dir",
+            tmp_path,
+            "get",
+            "cm",
+            "-A",
+            "-o",
+            "yaml",
+        )
+        assert ('RAYWARDEN_DEFAULT_TIMEOUT: "7"' in settings, told["auditToken"] in settings) == (
+            True,
+            False,
+        )
+        second = subprocess.run(command, capture_output=True, text=True, timeout=60)
+        assert "another sandbox is running" in second.stderr
+        ports = [
+            int(url.split(":")[2].partition("/")[0])
+            for url in (told["redis"], told["broker"], *told["functions"].values())
+        ]
+        server = json.loads(Path(told["kubeconfig"]).read_text())["clusters"][0]["cluster"][
+            "server"
+        ]
+        ports.append(int(server.rpartition(":")[2]))
+        assert all(map(is_listening, ports))
+    finally:
+        os.kill(process.pid, signal.SIGTERM)
+    assert process.wait() == 0
+    wait_for(lambda: not any(map(is_listening, ports)), "every child to end", 10)
+
+
+def test_promtool_accepts_the_alert_rules():
+    promtool = find_tool("promtool", ("prometheus",))
+    assert "SUCCESS" in run(promtool, "check", "rules", ROOT / "infra/monitoring/alerts.yaml")

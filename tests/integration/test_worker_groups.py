@@ -1,0 +1,238 @@
+"""The admission policy on the real API server, and the guard behind it."""
+
+import json
+import random
+
+import pytest
+
+from raywarden.adapters import kube as api
+from raywarden.handlers.worker_group_guard import WorkerGroupGuard
+from raywarden.rules import names
+from raywarden.rules.names import Annotation
+from raywarden.rules.objects import name_of, owner_reference, text
+from raywarden.rules.worker_groups import SPEC_PATHS, Decision, judge
+from raywarden.sandbox import operator
+from raywarden.sandbox.processes import wait_for
+from tests.support.in_process import context_for, revisit, watch_event
+from tests.support.tenant import HOLD, Tenant, let_it_act
+
+BINDINGS = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings"
+REMOVE_SECOND = json.dumps([{"op": "remove", "path": "/spec/workerGroupSpecs/1"}])
+AS_ALICE = ("--as=alice", "--as-group=system:masters")
+
+
+def with_groups(tenant, *groups):
+    manifest = tenant.manifest(address="")
+    manifest["spec"]["workerGroupSpecs"] = [operator.worker_group(group) for group in groups]
+    return manifest
+
+
+def change(tenant, how, manifest):
+    groups = manifest["spec"]["workerGroupSpecs"]
+    patches = {
+        "merge": {"spec": {"workerGroupSpecs": groups}},
+        "json": [{"op": "replace", "path": "/spec/workerGroupSpecs", "value": groups}],
+    }
+    if how in patches:
+        return tenant.kubectl(
+            "patch", "raycluster", "ray", f"--type={how}", "-p", json.dumps(patches[how])
+        )
+    return tenant.kubectl(*how.split(), "-f", "-", stdin=manifest)
+
+
+@pytest.mark.parametrize("how", ["apply", "apply --server-side", "replace", "merge", "json"])
+def test_kubectl_may_add_a_group_but_not_remove_it(manual, how):
+    one, two = (
+        with_groups(manual, "small-group"),
+        with_groups(manual, "small-group", "small-group-2"),
+    )
+    assert change(manual, how if how.startswith("apply") else "apply", one).returncode == 0
+    assert change(manual, how, two).returncode == 0
+    refused = change(manual, how, one)
+    assert refused.returncode == 1
+    assert judge(two, one).message in refused.stderr
+    assert len(manual.get(api.RAY_CLUSTERS, "ray")["spec"]["workerGroupSpecs"]) == 2
+
+
+def server_verdict(tenant, old, new, user="alice", version="v1"):
+    """What the API server says to the same change, as a dry run."""
+    resource = api.Resource(f"ray.io/{version}", old["kind"], f"{old['kind'].lower()}s")
+    headers = {
+        "Content-Type": "application/json",
+        "Impersonate-User": user,
+        "Impersonate-Group": "system:masters",
+    }
+    path, body = (
+        resource.path(tenant.namespace, name_of(old)),
+        new | {"apiVersion": resource.api_version},
+    )
+    response = tenant.kube.send("PUT", path, body, query={"dryRun": "All"}, headers=headers)
+    if response.status == 200:
+        warning = response.headers.get("Warning", "").replace('\\"', '"')
+        return (Decision.WARN, warning) if warning else (Decision.ALLOW, "")
+    assert response.status == 403, response.data
+    return Decision.DENY, response.json()["message"]
+
+
+def random_object(rng, kind, name, namespace):
+    pool = ["a", "b", "A", "gpu", "small-group", "small-group-2", "", "é", "a b"]
+    groups = [{"groupName": rng.choice(pool)} for _ in range(rng.randint(0, 4))]
+    spec = inner = {}
+    for key in SPEC_PATHS[kind][1:]:
+        inner = inner.setdefault(key, {})
+    if groups or rng.random() < 0.5:
+        inner["workerGroupSpecs"] = groups
+    if strategy := rng.choice([None, None, None, "None", "None", "Recreate", "NewCluster"]):
+        spec["upgradeStrategy"] = {"type": strategy}
+    metadata = {"name": name, "namespace": namespace}
+    if rng.random() < 0.5:
+        consent = rng.choice([",", " , "]).join(rng.sample([*pool, "GPU", "É"], rng.randint(0, 4)))
+        metadata["annotations"] = {Annotation.ALLOW_REMOVAL: consent}
+    return {"apiVersion": "ray.io/v1", "kind": kind, "metadata": metadata, "spec": spec}
+
+
+def test_the_python_rule_and_the_policy_agree(manual):
+    rng, seen = random.Random(4), set()
+    service = manual.owner(name="owner")
+    for number in range(120):
+        kind = rng.choice(["RayCluster", "RayCluster", "RayService", "RayJob"])
+        resource = api.OWNERS.get(kind, api.RAY_CLUSTERS)
+        old = random_object(rng, kind, f"object-{number}", manual.namespace)
+        if kind == "RayCluster" and rng.random() < 0.4:
+            old["metadata"]["ownerReferences"] = [owner_reference(service)]
+        old = manual.kube.create(resource, old)
+        if kind == "RayJob":
+            state = rng.choice(["", "Initializing", "Running", "Complete", "Suspended"])
+            old = manual.patch(
+                resource, name_of(old), {"status": {"jobDeploymentStatus": state}}, "/status"
+            )
+        for _ in range(5):
+            new = random_object(rng, kind, name_of(old), manual.namespace)
+            new["metadata"]["resourceVersion"] = old["metadata"]["resourceVersion"]
+            user = rng.choice(["alice", "system:serviceaccount:ray:kuberay-operator"])
+            decision, message = server_verdict(
+                manual, old, new, user, rng.choice(["v1", "v1alpha1"])
+            )
+            verdict = judge(old, new, user)
+            assert decision == verdict.decision, (old, new, user)
+            assert decision is Decision.ALLOW or verdict.message in message
+            seen.add((kind, decision))
+    assert len(seen) == 6
+
+
+@pytest.mark.parametrize("count", [0, 1000, 3000])
+def test_size_duplicates_and_deletion_never_refuse_an_innocent_edit(manual, count):
+    groups = [{"groupName": f"a-fairly-long-name-for-group-{index // 2}"} for index in range(count)]
+    manifest = manual.manifest(address="")
+    manifest["metadata"]["finalizers"] = [HOLD]
+    manifest["spec"]["workerGroupSpecs"] = groups
+    manual.kube.create(api.RAY_CLUSTERS, manifest)
+    old = manual.delete("ray")
+
+    def verdict(changed):
+        return server_verdict(
+            manual, old, old | {"spec": old["spec"] | {"workerGroupSpecs": changed}}
+        )
+
+    assert verdict([{"groupName": "new"}, *reversed(groups)])[0] is Decision.ALLOW
+    if count:
+        assert "-group-0" in verdict(groups[2:])[1]
+        assert "...]" in verdict([])[1]
+
+
+@pytest.fixture(scope="module")
+def unguarded(live):
+    """Makes tenants whose namespaces the policy does not cover."""
+    exempt = {"key": "policy", "operator": "NotIn", "values": ["off"]}
+    selector = {"matchResources": {"namespaceSelector": {"matchExpressions": [exempt]}}}
+    live.kube.request("PATCH", f"{BINDINGS}/raywarden-worker-groups", {"spec": selector})
+
+    def make():
+        tenant = Tenant(live)
+        labels = {"metadata": {"labels": {"policy": "off"}}}
+        live.kube.request("PATCH", api.NAMESPACES.path("", tenant.namespace), labels)
+        cluster = start_with_two_groups(tenant)
+        trial = (
+            "patch",
+            "raycluster",
+            "ray",
+            "--type=json",
+            "-p",
+            REMOVE_SECOND,
+            "--dry-run=server",
+        )
+        wait_for(lambda: tenant.kubectl(*trial).returncode == 0, "the policy to be off")
+        return tenant, cluster
+
+    return make
+
+
+def start_with_two_groups(tenant):
+    cluster = tenant.kube.create(
+        api.RAY_CLUSTERS, with_groups(tenant, "small-group", "small-group-2")
+    )
+    wait_for(lambda: tenant.all(api.REVISIONS), "the baseline")
+    return {
+        group: operator.create_worker(tenant.kube, cluster, group)
+        for group in ("small-group", "small-group-2")
+    }
+
+
+@pytest.mark.parametrize("audit", ["on", "off"])
+def test_a_removal_that_gets_through_is_reported_once(unguarded, drop, audit):
+    tenant, pods = unguarded()
+    drop(lambda _, event: audit == "off" and event["type"] == names.AUDIT_TYPE)
+    bystander = ("--as=bob", "--as-group=system:masters")
+    scale = json.dumps([{"op": "replace", "path": "/spec/workerGroupSpecs/0/replicas", "value": 2}])
+    tenant.kubectl(*bystander, "patch", "raycluster", "ray", "--type=json", "-p", scale)
+    tenant.kubectl(*AS_ALICE, "patch", "raycluster", "ray", "--type=json", "-p", REMOVE_SECOND)
+    tenant.kubectl(*bystander, "label", "raycluster", "ray", "later=edit")
+    tenant.event("ray", "WorkerGroupRemoved", "Removed by alice." if audit == "on" else "")
+    let_it_act(tenant.box)
+
+    (event,) = tenant.events("ray")
+    assert event["type"] == "Warning"
+    stray = name_of(pods["small-group-2"])
+    assert (
+        f"[small-group-2] were removed from the spec. Stranded: 1 pod ({stray})"
+        in event["message"]
+    )
+    assert event["message"].endswith("Removed by alice." if audit == "on" else "pods deleted.")
+    assert len(tenant.all(api.PODS)) == 2
+
+    tenant.annotate("ray", Annotation.ALLOW_REMOVAL, "Small-Group-2, small-group")
+    wait_for(
+        lambda: list(map(name_of, tenant.all(api.PODS))) == [name_of(pods["small-group"])],
+        "the pod to go",
+    )
+
+
+def test_a_removal_with_consent_loses_only_that_groups_pods(tenant):
+    pods = start_with_two_groups(tenant)
+    tenant.annotate("ray", Annotation.ALLOW_REMOVAL, "small-group-2")
+    assert (
+        tenant.kubectl("patch", "raycluster", "ray", "--type=json", "-p", REMOVE_SECOND).returncode
+        == 0
+    )
+    assert tenant.event("ray", "WorkerGroupRemoved", "Deleting 1 pod")["type"] == "Normal"
+    wait_for(
+        lambda: list(map(name_of, tenant.all(api.PODS))) == [name_of(pods["small-group"])],
+        "the pod to go",
+    )
+
+
+def test_strays_from_before_install_are_reported_once_and_kept(manual):
+    cluster = manual.kube.create(api.RAY_CLUSTERS, with_groups(manual, "small-group"))
+    stray = operator.create_worker(manual.kube, cluster, "long-gone")
+    wait_for(lambda: text(manual.get(api.PODS, name_of(stray)), "status", "podIP"), "the pod")
+    for _ in range(2):
+        context = context_for(manual.box, "worker-group-guard")
+        guard = WorkerGroupGuard(context)
+        guard(revisit(manual))
+    (event,) = manual.events("ray", "WorkerGroupRemoved")
+    assert name_of(stray) in event["message"]
+    assert manual.get(api.PODS, name_of(stray))
+
+    context.kube.requests.clear()
+    guard(watch_event("update", cluster | {"status": {"state": "ready"}}))
+    assert context.kube.requests == []

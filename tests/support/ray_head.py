@@ -1,0 +1,93 @@
+"""A real Ray head with fault tolerance."""
+
+import os
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import urllib3
+
+from raywarden.sandbox.files import ROOT
+from raywarden.sandbox.processes import LOOPBACK, Process, free_port
+from tests.support.isolated import is_isolated
+
+CURRENT, OLD = ROOT / ".venv-ray", ROOT / ".venv-ray-2.9"
+APPS = """
+from ray import serve
+
+@serve.deployment(ray_actor_options={"num_cpus": 0})
+class Echo:
+    def __init__(self, word):
+        self.word = word
+
+    def reconfigure(self, config):
+        self.config = config
+
+    def __call__(self, request):
+        return self.word
+
+a, b = Echo.bind("a"), Echo.bind("b")
+"""
+
+
+class Head:
+    def __init__(self, dashboard_port, token):
+        self._url = f"http://{LOOPBACK}:{dashboard_port}/api/serve/applications/"
+        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+
+    def report(self):
+        try:
+            response = urllib3.request(
+                "GET", self._url, headers=self._headers, timeout=30, retries=False
+            )
+        except urllib3.exceptions.HTTPError:
+            return None
+        return response.json() if response.status == 200 else None
+
+    def statuses(self):
+        apps = (self.report() or {}).get("applications", {})
+        return {name: app["status"] for name, app in apps.items()}
+
+    def submit(self, config):
+        response = urllib3.request(
+            "PUT", self._url, json=config, headers=self._headers, timeout=120
+        )
+        assert response.status == 200, response.data
+
+
+@contextmanager
+def ray_head(redis, storage, *, port=0, dashboard_port=0, token="", venv=CURRENT):
+    """Ends with SIGKILL, as a lost node would."""
+    assert is_isolated(), "run this with `make test-ray`: Ray must not see a real network"
+    # Short, because Ray puts Unix sockets in it.
+    with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        (folder / "tiny.py").write_text(APPS)
+        env = {
+            "PATH": f"{venv / 'bin'}:{os.environ['PATH']}",
+            "HOME": name,
+            "PYTHONPATH": name,
+            "PYTHONUNBUFFERED": "1",
+            "RAY_REDIS_ADDRESS": redis.address,
+            "RAY_external_storage_namespace": storage,
+            "RAY_USAGE_STATS_ENABLED": "0",
+        } | ({"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token} if token else {})
+        dashboard = [f"--dashboard-host={LOOPBACK}", f"--dashboard-port={dashboard_port}"]
+        command = [
+            *(venv / "bin/ray", "start", "--head", "--block", f"--port={port or free_port()}"),
+            *(f"--node-ip-address={LOOPBACK}", "--disable-usage-stats", f"--temp-dir={name}"),
+            *("--num-cpus=2", "--num-gpus=0", "--object-store-memory=100000000"),
+            f"--include-dashboard={bool(dashboard_port)}",
+            *(dashboard if dashboard_port else ()),
+        ]
+        process, head = (
+            Process(command, folder / "ray.log", env, folder),
+            Head(dashboard_port, token),
+        )
+        process.start()
+        try:
+            process.wait_until(lambda: "Ray runtime started" in process.log.read_text(), 180)
+            process.wait_until(lambda: not dashboard_port or head.report(), 180)
+            yield head
+        finally:
+            process.kill()

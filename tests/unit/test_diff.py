@@ -1,0 +1,86 @@
+"""`raywarden diff`, with files as people have them."""
+
+import json
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from raywarden.cli.main import main
+from raywarden.sandbox import operator
+
+OTHER = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "ray"}, "data": {"é": "1"}}
+
+
+def cluster(*groups, namespace="team"):
+    manifest = operator.cluster_manifest(namespace, "ray")
+    manifest["spec"]["workerGroupSpecs"] = [operator.worker_group(group) for group in groups]
+    return manifest
+
+
+def as_yaml(obj):
+    return yaml.safe_dump_all([OTHER, None, obj], allow_unicode=True)
+
+
+FORMS = {
+    "yaml": lambda obj: as_yaml(obj).encode(),
+    "json": lambda obj: json.dumps(obj, indent="\t").encode(),
+    "json stream": lambda obj: f"{json.dumps(OTHER)}\n{json.dumps(obj)}".encode(),
+    "json array": lambda obj: json.dumps([OTHER, obj]).encode(),
+    "list": lambda obj: yaml.safe_dump({"kind": "List", "items": [OTHER, obj]}).encode(),
+    "no namespace": lambda obj: as_yaml(obj | {"metadata": {"name": "ray"}}).encode(),
+    "helm template": lambda obj: (
+        f"Pulled: a:1\nDigest: b\n---\n# Source: a.yaml\n---\n{as_yaml(obj)}".encode()
+    ),
+    "helm dry run": lambda obj: (
+        f"NAME: a\nHOOKS:\nMANIFEST:\n---\n{as_yaml(obj)}\nNOTES:\n1. x: y: z".encode()
+    ),
+    "bom and crlf": lambda obj: as_yaml(obj).replace("\n", "\r\n").encode("utf-8-sig"),
+    "utf-16": lambda obj: as_yaml(obj).encode("utf-16"),
+    "utf-16 without a bom": lambda obj: as_yaml(obj).encode("utf-16-be"),
+    "windows-1252": lambda obj: as_yaml(obj).encode("cp1252"),
+}
+
+
+@pytest.fixture
+def diff(tmp_path):
+    def run(old, new, *options):
+        (tmp_path / "new").write_bytes(new)
+        return CliRunner().invoke(main, ["diff", "-", str(tmp_path / "new"), *options], input=old)
+
+    return run
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_verdicts(diff, form):
+    plain, other = FORMS["yaml"], FORMS[form]
+    for old, new in ((plain, other), (other, plain)):
+        assert diff(old(cluster("a", "b")), new(cluster("b", "c", "a"))).exit_code == 0
+        refused = diff(old(cluster("a", "b")), new(cluster("a")), "-o", "json")
+        assert (refused.exit_code, json.loads(refused.stdout)[0]["removed"]) == (1, ["b"])
+
+
+def test_new_and_deleted_clusters_are_allowed(diff):
+    one, elsewhere = (FORMS["yaml"](each) for each in (cluster("a"), cluster(namespace="other")))
+    assert [diff(*pair).exit_code for pair in ((b"", one), (one, b""), (one, elsewhere))] == [
+        0,
+        0,
+        0,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"a: [", "not valid YAML at line 1"),
+        (b"name: {{ .Values.name }}", "render Helm templates first"),
+        (b"Error from server (NotFound)", "not a Kubernetes object"),
+        (b"\xff\xfea", "starts as UTF-16"),
+        (json.dumps(cluster() | {"spec": {"workerGroupSpecs": {"a": 1}}}).encode(), "not a list"),
+        (json.dumps(cluster() | {"spec": {"workerGroupSpecs": [{}]}}).encode(), "groupName"),
+        (json.dumps([cluster("a"), cluster("b")]).encode(), "twice"),
+    ],
+)
+def test_what_cannot_be_read_exits_2(diff, content, words):
+    result = diff(FORMS["yaml"](cluster("a")), content)
+    assert (result.exit_code, words in result.stderr) == (2, True), result.stderr

@@ -1,0 +1,251 @@
+"""Every parser gives a value or a clear refusal, whatever it is fed."""
+
+import copy
+import json
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from raywarden.adapters.bus import parse_event
+from raywarden.rules import audit, keys, serve
+from raywarden.rules.access import describe_access
+from raywarden.rules.addresses import BadAddress, parse_address, parse_host_patterns
+from raywarden.rules.baselines import Baseline, Removal, credit, read_baseline, revision_holding
+from raywarden.rules.environment import Unreadable
+from raywarden.rules.fault_tolerance import Head
+from raywarden.rules.hints import Malformed, read_hint
+from raywarden.rules.manifests import BadManifest, ray_objects
+from raywarden.rules.names import is_object_name
+from raywarden.rules.times import parse_duration
+from raywarden.sandbox.files import ROOT
+from tests.support import gke
+
+SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=12)
+JSON = st.recursive(
+    SCALARS,
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=4), inner, max_size=3)
+    ),
+    max_leaves=6,
+)
+
+
+def sample(name):
+    return json.loads((ROOT / f"events/{name}.json").read_text())
+
+
+def spelled_with(*pieces):
+    return st.lists(st.sampled_from(pieces) | st.text(max_size=2), max_size=10).map("".join)
+
+
+def _places(value):
+    children = (
+        value.items()
+        if isinstance(value, dict)
+        else enumerate(value)
+        if isinstance(value, list)
+        else ()
+    )
+    for key, child in children:
+        yield value, key
+        yield from _places(child)
+
+
+@st.composite
+def damaged(draw, original):
+    """Valid input with a few values replaced: random input would never get past the first check."""
+    result = copy.deepcopy(original)
+    for _ in range(draw(st.integers(1, 3))):
+        places = list(_places(result))
+        holder, key = places[draw(st.integers(0, len(places) - 1))]
+        holder[key] = draw(JSON)
+    return result
+
+
+ADDRESSES = spelled_with(
+    "redis", "rediss", "://", ":", "6379", "@", "[", "]", "::1", ",", "/", ".", "%", "*", "10"
+)
+
+
+@given(ADDRESSES)
+def test_an_address_reads_back_or_is_refused(written):
+    with suppress(BadAddress):
+        address = parse_address(written)
+        assert 0 < address.port < 65536
+        assert (copy_read := parse_address(address.url)) == address, copy_read
+
+
+@given(ADDRESSES)
+def test_no_host_pattern_but_a_star_admits_a_stranger(written):
+    with suppress(ValueError):
+        patterns = parse_host_patterns(written)
+        assert "*" in written or not any(each.matches("stranger.example", 1) for each in patterns)
+
+
+@given(spelled_with("1", "24", ".", "h", "d", "m", "-", "e9", " ", "9" * 12))
+def test_a_duration_is_bounded_or_refused(written):
+    with suppress(ValueError):
+        assert 0 <= parse_duration(written) <= 3650 * 86_400
+
+
+@given(
+    st.binary(max_size=6),
+    st.binary(max_size=6),
+    st.sampled_from([b"RAY%b@KV", b"%b@ACTOR:x", b"%b@:JobCounter"]),
+)
+def test_no_storage_namespace_owns_anothers_key(ours, theirs, layout):
+    ours, theirs = ours.replace(b"@", b""), theirs.replace(b"@", b"")
+    assert (keys.expected_type(layout % theirs, ours) is not None) == (ours == theirs)
+
+
+def is_sound(records):
+    return all(
+        is_object_name(each.name) and each.user.isprintable() and json.dumps(each.to_data())
+        for each in records
+    )
+
+
+@given(damaged(sample("audit-webhook")["items"][-1]))
+def test_webhook_entries(item):
+    with suppress(Malformed):
+        assert is_sound(audit.from_webhook(item))
+
+
+@given(
+    damaged(
+        gke.log_entry(
+            "a", "b", "patch", request=[{"op": "remove", "path": "/spec"}], response={"spec": {}}
+        )
+    )
+)
+def test_log_entries(entry):
+    with suppress(Malformed):
+        assert is_sound(audit.from_log_entry(entry, gke.CLUSTER))
+
+
+@given(damaged(sample("gke-pubsub-push")))
+def test_push_envelopes(envelope):
+    with suppress(Malformed):
+        assert is_sound(
+            audit.from_log_entry(audit.parse_json(audit.pushed_message(envelope)), gke.CLUSTER)
+        )
+
+
+@pytest.mark.parametrize(
+    "name", ["raycluster-deleting", "head-pod-added", "job-added", "audit", "revisit"]
+)
+@given(data=st.data())
+def test_cloudevents(name, data):
+    body = json.dumps(data.draw(damaged(sample(name)))).encode()
+    with suppress(Malformed):
+        event = parse_event({"Content-Type": "application/cloudevents+json"}, body)
+        if hint := read_hint(event.get_attributes(), event.data):
+            assert is_object_name(hint.namespace)
+            assert audit.AuditRecord.from_hint(hint).name == hint.name
+
+
+CONFIG = {
+    "logging_config": {"log_level": 10},
+    "applications": [
+        {
+            "name": "a",
+            "import_path": "a:b",
+            "deployments": [{"name": "d", "ray_actor_options": {"num_cpus": 1}}],
+        }
+    ],
+}
+REPORT = {
+    "applications": {"a": {"status": "RUNNING", "deployed_app_config": CONFIG["applications"][0]}}
+}
+YAML = spelled_with(
+    "applications",
+    ": ",
+    "- ",
+    "\n",
+    "  ",
+    "&a ",
+    "*a",
+    "[",
+    "]",
+    "{",
+    "}",
+    "<<",
+    "!!int ",
+    "!!set ",
+    "0x",
+    "'",
+    "? ",
+)
+
+
+@given(damaged(CONFIG).map(json.dumps) | YAML, damaged(REPORT))
+def test_serve_configs_and_reports(written, report):
+    with suppress(serve.BadServeConfig):
+        config = serve.parse_config(written)
+        assert set(serve.compare(config, report).missing) <= serve.wanted_apps(config).keys()
+
+
+CLUSTER = sample("raycluster-added")["data"]
+CLUSTER["spec"]["gcsFaultToleranceOptions"] = {
+    "redisAddress": "rediss://$(A)",
+    "redisUsername": {"value": "u"},
+}
+CLUSTER["spec"]["headGroupSpec"] = {
+    "rayStartParams": {"redis-password": "$A"},
+    "template": {
+        "spec": {
+            "volumes": [
+                {"name": "v", "secret": {"secretName": "s", "items": [{"key": "k", "path": "k"}]}}
+            ],
+            "containers": [
+                {
+                    "env": [
+                        {"name": "A", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}},
+                        {"name": "RAY_REDIS_CA_CERT", "value": "/v/k"},
+                    ],
+                    "envFrom": [{"prefix": "P", "secretRef": {"name": "s"}}],
+                    "volumeMounts": [{"name": "v", "mountPath": "/v"}],
+                }
+            ],
+        }
+    },
+}
+
+
+@given(damaged(CLUSTER))
+def test_cluster_settings(cluster):
+    with suppress(Unreadable):
+        head = Head(cluster, lambda *_: {"k": "redis"})
+        assert "@" not in head.state("cluster.local").storage_namespace
+        assert json.dumps(describe_access(head, tls=True))
+
+
+@given(
+    damaged(CLUSTER).map(json.dumps).map(str.encode)
+    | YAML.map(lambda text: text.encode(errors="replace"))
+    | st.binary(max_size=20)
+)
+def test_manifests(content):
+    with suppress(BadManifest):
+        assert all(name for _, _, name in ray_objects(content))
+
+
+STORED = revision_holding(
+    Baseline(["a"], "w", 1, 1.0, ["b"], [Removal(["c"], "k", 1, 2, 1.0, 2.0, "u", [1, 1])]),
+    CLUSTER,
+    None,
+)
+
+
+@given(damaged(json.loads(STORED["metadata"]["annotations"]["raywarden.dev/baseline"])))
+def test_baselines(stored):
+    if baseline := read_baseline(
+        {"metadata": {"annotations": {"raywarden.dev/baseline": json.dumps(stored)}}}
+    ):
+        assert isinstance(baseline.generation > 1, bool)
+        for removal in baseline.removals:
+            assert isinstance(
+                credit(removal, audit.AuditRecord("", "patch", "a", "b", "u", 1.5)), str
+            )

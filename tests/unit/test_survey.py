@@ -1,0 +1,74 @@
+"""The sweep revisits what is out of line, deadlines first, and nothing else."""
+
+import pytest
+
+from raywarden.rules import names
+from raywarden.rules.addresses import Address
+from raywarden.rules.baselines import Baseline, revision_holding, watched_digest
+from raywarden.rules.claims import Claim, Phase
+from raywarden.rules.fault_tolerance import State
+from raywarden.rules.settings import Settings
+from raywarden.rules.survey import Survey
+from raywarden.rules.times import format_time
+from raywarden.sandbox import operator
+
+NOW = 1_000_000
+CLEANUP, DEADLINE, GUARD = "finalizer_cleanup", "cleanup_deadline", "worker_group_guard"
+
+
+def revisited(metadata, status, *, groups=("small-group",), head="head", is_gone=False):
+    cluster = operator.cluster_manifest("team", "ray", "redis")
+    cluster["metadata"] |= {
+        "uid": "uid",
+        "generation": 1,
+        "finalizers": [names.FINALIZER],
+        "labels": {names.CLAIMED_LABEL: "true"},
+    }
+    claim = Claim.draft(cluster, State(Address("redis"), "uid"), "home")
+    claim.set_spec(headPods=[{"name": "head", "uid": "head"}])
+    claim.set_status(
+        **{"phase": Phase.ACTIVE, "observedGeneration": 1, "nextAttempt": format_time(NOW + 9)}
+        | status
+    )
+    survey = Survey(Settings(), NOW)
+    survey.add_claim(claim)
+    survey.add_baseline(revision_holding(Baseline([], watched_digest(cluster)), cluster, None))
+    if head:
+        survey.add_head(
+            {"metadata": {"uid": head, "ownerReferences": [{"kind": "RayCluster", "uid": "uid"}]}}
+        )
+    cluster["metadata"] |= metadata
+    cluster["spec"]["workerGroupSpecs"] = [{"groupName": name} for name in groups]
+    if not is_gone:
+        survey.add_cluster(cluster)
+    return [revisit.function for revisit in survey.finish()]
+
+
+def deleted(ago):
+    return {"deletionTimestamp": format_time(NOW - ago)}
+
+
+@pytest.mark.parametrize(
+    ("metadata", "status", "options", "expected"),
+    [
+        ({}, {}, {}, []),
+        ({"finalizers": []}, {}, {}, [CLEANUP]),
+        ({"labels": {}}, {}, {}, [CLEANUP]),
+        ({"generation": 2}, {}, {}, [CLEANUP]),
+        ({"annotations": {"raywarden.dev/cleanup": "retain"}}, {}, {}, [CLEANUP]),
+        ({"annotations": {"unrelated": "x"}}, {}, {}, []),
+        ({}, {"nextAttempt": format_time(NOW)}, {}, [CLEANUP]),
+        ({}, {}, {"head": "new"}, [CLEANUP]),
+        ({}, {}, {"groups": ()}, [GUARD]),
+        (deleted(299), {}, {}, [CLEANUP]),
+        (deleted(300), {}, {}, [DEADLINE, CLEANUP]),
+        (deleted(1), {"failed": True}, {}, [DEADLINE, CLEANUP]),
+        ({}, {}, {"is_gone": True}, [CLEANUP]),
+        ({}, {"phase": "Owed"}, {"is_gone": True}, []),
+        ({}, {"phase": "Owed"}, {"is_gone": True, "head": None}, [CLEANUP]),
+        ({}, {"phase": "Owed", "job": {"name": "j"}}, {"is_gone": True}, [CLEANUP]),
+        ({}, {"phase": "Retained"}, {"is_gone": True, "head": None}, []),
+    ],
+)
+def test_what_is_revisited(metadata, status, options, expected):
+    assert revisited(metadata, status, **options) == expected
