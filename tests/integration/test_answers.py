@@ -31,7 +31,7 @@ BINARY = {f"ce-{name}": value for name, value in ENVELOPE.items()}
 
 def status_of(url, headers, body):
     data = body if isinstance(body, bytes) else json.dumps(body).encode()
-    response = urllib3.request("POST", url, headers=headers, body=data, retries=False, timeout=30)
+    response = urllib3.PoolManager().request("POST", url, headers=headers, body=data, timeout=30)
     assert len(response.data) <= (0 if response.status == 204 else 768)
     return response.status
 

@@ -115,7 +115,10 @@ def test_limits(send, url):
     assert send(b"\xff not json") == 400
     assert send(BATCH | {"items": [DELETE | {"requestObject": {"a": "x" * 100_000}}] * 400}) == 204
     headers = {"Authorization": f"Bearer {TOKEN}", "Content-Length": str(65 * 2**20)}
-    assert urllib3.request("POST", url, body=b"", headers=headers, timeout=20).status == 413
+    assert (
+        urllib3.PoolManager().request("POST", url, body=b"", headers=headers, timeout=20).status
+        == 413
+    )
 
 
 def test_the_deleter_is_named_on_the_event_or_the_claim(tenant):

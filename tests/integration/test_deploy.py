@@ -112,7 +112,12 @@ def test_every_overlay_and_component_passes_strict_validation(box):
     ]
     manifests += [succeed("render", *options).stdout for options in ((), PUBSUB, EVERYTHING)]
     for manifest in manifests:
-        options = ("--server-side", "--force-conflicts", "--dry-run=server", "--validate=strict")
+        options = (
+            "--server-side",
+            "--field-manager=raywarden",
+            "--dry-run=server",
+            "--validate=strict",
+        )
         assert "server dry run" in box.plane.kubectl("apply", *options, "-f", "-", stdin=manifest)
 
 
@@ -140,7 +145,7 @@ def test_install_again_uninstall_and_install_elsewhere(box):
     wait_for(lambda: all(expiring.redis.ttl(key) > 0 for key in expiring.keys), "the TTL")
     tenant.delete("stuck")
 
-    listed = succeed("uninstall", box=box).stdout
+    listed = succeed("uninstall", "--timeout=90", box=box).stdout
     assert (stuck.storage in listed, expiring.storage in listed) == (True, False)
     assert not tenant.exists(stuck)
     assert all(each.is_intact for each in (expiring, stuck, served))

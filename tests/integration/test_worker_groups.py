@@ -68,7 +68,7 @@ def server_verdict(tenant, old, new, user="alice", version="v1"):
     )
     response = tenant.kube.send("PUT", path, body, query={"dryRun": "All"}, headers=headers)
     if response.status == 200:
-        warning = response.headers.get("Warning", "").replace('\\"', '"')
+        warning = response.headers.get("Warning", "").encode("latin-1").decode().replace('\\"', '"')
         return (Decision.WARN, warning) if warning else (Decision.ALLOW, "")
     assert response.status == 403, response.data
     return Decision.DENY, response.json()["message"]
@@ -194,8 +194,7 @@ def test_a_removal_that_gets_through_is_reported_once(unguarded, drop, audit):
     assert event["type"] == "Warning"
     stray = name_of(pods["small-group-2"])
     assert (
-        f"[small-group-2] were removed from the spec. Stranded: 1 pod ({stray})"
-        in event["message"]
+        f"[small-group-2] were removed from the spec. Stranded: 1 pod ({stray})" in event["message"]
     )
     assert event["message"].endswith("Removed by alice." if audit == "on" else "pods deleted.")
     assert len(tenant.all(api.PODS)) == 2

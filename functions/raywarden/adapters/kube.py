@@ -197,7 +197,13 @@ class Kube:
                 raise
 
     def cached(
-        self, resource: Resource, namespace: str = "", *, labels: str, since: str = "", will_do: Callable[[list[Obj]], bool] | None = None
+        self,
+        resource: Resource,
+        namespace: str = "",
+        *,
+        labels: str,
+        since: str = "",
+        will_do: Callable[[list[Obj]], bool] | None = None,
     ) -> list[Obj]:
         """From the watch cache, and no older than resourceVersion `since` unless it `will_do`.
 
@@ -246,7 +252,9 @@ class Kube:
         """Deletes this very object, never a namesake. One that is already gone is no error."""
         if self._rehearse("delete", resource, obj):
             return
-        guard = {"uid": uid_of(obj)} | ({"resourceVersion": version_of(obj)} if only_as_read else {})
+        guard = {"uid": uid_of(obj)} | (
+            {"resourceVersion": version_of(obj)} if only_as_read else {}
+        )
         options = {"preconditions": guard, "propagationPolicy": "Background"}
         try:
             self.request("DELETE", resource.path(namespace_of(obj), name_of(obj)), options)

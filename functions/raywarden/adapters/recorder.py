@@ -63,10 +63,9 @@ class Recorder:
             return
 
         count = 1
-        # The second round is for a fault that has passed.
-        for place in (places or [about]) * 2:
+        for place in places or [about]:
             try:
-                count = self._write(place, name, reason, kind, message)
+                count = self._write_patiently(place, name, reason, kind, message)
             except KubeError as error:
                 logs.info(f"could not write an Event in {place['namespace']}: {error}", **fields)
             else:
@@ -89,6 +88,17 @@ class Recorder:
                 name=about["name"],
             )
         )
+
+    def _write_patiently(
+        self, place: Obj, name: str, reason: Reason, kind: str, message: str
+    ) -> int:
+        try:
+            return self._write(place, name, reason, kind, message)
+        except KubeError as error:
+            if error.is_refusal:
+                raise
+        # The first try may have taken effect, and is then still news that nobody has been told.
+        return self._write(place, name, reason, kind, message) or 1
 
     def _write(self, place: Obj, name: str, reason: Reason, kind: str, message: str) -> int:
         """The Event's count, or 0 if it has just been written by someone else."""

@@ -49,7 +49,8 @@ class Container:
 
     def mount(self, volumes: list[Obj], directory: Path) -> dict[str, str]:
         """Writes the Secret and ConfigMap volumes. Maps each mount path to where it really is."""
-        for volume in volumes:
+        # A kubeconfig takes the place of the ServiceAccount's volume.
+        for volume in (each for each in volumes if not each["name"].startswith("kube-api-access-")):
             for ref_type, name, items in volume_sources(volume):
                 kind = "Secret" if ref_type == "secretKeyRef" else "ConfigMap"
                 data = self._data(kind, name)
