@@ -44,7 +44,8 @@ def test_a_revived_app_is_reported_repaired_and_gone_after_deletion(tenant, live
         tenant.annotate("app", Annotation.SERVE_CONFIG, "repair", api.RAY_SERVICES)
         wait_for(lambda: head.statuses() == {"b": "RUNNING"}, "app b alone", 180)
         tenant.event("app", "ServeConfigRepaired")
-        assert urllib3.request("GET", "http://127.0.0.1:8000/b", timeout=30).data == b"b"
+        route = "http://127.0.0.1:8000/b"
+        wait_for(lambda: urllib3.request("GET", route, timeout=30).data == b"b", "b to answer")
 
     assert keys_of(live.redis, storage)
     tenant.delete("app", resource=api.RAY_SERVICES)

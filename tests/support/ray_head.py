@@ -71,19 +71,20 @@ def ray_head(redis, storage, *, port=0, dashboard_port=0, token="", venv=CURRENT
             "RAY_REDIS_ADDRESS": redis.address,
             "RAY_external_storage_namespace": storage,
             "RAY_USAGE_STATS_ENABLED": "0",
-        } | ({"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token} if token else {})
+            "RAY_AUTH_MODE": "token" if token else "disabled",
+        } | ({"RAY_AUTH_TOKEN": token} if token else {})
         dashboard = [f"--dashboard-host={LOOPBACK}", f"--dashboard-port={dashboard_port}"]
         command = [
             *(venv / "bin/ray", "start", "--head", "--block", f"--port={port or free_port()}"),
             *(f"--node-ip-address={LOOPBACK}", "--disable-usage-stats", f"--temp-dir={name}"),
             *("--num-cpus=2", "--num-gpus=0", "--object-store-memory=100000000"),
+            # Ray refuses to start if a port from `free_port` lies in its workers' range.
+            *("--min-worker-port=10002", "--max-worker-port=11999"),
             f"--include-dashboard={bool(dashboard_port)}",
             *(dashboard if dashboard_port else ()),
         ]
-        process, head = (
-            Process(command, folder / "ray.log", env, folder),
-            Head(dashboard_port, token),
-        )
+        process = Process(command, folder / "ray.log", env, folder)
+        head = Head(dashboard_port, token)
         process.start()
         try:
             process.wait_until(lambda: "Ray runtime started" in process.log.read_text(), 180)
