@@ -13,11 +13,13 @@ from raywarden.adapters.bus import Bus, revisit_event
 from raywarden.adapters.kube import CONFIG_MAPS, SECRETS, Kube, KubeError, Stale, connect
 from raywarden.adapters.memo import Memo
 from raywarden.adapters.recorder import Recorder
+from raywarden.adapters.shared_read import SharedRead
 from raywarden.handlers.startup import load_settings
 from raywarden.rules.environment import Lookup
 from raywarden.rules.names import Function, is_object_name
 from raywarden.rules.objects import Obj, mapping
 from raywarden.rules.settings import Settings
+from raywarden.rules.sharing import User
 
 T = TypeVar("T")
 
@@ -34,6 +36,7 @@ class Context:
         self.recorder = Recorder(self.kube, bus)
         # By claim name, the end of the lease that this process last took.
         self.leases: Memo[float | None] = Memo(1000, 600)
+        self.fleet_read: SharedRead[tuple[str, str], list[User]] = SharedRead()
 
     def revisit(self, function: Function, namespace: str, name: str) -> None:
         """Sooner than the next sweep would."""

@@ -6,6 +6,7 @@ from enum import Enum
 
 from raywarden.rules.addresses import service_name
 from raywarden.rules.claims import Claim, Phase
+from raywarden.rules.fault_tolerance import State
 from raywarden.rules.objects import Obj, is_deleting
 from raywarden.rules.policy import Mode, Policy
 
@@ -20,6 +21,15 @@ class Need(Enum):
     LIVE = "is in use by"
     RETAINED = "is retained for"
     HEAD = "is still used by the head pod of"
+
+
+@dataclass(frozen=True)
+class User:
+    """A cluster whose manifest, or whose head pod, names a state. It may have no claim."""
+
+    cluster: Obj
+    state: State
+    heads: list[Obj]
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from raywarden.rules.times import WEEK, format_time, parse_time
 
 # Other replicas leave the claim alone this long. Two purges at once would be wasteful, not wrong.
 _LEASE = 5
-# An answer to "who else needs it?" that is older than this is asked for again before the purge.
+# Once this long has passed since the answer to "who else needs it?", it is asked again.
 _FRESH_FOR = 0.25
 # A watch for writers sleeps. Half of the function's 32 threads stay free for everything else.
 _watchers = threading.BoundedSemaphore(16)
@@ -66,7 +66,7 @@ class Attempt:
             or time.time() >= deadline_of(cluster, self.policy)
         )
         self._peers = Peers()
-        self._asked_at = 0.0
+        self._answered_at = 0.0
 
     def run(self) -> None:
         claim = self.claim
@@ -103,9 +103,9 @@ class Attempt:
         watch = self.context.settings.writer_watch if self.is_late else 0
         self.claim.come_back_at(time.time() + _LEASE + watch)
         self.context.leases.put(self.claim.name, self.claim.next_attempt)
-        self._asked_at = time.monotonic()
         self._peers = gather_peers(self.visit, self.claim, consistent=True)
         sharer = strongest(sharers(self.visit, self.claim, self._peers, may_dial=True))
+        self._answered_at = time.monotonic()
         if sharer:
             self._yield_to(sharer)
         return sharer is not None
@@ -148,7 +148,7 @@ class Attempt:
                     redis_state.require_quiet(server, found, self.context.settings.writer_watch)
                 finally:
                     _watchers.release()
-            if found.names and time.monotonic() - self._asked_at > _FRESH_FOR:
+            if found.names and time.monotonic() - self._answered_at > _FRESH_FOR:
                 self._require_same_wishes()
                 if self._stands_down():
                     return

@@ -5,31 +5,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from raywarden.adapters.kube import CLAIMS, PODS, RAY_CLUSTERS, Gone
+from raywarden.adapters.kube import CLAIMS, Gone
 from raywarden.handlers.cleanup.derive import draft_claim
 from raywarden.handlers.cleanup.dialling import DIRECT_FAILURES, connect
+from raywarden.handlers.cleanup.users import find_users
 from raywarden.handlers.cleanup.visit import Visit, save
 from raywarden.handlers.context import Context, until_fresh
 from raywarden.rules import names
 from raywarden.rules.claims import Claim, claim_name, storage_selector
-from raywarden.rules.environment import Unreadable
-from raywarden.rules.fault_tolerance import (
-    Head,
-    cluster_behind,
-    is_inside_head,
-    pins_storage,
-    uses_redis,
-)
 from raywarden.rules.names import Function, Reason
-from raywarden.rules.objects import (
-    Obj,
-    finalizers_of,
-    name_of,
-    namespace_of,
-    reference,
-    uid_of,
-    version_of,
-)
+from raywarden.rules.objects import Obj, finalizers_of, name_of, reference, uid_of
 from raywarden.rules.policy import RouteChoice
 from raywarden.rules.sharing import Server, Sharer, compare_servers, need_of
 
@@ -56,26 +41,20 @@ def gather_peers(visit: Visit, claim: Claim, *, consistent: bool) -> Peers:
     A cluster gets its claim before its label. One that is labelled by the time of the first list
     therefore has a claim older than our write, which the second list cannot miss.
     """
-    context, kube, cluster = visit.context, visit.context.kube, visit.cluster_of(claim)
-    labels = "" if claim.is_pinned else f"!{names.CLAIMED_LABEL}"
-    if consistent and (claim.is_pinned or cluster is None):
-        listed = kube.scan(RAY_CLUSTERS, labels=labels)
-    else:
-        listed = iter(kube.cached_after(RAY_CLUSTERS, cluster or {}, labels=labels))
-    candidates = [each for each in listed if uses_redis(each) and _may_use(claim, each)]
-    heads: list[Obj] = []
-    if consistent and claim.is_pinned:
-        # A head may have outlived a cluster that raywarden never saw, or an edit of its cluster.
-        since = version_of(cluster) or version_of(claim.body)
-        heads = kube.cached(PODS, labels=names.HEAD_SELECTOR, since=since)
-
+    context = visit.context
+    users = find_users(context, claim, visit.cluster_of(claim), consistent=consistent)
     save(context, claim)
     peers = Peers(stored=claimed_peers(context, claim))
     known = {peer.name for peer in peers.stored}
-    behind = [(cluster_behind(head), [head]) for head in heads]
-    for other, its_heads in [(each, []) for each in candidates] + behind:
-        if _may_use(claim, other) and (draft := _draft(context, claim, other, known)):
-            draft.record_heads(its_heads)
+    for user in users:
+        if (
+            uid_of(user.cluster) == claim.cluster_uid
+            or claim_name(user.cluster, user.state) in known
+        ):
+            continue
+        draft = draft_claim(context, user.cluster, user.state)
+        if _may_share(claim, draft):
+            draft.record_heads(user.heads)
             known.add(draft.name)
             peers.drafts.append(draft)
     return peers
@@ -84,30 +63,6 @@ def gather_peers(visit: Visit, claim: Claim, *, consistent: bool) -> Peers:
 def _may_share(claim: Claim, peer: Claim) -> bool:
     is_other = peer.cluster_uid != claim.cluster_uid
     return is_other and compare_servers(claim, peer) is not Server.DIFFERENT
-
-
-def _may_use(claim: Claim, cluster: Obj) -> bool:
-    uid = uid_of(cluster)
-    return uid != claim.cluster_uid and (
-        uid == claim.state.storage_namespace or pins_storage(cluster)
-    )
-
-
-def _draft(context: Context, claim: Claim, cluster: Obj, known: set[str]) -> Claim | None:
-    """A cluster whose settings cannot be read counts only through its claims."""
-    head = Head(cluster, context.lookup(namespace_of(cluster)))
-    try:
-        if head.storage() != claim.state.storage_namespace:
-            return None
-        state = head.state(context.settings.cluster_domain)
-    except Unreadable:
-        return None
-    if claim_name(cluster, state) in known or is_inside_head(
-        cluster, state.address, context.settings
-    ):
-        return None
-    draft = draft_claim(context, cluster, state)
-    return draft if _may_share(claim, draft) else None
 
 
 def sharers(visit: Visit, claim: Claim, peers: Peers, *, may_dial: bool) -> Iterator[Sharer]:
