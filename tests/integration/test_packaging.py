@@ -5,11 +5,11 @@ import os
 import re
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 import venv
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 import urllib3
@@ -45,13 +45,8 @@ def test_an_installed_copy_runs_the_demo(tmp_path, origin):
             run("git", *command, cwd=source)
         location = f"git+{source.as_uri()}"
     venv.create(tmp_path / "venv", with_pip=True)
-    run(
-        tmp_path / "venv/bin/pip",
-        "install",
-        "-c",
-        ROOT / "requirements.txt",
-        f"raywarden[sandbox] @ {location}",
-    )
+    wanted = f"raywarden[sandbox] @ {location}"
+    run(tmp_path / "venv/bin/pip", "install", "-c", ROOT / "requirements.txt", wanted)
     shutil.rmtree(source)
     assert "Every step happened." in run(tmp_path / "venv/bin/raywarden", "demo", cwd=tmp_path)
     assert "Examples:" in run(tmp_path / "venv/bin/kubectl-raywarden", "status", "--help")
@@ -116,35 +111,18 @@ def test_the_sandbox_command_publishes_its_addresses_and_ends_every_child(tmp_pa
         process.wait_until((tmp_path / "box/sandbox.json").exists, 300)
         told = json.loads((tmp_path / "box/sandbox.json").read_text())
         assert told.keys() >= {"kubeconfig", "redis", "broker", "functions", "auditToken"}
-        settings = run(
-            find_tool("kubectl"),
-            "--kubeconfig",
-            told["kubeconfig"],
-            "--cache-dir",
-            tmp_path,
-            "get",
-            "cm",
-            "-A",
-            "-o",
-            "yaml",
-        )
-        assert ('RAYWARDEN_DEFAULT_TIMEOUT: "7"' in settings, told["auditToken"] in settings) == (
-            True,
-            False,
-        )
+        kubectl = (find_tool("kubectl"), "--kubeconfig", told["kubeconfig"])
+        settings = run(*kubectl, "--cache-dir", tmp_path, "get", "configmaps", "-A", "-o", "yaml")
+        assert 'RAYWARDEN_DEFAULT_TIMEOUT: "7"' in settings
+        assert told["auditToken"] not in settings
         second = subprocess.run(command, capture_output=True, text=True, timeout=60)
         assert "another sandbox is running" in second.stderr
-        ports = [
-            int(url.split(":")[2].partition("/")[0])
-            for url in (told["redis"], told["broker"], *told["functions"].values())
-        ]
-        server = json.loads(Path(told["kubeconfig"]).read_text())["clusters"][0]["cluster"][
-            "server"
-        ]
-        ports.append(int(server.rpartition(":")[2]))
+        (cluster,) = json.loads(Path(told["kubeconfig"]).read_text())["clusters"]
+        urls = (told["redis"], told["broker"], cluster["cluster"]["server"])
+        ports = [urlsplit(url).port for url in (*urls, *told["functions"].values())]
         assert all(map(is_listening, ports))
     finally:
-        os.kill(process.pid, signal.SIGTERM)
+        process.terminate()
     assert process.wait() == 0
     wait_for(lambda: not any(map(is_listening, ports)), "every child to end", 10)
 

@@ -92,7 +92,7 @@ def test_pull(emulator, tmp_path):
         puller.start()
         try:
             publish_and_expect(emulator, topic, broker)
-            os.kill(puller.pid, 15)
+            puller.terminate()
             assert puller.wait() == 0
         finally:
             puller.kill()

@@ -37,7 +37,10 @@ _RESYNC_PERIOD = 2
 
 
 class Node:
-    def __init__(self, plane: ControlPlane, logs: Path, scratch: Path) -> None:
+    def __init__(
+        self, plane: ControlPlane, logs: Path, scratch: Path, defaults: dict[str, str]
+    ) -> None:
+        self._defaults = defaults
         self._plane, self._kube = plane, plane.kube
         self._logs, self._scratch = logs, scratch
         self._processes: dict[str, Process] = {}
@@ -129,6 +132,9 @@ class Node:
             return value
 
         variables = {name: relocated(value) for name, value in container.variables().items()}
+        # As for the functions, the sandbox's settings outlast a `deploy.sh` that leaves them out.
+        if {"configMapRef": {"name": "raywarden"}} in entries(spec, "envFrom"):
+            variables = self._defaults | variables
         variables |= host_variables(directory) | {"SANDBOX_HOSTS": json.dumps(container.hosts())}
         if pod["spec"].get("automountServiceAccountToken") is not False:
             account = pod["spec"]["serviceAccountName"]

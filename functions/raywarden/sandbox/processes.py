@@ -65,7 +65,9 @@ class Process:
 
     @property
     def pid(self) -> int:
-        return self._child.pid if self._child else 0
+        if not self._child:
+            raise SandboxError(f"{self.log.stem} is not running")
+        return self._child.pid
 
     @property
     def is_running(self) -> bool:
@@ -95,9 +97,14 @@ class Process:
 
         wait_for(check, f"{self.log.stem} to start; see {self.log}", timeout)
 
+    def terminate(self) -> None:
+        if child := self._child:
+            child.terminate()
+
     def kill(self) -> None:
         child, self._child = self._child, None
-        if child:
+        # The id of a child whose exit has been collected may be another program's by now.
+        if child and child.returncode is None:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(child.pid, signal.SIGKILL)
             child.wait()

@@ -82,7 +82,7 @@ def open_sandbox(
         stack.callback(plane.stop)
         redis = RedisServer(state / "redis")
         stack.callback(redis.stop)
-        node = Node(plane, logs, scratch)
+        node = Node(plane, logs, scratch, settings)
         stack.callback(node.stop)
         defaults = settings | {_TOKEN_VARIABLE: token}
         knative = Knative(plane, broker, logs, scratch, defaults, tuning or Tuning())

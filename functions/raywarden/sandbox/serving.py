@@ -39,7 +39,6 @@ class Function:
         with self._lock:
             for process in self.processes:
                 if not (process.is_running or self._is_paused):
-                    process.kill()
                     process.start()
 
     def is_ready(self) -> bool:
