@@ -62,11 +62,10 @@ def test_every_form_gives_the_same_verdicts(diff, form):
 
 def test_new_and_deleted_clusters_are_allowed(diff):
     one, elsewhere = (FORMS["yaml"](each) for each in (cluster("a"), cluster(namespace="other")))
-    assert [diff(*pair).exit_code for pair in ((b"", one), (one, b""), (one, elsewhere))] == [
-        0,
-        0,
-        0,
-    ]
+    for old, new in ((b"", one), (one, b""), (one, elsewhere), (one, one)):
+        result = diff(old, new)
+        assert result.exit_code == 0
+        assert ("RayCluster ray is only in OLD" in result.stderr) == (old == one != new)
 
 
 @pytest.mark.parametrize(

@@ -252,9 +252,9 @@ class Kube:
         """Deletes this very object, never a namesake. One that is already gone is no error."""
         if self._rehearse("delete", resource, obj):
             return
-        guard = {"uid": uid_of(obj)} | (
-            {"resourceVersion": version_of(obj)} if only_as_read else {}
-        )
+        guard = {"uid": uid_of(obj)}
+        if only_as_read:
+            guard["resourceVersion"] = version_of(obj)
         options = {"preconditions": guard, "propagationPolicy": "Background"}
         try:
             self.request("DELETE", resource.path(namespace_of(obj), name_of(obj)), options)

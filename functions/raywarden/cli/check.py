@@ -132,10 +132,8 @@ def _is_served(connection: Connection, resource: Resource) -> bool:
 
 
 def _kubernetes(version: Obj) -> Finding:
-    minor, shown = (
-        re.match(r"[0-9]*", text(version, "minor")),
-        f"Kubernetes {version.get('gitVersion')}",
-    )
+    minor = re.match(r"[0-9]*", text(version, "minor"))
+    shown = f"Kubernetes {version.get('gitVersion')}"
     is_recent = minor and int(minor[0] or 0) >= 30
     return _verdict(
         is_recent, shown, f"{shown} has no admission policies", "Upgrade to 1.30 or later."
@@ -246,10 +244,8 @@ def _broker(connection: Connection) -> Iterator[Finding]:
         if not true_condition(broker, "Ready"):
             yield _not_ready(knative.BROKERS, broker)
         notes = annotations_of(broker)
-        has_channel = notes.get("eventing.knative.dev/broker.class") in (
-            None,
-            "MTChannelBasedBroker",
-        )
+        broker_class = notes.get("eventing.knative.dev/broker.class", "MTChannelBasedBroker")
+        has_channel = broker_class == "MTChannelBasedBroker"
         yield _verdict(
             not has_channel or notes.get("messaging.knative.dev/async-handler") == "true",
             f"Broker {name} acknowledges before it delivers",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from raywarden.cli.output import output_option, print_json, printable
+from raywarden.cli.output import output_option, print_json, printable, say
 from raywarden.rules.manifests import BadManifest, Identity, pair_up, ray_objects
 from raywarden.rules.objects import Obj, name_of, namespace_of
 from raywarden.rules.worker_groups import Decision, judge
@@ -35,8 +35,13 @@ def diff(old: str, new: str, user: str, output: str) -> None:
     """
     if old == new == "-":
         raise click.UsageError("only one of OLD and NEW can be standard input")
-    rows = []
-    for before, after in pair_up(_read(old), _read(new)):
+    earlier, rows = _read(old), []
+    pairs = pair_up(earlier, _read(new))
+    compared = {id(before) for before, _ in pairs}
+    # A mistyped name, or a generator that printed nothing, must not pass in silence.
+    for gone in (each for each in earlier.values() if id(each) not in compared):
+        say(f"Note: {gone['kind']} {name_of(gone)} is only in OLD, so it counts as deleted.")
+    for before, after in pairs:
         verdict = judge(before, after, user)
         rows.append(
             {

@@ -84,11 +84,8 @@ class WorkerGroupGuard:
         watched = baselines.watched_digest(cluster)
         if baseline is None or baseline.watched != watched:
             baseline = self._compare(cluster, baseline, integer(revision, "revision"))
-            baseline.watched, baseline.generation, baseline.time = (
-                watched,
-                generation_of(cluster),
-                started,
-            )
+            baseline.watched, baseline.time = watched, started
+            baseline.generation = generation_of(cluster)
             revision = self._store(baseline, cluster, revision)
         else:
             logs.debug("the worker groups have not changed")

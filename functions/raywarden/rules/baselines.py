@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args, get_origin
 
 from raywarden.rules import names
 from raywarden.rules.audit import AuditRecord
@@ -76,18 +76,20 @@ def read_baseline(revision: Obj | None) -> Baseline | None:
         stored = json.loads(text(annotations_of(revision), _ANNOTATION))
         removals = [_known(Removal, each) for each in entries(stored, "removals")]
         baseline = _known(Baseline, stored | {"removals": removals})
-        names_held = [baseline.watched] + baseline.groups + baseline.reported  # noqa: RUF005
-        numbers = [baseline.generation, baseline.time]
-        for each in removals:
-            names_held += [*each.groups, each.event_key]
-            numbers += [each.after_generation, each.generation, each.after_time, each.time]
-            numbers = numbers + each.user_rank
     except (ValueError, TypeError, RecursionError):
         return None
-    is_sound = all(isinstance(name, str) for name in names_held) and all(
-        isinstance(number, int | float) for number in numbers
-    )
-    return baseline if is_sound else None
+    return baseline if _is_sound(baseline) and all(map(_is_sound, removals)) else None
+
+
+def _is_sound(record: Baseline | Removal) -> bool:
+    """Whether each field holds what its declared type says."""
+
+    def fits(value: object, kind: object) -> bool:
+        if get_origin(kind) is list:
+            return isinstance(value, list) and all(fits(each, *get_args(kind)) for each in value)
+        return isinstance(value, int | float) if kind in (int, float) else type(value) is kind
+
+    return all(fits(getattr(record, each.name), each.type) for each in fields(record))
 
 
 def revision_holding(baseline: Baseline, cluster: Obj, earlier: Obj | None) -> Obj:

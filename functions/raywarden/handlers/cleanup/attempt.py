@@ -9,7 +9,7 @@ from raywarden.adapters.kube import NAMESPACES, RAY_CLUSTERS, SERVICES, Stale
 from raywarden.adapters.redis_errors import Busy, InUse, Refused, Unreachable
 from raywarden.handlers.cleanup.dialling import DIRECT_FAILURES, connect
 from raywarden.handlers.cleanup.expiry import clear_expiry
-from raywarden.handlers.cleanup.job_route import NoJob, cancel_job, start_job
+from raywarden.handlers.cleanup.job_route import NoJob, NoNamespace, cancel_job, start_job
 from raywarden.handlers.cleanup.ledger import fail, postpone, settle
 from raywarden.handlers.cleanup.sharers import Peers, gather_peers, sharers, wake, warn_of_sharing
 from raywarden.handlers.cleanup.visit import Visit, save
@@ -205,9 +205,8 @@ class Attempt:
         except NoJob as error:
             cause = f"{because}, and no Job can run: {error}"
             # A Redis in a namespace that is being deleted has already lost its pods.
-            is_doomed = (
-                "namespace" in str(error) and claim.service.get("namespace") == claim.namespace
-            )
+            is_at_home = claim.service.get("namespace") == claim.namespace
+            is_doomed = is_at_home and isinstance(error, NoNamespace)
             if claim.phase is Phase.OWED or (error.is_final and (is_doomed or not may_recover)):
                 fail(visit, claim, cause)
             else:

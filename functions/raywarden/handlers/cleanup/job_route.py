@@ -18,13 +18,17 @@ class NoJob(Exception):
         self.is_final = is_final
 
 
+class NoNamespace(NoJob):
+    pass
+
+
 def start_job(visit: Visit, claim: Claim, because: str, *, timeout: int, late: bool) -> None:
     """The claim names the Job before it exists, so that it can always be found and cancelled."""
     context = visit.context
     namespace = visit.read_namespace(claim)
     if namespace is None or is_deleting(namespace):
         state = "being deleted" if namespace else "gone"
-        raise NoJob(f"namespace {claim.namespace} is {state}", is_final=True)
+        raise NoNamespace(f"namespace {claim.namespace} is {state}", is_final=True)
     material = Keyring(visit, claim).originals
     if problem := missing_piece(claim.access, material):
         raise NoJob(problem, is_final=True)
