@@ -1,0 +1,39 @@
+"""A short soak, and proof that its checker can fail. `make soak` is the long one."""
+
+import pytest
+
+from raywarden.sandbox.processes import wait_for
+from tests.soak.run import soak, soak_sandbox
+
+
+@pytest.fixture(scope="module")
+def box(tmp_path_factory):
+    with soak_sandbox(tmp_path_factory.mktemp("soak")) as started:
+        yield started
+
+
+def test_the_promises_hold_under_faults(box, tmp_path):
+    world = soak(box, tmp_path, seed=1, lives=90)
+    assert world.broken == []
+    assert world.counts["lives"] == 90
+    for fault in (
+        "events dropped",
+        "events forged",
+        "functions killed",
+        "Redis restarts",
+        "API server restarts",
+    ):
+        assert world.counts[fault], fault
+
+
+@pytest.mark.parametrize(
+    ("rule", "promise"),
+    [("the wait for the head", 3), ("the shared-state rule", 3), ("the claim", 2)],
+)
+def test_the_checker_notices_a_rule_that_is_taken_out(box, tmp_path, rule, promise):
+    (box.directory.parent / "without").write_text(rule)
+    cleanup = box.knative.functions["finalizer_cleanup"]
+    cleanup.crash()
+    wait_for(cleanup.is_ready, "the crippled function")
+    world = soak(box, tmp_path, seed=2, lives=30, with_faults=False)
+    assert any(each.startswith(f"promise {promise}:") for each in world.broken), world.broken

@@ -1,0 +1,74 @@
+"""The faults: a bus that cannot be trusted, forged events, and things that crash."""
+
+import random
+import threading
+from contextlib import contextmanager, suppress
+
+import urllib3
+
+from raywarden.adapters import kube as api
+from raywarden.rules.objects import uid_of
+from tests.support.in_process import watch_event
+from tests.support.tenant import post
+
+
+@contextmanager
+def repeating(period, action, failures):
+    stop = threading.Event()
+
+    def loop():
+        try:
+            while not stop.wait(period()):
+                action()
+        except Exception as error:
+            failures.append(f"the soak itself failed: {error!r}")
+
+    thread = threading.Thread(target=loop)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+class Chaos:
+    def __init__(self, world, seed):
+        self._world, self._box = world, world.box
+        self._rng = random.Random(seed)
+
+    def tamper(self, _subscription, _message):
+        """Delays reorder events as well."""
+        copies = self._rng.choices([0, 1, 2, 3], [15, 70, 10, 5])[0]
+        self._world.counts["events dropped"] += copies == 0
+        return [self._rng.choice([0, 0, 0, self._rng.uniform(0, 5)]) for _ in range(copies)]
+
+    def forge(self):
+        """Says that a live cluster is deleted and long overdue, or that a live head is gone."""
+        resource = self._rng.choice([api.RAY_CLUSTERS, api.PODS])
+        with suppress(api.KubeError, urllib3.exceptions.HTTPError):
+            if found := self._box.kube.cached(resource, labels=""):
+                obj = self._rng.choice(found)
+                uid = self._rng.choice([uid_of(obj), "another"])
+                obj["metadata"] |= {"deletionTimestamp": "2020-01-01T00:00:00Z", "uid": uid}
+                post(self._box.broker_url, watch_event(self._rng.choice(["update", "delete"]), obj))
+                self._world.counts["events forged"] += 1
+
+    def kill_a_function(self):
+        name = self._rng.choice(
+            ["finalizer_cleanup"] * 3 + ["cleanup_deadline", "sweep", "worker_group_guard"]
+        )
+        self._box.knative.functions[name].crash(self._rng.randrange(2))
+        self._world.counts["functions killed"] += 1
+
+    def restart_redis(self):
+        self._world.server.process.kill()
+        threading.Event().wait(self._rng.uniform(0, 2))
+        self._world.server.start()
+        self._world.counts["Redis restarts"] += 1
+
+    def restart_api_server(self):
+        self._box.plane.api_server.kill()
+        self._box.plane.start_api_server()
+        self._box.node.catch_up()
+        self._world.counts["API server restarts"] += 1

@@ -1,0 +1,50 @@
+"""Starts a real function with faults in its API calls and, on request, without a safety rule.
+
+Usage: entry.py CONTROLS, a folder. Faults occur while CONTROLS/faults exists.
+"""
+
+import json
+import random
+import sys
+from pathlib import Path
+
+import urllib3
+from functions_framework._cli import _cli
+
+from raywarden.adapters.kube import Kube
+from raywarden.handlers import finalizer_cleanup
+from raywarden.handlers.cleanup import attempt, visit
+
+FAULT_RATE = 0.02
+
+
+def add_faults(switch):
+    real_send = Kube.send
+
+    def send(self, method, *arguments, **options):
+        if random.random() > FAULT_RATE or not switch.exists():
+            return real_send(self, method, *arguments, **options)
+        status = random.choice([429, 500] if method == "GET" else [409, 429, 500])
+        if status == 500 and random.random() < 0.5:
+            real_send(self, method, *arguments, **options)
+        body = json.dumps({"kind": "Status", "message": "injected", "code": status}).encode()
+        return urllib3.HTTPResponse(body, status=status)
+
+    Kube.send = send
+
+
+def take_out(rule):
+    if rule == "the wait for the head":
+        visit.Visit.heads_of = lambda *_: []
+    elif rule == "the shared-state rule":
+        attempt.strongest = lambda _: None
+    elif rule == "the claim":
+        finalizer_cleanup.advance = lambda _, claim: claim.set_status(settled=True)
+
+
+if __name__ == "__main__":
+    controls = Path(sys.argv.pop(1))
+    add_faults(controls / "faults")
+    if (controls / "without").exists():
+        take_out((controls / "without").read_text())
+    _cli()

@@ -1,0 +1,195 @@
+"""One random life: created, perhaps sharing, edited or upgraded, and deleted in some way."""
+
+import time
+from contextlib import suppress
+
+from raywarden.adapters import kube as api
+from raywarden.rules import names
+from raywarden.rules.claims import Claim, cluster_selector
+from raywarden.rules.names import Annotation
+from raywarden.rules.objects import finalizers_of, is_deleting, is_held, name_of, uid_of
+from raywarden.sandbox import operator
+from raywarden.sandbox.processes import SandboxError, wait_for
+from tests.support.tenant import HOLD, from_secret
+
+TIMEOUT = 8
+# A real head takes longer than this from its cluster's creation to its first write.
+HEAD_START = 2
+# On top of the deadline: the sweeps that the faults swallow, and a restart of the API server.
+ALLOWANCE = 90
+_DELETED = {"metadata": {"deletionTimestamp": "gone"}}
+ENDINGS = {"Background": 70, "Foreground": 8, "Orphan": 8, "by hand": 10, "namespace": 4}
+
+
+def prepare_namespace(world, name):
+    with suppress(api.Stale):
+        operator.create_namespace(world.kube, name)
+    with suppress(api.Stale):
+        secret = {
+            "metadata": {"name": "redis", "namespace": name},
+            "stringData": {"password": world.password},
+        }
+        world.kube.create(api.SECRETS, secret)
+
+
+class Life:
+    def __init__(self, world, rng, number, namespace, name):
+        """Lives that follow each other are given one `name`, and so make namesakes."""
+        self.world, self.kube, self.rng, self.name = world, world.kube, rng, name
+        self.ending = rng.choices(list(ENDINGS), list(ENDINGS.values()))[0]
+        self.namespace = (
+            f"soak-{world.run}-own-{number}" if self.ending == "namespace" else namespace
+        )
+        # A few names for each stretch of lives, so that sharers overlap and then all leave.
+        self.shared = f"shared-{world.run}-{number // 30}-{rng.randrange(3)}"
+        self.is_retained = False
+
+    def live(self):
+        rng, world = self.rng, self.world
+        if self.ending == "namespace":
+            prepare_namespace(world, self.namespace)
+        manifest = operator.cluster_manifest(
+            self.namespace,
+            self.name,
+            world.server.address,
+            self.shared if rng.random() < 0.35 else "",
+        )
+        manifest["spec"]["gcsFaultToleranceOptions"]["redisPassword"] = from_secret("redis")
+        annotations = manifest["metadata"]["annotations"] = {Annotation.TIMEOUT: str(TIMEOUT)}
+        if self.ending != "namespace" and rng.random() < 0.03:
+            annotations[Annotation.ROUTE] = "job"
+        world.counts[self.ending] += 1
+        if self.ending == "Background" and rng.random() < 0.2:
+            self._as_a_service(manifest)
+        else:
+            self._as_a_cluster(manifest)
+
+    def _as_a_cluster(self, manifest):
+        cluster = self._create(api.RAY_CLUSTERS, manifest)
+        head = self._start(cluster)
+        if self.rng.random() < 0.1:
+            self.world.counts["edited"] += 1
+            self._stop(cluster, head)
+            edit = {"spec": {"gcsFaultToleranceOptions": {"externalStorageNamespace": self.shared}}}
+            cluster = self._patch(api.RAY_CLUSTERS, cluster, edit)
+            head = self._start(cluster)
+        if self.ending in ("Background", "Foreground", "Orphan") and self.rng.random() < 0.03:
+            self._retain(api.RAY_CLUSTERS, cluster)
+        if self.ending == "namespace":
+            self._delete(api.NAMESPACES.path("", self.namespace))
+        else:
+            cascade = "Background" if self.ending == "by hand" else self.ending
+            self._delete(api.RAY_CLUSTERS.path(self.namespace, self.name), cascade)
+        if self.ending == "by hand":
+            self._patch(api.RAY_CLUSTERS, cluster, {"metadata": {"finalizers": None}})
+        self._see_off(cluster, head)
+
+    def _as_a_service(self, manifest):
+        self.world.counts["upgraded"] += 1
+        service = self._create(
+            api.RAY_SERVICES,
+            manifest | {"kind": "RayService", "spec": {"rayClusterConfig": manifest["spec"]}},
+        )
+        old, new = (self._create(api.RAY_CLUSTERS, operator.cluster_for(service)) for _ in range(2))
+        old_head, new_head = self._start(old), self._start(new)
+        self._delete(api.RAY_CLUSTERS.path(self.namespace, name_of(old)))
+        self._see_off(old, old_head)
+        self._await(
+            lambda: is_held(self._get(api.RAY_SERVICES, service)), 4, "the service to be held"
+        )
+        if self.rng.random() < 0.1:
+            self._retain(api.RAY_SERVICES, service)
+        self._delete(api.RAY_SERVICES.path(self.namespace, self.name))
+        self._await(
+            lambda: not self._get(api.RAY_SERVICES, service), 1, "the service to be released"
+        )
+        # In the garbage collector's stead, which is slow to notice after a restart.
+        self._delete(api.RAY_CLUSTERS.path(self.namespace, name_of(new)))
+        self._see_off(new, new_head)
+
+    def _start(self, cluster):
+        """The head's pod stays, by a finalizer, exactly as long as the simulated head runs."""
+        manifest = operator.head_for(cluster, finalizers=[HOLD])
+        manifest["metadata"]["name"] = f"{name_of(cluster)}-head-{self.rng.getrandbits(40):x}"
+        head, storage = self._create(api.PODS, manifest), operator.storage_of(cluster)
+        time.sleep(HEAD_START)
+        self.world.start_head(storage, uid_of(cluster))
+
+        def is_claimed():
+            labels = cluster_selector(self.namespace, name_of(cluster))
+            claims = map(Claim, self.kube.cached(api.CLAIMS, labels=labels))
+            wanted = (uid_of(cluster), storage)
+            has_claim = any(
+                (each.cluster_uid, each.state.storage_namespace) == wanted for each in claims
+            )
+            return has_claim and names.FINALIZER in finalizers_of(
+                self._get(api.RAY_CLUSTERS, cluster)
+            )
+
+        self._await(is_claimed, 4, f"{name_of(cluster)} to be claimed")
+        time.sleep(self.rng.random())
+        return head
+
+    def _stop(self, cluster, head):
+        self.world.stop_head(
+            operator.storage_of(cluster), uid_of(cluster), is_retained=self.is_retained
+        )
+        self._patch(api.PODS, head, {"metadata": {"finalizers": None}})
+        self.kube.delete(api.PODS, head)
+        wait_for(lambda: not self._get(api.PODS, head), "the head's pod to go", 300)
+
+    def _see_off(self, cluster, head):
+        deadline = time.monotonic() + TIMEOUT
+
+        def is_released():
+            return not is_held(self._get(api.RAY_CLUSTERS, cluster))
+
+        # Kubernetes itself deletes nothing else in a namespace while a pod lingers.
+        is_stuck = self.ending != "namespace" and self.rng.random() < 0.05
+        self.world.counts["stuck head"] += is_stuck
+        if not is_stuck:
+            time.sleep(self.rng.random() * 1.5)
+            self._stop(cluster, head)
+        if self.ending == "namespace":
+            wait_for(
+                lambda: is_deleting(self._get(api.RAY_CLUSTERS, cluster) or _DELETED),
+                "the namespace",
+                300,
+            )
+            deadline = time.monotonic() + TIMEOUT
+        self._await(is_released, 1, f"{self.namespace}/{name_of(cluster)} to be released")
+        self.world.latest_release = max(self.world.latest_release, time.monotonic() - deadline)
+        if is_stuck:
+            self._stop(cluster, head)
+        wait_for(lambda: not self._get(api.RAY_CLUSTERS, cluster), "the garbage collector", 300)
+
+    def _retain(self, resource, obj):
+        self.world.counts["retained"] += 1
+        self._patch(resource, obj, {"metadata": {"annotations": {Annotation.CLEANUP: "retain"}}})
+        self.is_retained = True
+
+    def _await(self, condition, promise, what):
+        try:
+            wait_for(lambda: condition() or time.sleep(0.2), what, TIMEOUT + ALLOWANCE)
+        except SandboxError as error:
+            self.world.report(promise, str(error))
+            raise
+
+    def _get(self, resource, obj):
+        found = self.kube.get(resource, self.namespace, name_of(obj))
+        return found if uid_of(found) == uid_of(obj) else None
+
+    def _create(self, resource, manifest):
+        """An answer may be lost in a restart, and the repeat then finds the object there."""
+        try:
+            return self.kube.create(resource, manifest)
+        except api.Stale:
+            return self.kube.get(resource, self.namespace, name_of(manifest))
+
+    def _patch(self, resource, obj, changes):
+        with suppress(api.Gone):
+            return self.kube.request("PATCH", resource.path(self.namespace, name_of(obj)), changes)
+
+    def _delete(self, path, cascade="Background"):
+        with suppress(api.Stale):
+            self.kube.request("DELETE", path, {"propagationPolicy": cascade})

@@ -1,0 +1,171 @@
+"""`make soak`: many random lives under faults, and then the five promises."""
+
+import argparse
+import json
+import random
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from raywarden.adapters import kube as api
+from raywarden.rules import keys
+from raywarden.rules.claims import Claim, Phase
+from raywarden.rules.names import Annotation
+from raywarden.rules.objects import name_of, namespace_of
+from raywarden.sandbox.knative import Tuning
+from raywarden.sandbox.processes import SandboxError, wait_for
+from raywarden.sandbox.sandbox import open_sandbox
+from tests.soak.chaos import Chaos, repeating
+from tests.soak.life import Life, prepare_namespace
+from tests.soak.world import World
+from tests.support.servers import Servers
+from tests.support.tenant import Tenant
+
+AT_ONCE = 30
+
+
+@contextmanager
+def soak_sandbox(folder):
+    command = [sys.executable, "-P", str(Path(__file__).with_name("entry.py")), str(folder)]
+    with open_sandbox(
+        folder / "sandbox",
+        variables={"RAYWARDEN_WRITER_WATCH": "2"},
+        tuning=Tuning(replicas=2, command=command),
+        without=frozenset({"pubsub-publisher", "serve-config"}),
+    ) as box:
+        yield box
+
+
+@contextmanager
+def faults(world, seed, expected_seconds):
+    """The rarer faults come sooner in a short run, so that even that meets each of them."""
+    chaos, switch, rng = (
+        Chaos(world, seed),
+        world.box.directory.parent / "faults",
+        random.Random(seed),
+    )
+    schedule = {
+        chaos.forge: 0.5,
+        chaos.kill_a_function: 5,
+        chaos.restart_redis: min(40, expected_seconds / 2),
+        chaos.restart_api_server: min(120, expected_seconds),
+    }
+    with ExitStack() as stack:
+        switch.touch()
+        stack.callback(switch.unlink)
+        stack.callback(setattr, world.box.broker, "tamper", world.box.broker.tamper)
+        world.box.broker.tamper = chaos.tamper
+        for action, period in schedule.items():
+            stack.enter_context(
+                repeating(lambda p=period: p * rng.uniform(0.7, 1.3), action, world.broken)
+            )
+        yield
+
+
+def set_trap(world, servers):
+    """A deleted cluster whose address only a function that broke the rule would dial."""
+    tenant = Tenant(world.box)
+    tenant.create(
+        api.Resource("v1", "ResourceQuota", "resourcequotas"), "none", spec={"hard": {"pods": "0"}}
+    )
+    trap = servers.listener()
+    manifest = tenant.manifest(
+        "trap", f"external.test:{trap.port}", annotations={Annotation.TIMEOUT: "1"}
+    )
+    tenant.kube.create(api.RAY_CLUSTERS, manifest)
+    wait_for(
+        lambda: tenant.get(api.RAY_CLUSTERS, "trap")["metadata"].get("finalizers"),
+        "the trap's claim",
+    )
+    tenant.delete("trap")
+    return trap
+
+
+def soak(box, folder, *, seed, lives, with_faults=True):
+    with Servers(folder) as servers:
+        world = World(box, servers.redis(password=f"password-{random.getrandbits(64):x}"))
+        trap = set_trap(world, servers)
+        namespaces = [f"soak-{world.run}-{index}" for index in range(4)]
+        for namespace in namespaces:
+            prepare_namespace(world, namespace)
+
+        def occupy(slot):
+            for number in range(slot, lives, AT_ONCE):
+                rng = random.Random(f"{seed} {number}")
+                Life(world, rng, number, namespaces[slot % 4], f"slot-{slot}").live()
+                world.counts["lives"] += 1
+
+        with repeating(lambda: 0.25, world.beat, world.broken):
+            with ExitStack() as stack, ThreadPoolExecutor(AT_ONCE) as pool:
+                if with_faults:
+                    stack.enter_context(faults(world, seed, 5 * lives / AT_ONCE))
+                slots = [pool.submit(occupy, slot) for slot in range(AT_ONCE)]
+            world.broken += [
+                f"a life ended early: {each.exception()!r}" for each in slots if each.exception()
+            ]
+            check_the_end(world, trap)
+        return world
+
+
+def check_the_end(world, trap):
+    kube, address = world.kube, world.server.address
+
+    def claims():
+        return [
+            each for each in map(Claim, kube.scan(api.CLAIMS)) if each.state.address.url == address
+        ]
+
+    with suppress(SandboxError):
+        wait_for(
+            lambda: all(each.phase is Phase.RETAINED for each in claims()) or time.sleep(0.5),
+            "",
+            240,
+        )
+    left = claims()
+    for claim in left:
+        if claim.phase is not Phase.RETAINED:
+            world.report(4, f"claim {claim.name} is still {claim.phase}: {claim.last_error}")
+    for resource in (api.RAY_CLUSTERS, api.RAY_SERVICES):
+        for obj in kube.scan(resource):
+            world.report(1, f"{obj['kind']} {namespace_of(obj)}/{name_of(obj)} is still there")
+    present = {keys.possible_storage(key).decode() for key in world.server.client.scan_iter()}
+    for storage in present - {claim.state.storage_namespace for claim in left}:
+        world.report(2, f"the keys of {storage} are in Redis, and no claim lists them")
+    world.beat()
+    if trap.connections:
+        world.report(5, "a function dialled a host that is not listed")
+    logs = {
+        log.name: log.read_text(errors="replace")
+        for log in (world.box.directory / "logs").iterdir()
+    }
+    stored = json.dumps([*kube.scan(api.EVENTS), *kube.scan(api.CLAIMS), *kube.scan(api.JOBS)])
+    for place, content in (logs | {"the API server": stored}).items():
+        if world.password in content:
+            world.report(5, f"the password shows in {place}")
+        if '"traceback"' in content:
+            world.broken.append(f"a function crashed: see {place}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--lives", type=int, default=2000)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--dir", type=Path, help="keep the logs here")
+    options, started = parser.parse_args(), time.monotonic()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.dir or Path(scratch)
+        print(f"Running {options.lives} lives with seed {options.seed}...", flush=True)
+        with soak_sandbox(folder) as box:
+            world = soak(box, folder, seed=options.seed, lives=options.lives)
+    print(*(f"{count:8} {what}" for what, count in sorted(world.counts.items())), sep="\n")
+    print(f"The latest release came {world.latest_release:.1f} s after its deadline.")
+    print(*world.broken or ["All five promises held."], sep="\n")
+    print(f"It took {time.monotonic() - started:.0f} s.")
+    sys.exit(bool(world.broken))
+
+
+if __name__ == "__main__":
+    main()

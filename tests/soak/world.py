@@ -1,0 +1,79 @@
+"""What the lives of a soak share: simulated Ray heads, and the record of broken promises."""
+
+import secrets
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+
+import redis
+
+from raywarden.adapters import kube as api
+from raywarden.sandbox import operator
+
+
+class PatientKube(api.Kube):
+    """Waits out a restart of the API server."""
+
+    def request(self, *arguments, **options):
+        give_up_at = time.monotonic() + 120
+        while True:
+            try:
+                return super().request(*arguments, **options)
+            except api.KubeError as error:
+                # Until its caches are filled, it also refuses what it will soon allow.
+                is_starting = error.status in (0, 403, 429) or error.status >= 500
+                if not is_starting or time.monotonic() > give_up_at:
+                    raise
+                time.sleep(0.3)
+
+
+class World:
+    def __init__(self, box, server):
+        self.box, self.server = box, server
+        self.kube = PatientKube(box.kube.api)
+        self.password = server.client.connection_pool.connection_kwargs["password"]
+        self.run = secrets.token_hex(2)
+        self.broken = []
+        self.counts = Counter()
+        self.latest_release = float("-inf")
+        # Marks that must be in Redis, as (storage namespace, cluster UID). Running heads write.
+        self._needed, self._running = set(), set()
+        self._lock = threading.Lock()
+
+    def report(self, promise, what):
+        self.broken.append(f"promise {promise}: {what}")
+
+    def start_head(self, storage, uid):
+        while True:
+            with suppress(redis.RedisError), self._lock:
+                operator.write_state(self.server.client, storage)
+                self.server.client.hset(f"RAY{storage}@KV", uid, "mark")
+                self._needed.add((storage, uid))
+                self._running.add((storage, uid))
+                return
+            time.sleep(0.2)
+
+    def stop_head(self, storage, uid, *, is_retained):
+        """Before its pod goes: the mark must still be there, and nothing is written later."""
+        while not self.beat():
+            time.sleep(0.2)
+        with self._lock:
+            self._running.discard((storage, uid))
+            if not is_retained:
+                self._needed.discard((storage, uid))
+
+    def beat(self):
+        """Every running head writes, and every needed mark is checked. False if Redis is away."""
+        with suppress(redis.RedisError), self._lock:
+            needed, pipeline = list(self._needed), self.server.client.pipeline(transaction=False)
+            for storage, uid in needed:
+                pipeline.hexists(f"RAY{storage}@KV", uid)
+            for storage, _ in self._running:
+                pipeline.hincrby(f"RAY{storage}@KV", "heartbeat")
+            for mark, is_there in zip(needed, pipeline.execute(), strict=False):
+                if not is_there:
+                    self.report(3, f"the state of {mark[1]} in {mark[0]} was deleted while needed")
+                    self._needed.discard(mark)
+            return True
+        return False
