@@ -1,0 +1,121 @@
+"""What the benchmarks share."""
+
+import statistics
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from raywarden.adapters import kube as api
+from raywarden.sandbox import operator
+from raywarden.sandbox.containers import host_variables
+from raywarden.sandbox.knative import Tuning
+from raywarden.sandbox.processes import Process
+from raywarden.sandbox.sandbox import open_sandbox
+from tests.support.ray_head import CURRENT
+from tests.support.tenant import Cluster
+
+HERE = Path(__file__).parent
+KINDS = {"default": False, "pinned": True}
+
+
+def default_install(folder):
+    """As `deploy.sh` installs it: no optional component, and a sweep every 15 s."""
+    without = frozenset({"audit-ingress", "pubsub-publisher"})
+    return open_sandbox(folder, tuning=Tuning(sweep_period=15), without=without)
+
+
+def control_plane_alone(folder):
+    return open_sandbox(
+        folder, without=frozenset({"Service", "Trigger", "ApiServerSource", "PingSource"})
+    )
+
+
+def timed(work):
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def medians(count, **measures):
+    """They take turns, so that a machine's changing speed affects all alike. One round warms up."""
+    rounds = [{name: measure() for name, measure in measures.items()} for _ in range(count + 1)]
+    return {name: statistics.median(each[name] for each in rounds[1:]) for name in measures}
+
+
+def both_kinds(measure):
+    return {kind: partial(measure, is_pinned) for kind, is_pinned in KINDS.items()}
+
+
+def ms(seconds):
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
+
+
+def verdict(figure, limit):
+    return f"{limit:g}: {'met' if figure <= limit else 'MISSED'}"
+
+
+def row(measure, ours, baseline, most):
+    """`most` is the highest ratio that meets the target."""
+    ratio = ours / baseline
+    cells = (measure, ms(ours), ms(baseline), f"{ratio:.2f}", verdict(ratio, most))
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def note(measure, figure, target=""):
+    print(f"| {measure} | {figure} | | | {target} |", flush=True)
+
+
+def create_cluster(tenant, name, *, is_pinned=False, finalizers=(), has_state=True):
+    manifest = tenant.manifest(name, storage=f"{tenant.namespace}-{name}" if is_pinned else "")
+    manifest["metadata"]["finalizers"] = list(finalizers)
+    body, client = tenant.kube.create(api.RAY_CLUSTERS, manifest), tenant.box.redis.client
+    storage = operator.storage_of(body)
+    return Cluster(
+        body, None, storage, operator.write_state(client, storage) if has_state else set(), client
+    )
+
+
+def in_parallel(work, items):
+    with ThreadPoolExecutor(4) as pool:
+        return list(pool.map(work, items))
+
+
+def rays_own_cleanup(redis, storage):
+    """As a whole process, which is the least that KubeRay's Job can cost."""
+    script = (
+        "from ray._private.gcs_utils import cleanup_redis_storage as clean\n"
+        f"assert clean({redis.host!r}, {redis.port}, '', False, {storage!r})"
+    )
+    command = [CURRENT / "bin/python", "-c", script]
+    keys = operator.write_state(redis.client, storage)
+    took = timed(lambda: subprocess.run(command, check=True, capture_output=True))
+    assert not redis.client.exists(*keys)
+    return took
+
+
+@contextmanager
+def kopf_operator(tenant, folder):
+    """Yields a file that appears once its handler has run."""
+    box, handled = tenant.box, folder / "handled"
+    handled.unlink(missing_ok=True)
+    env = host_variables(folder) | {
+        "KUBECONFIG": str(box.plane.kubeconfig),
+        "REDIS_URL": f"redis://{box.redis.address}",
+        "HANDLED": str(handled),
+    }
+    options = [HERE / "kopf_operator.py", "--standalone", "-n", tenant.namespace]
+    process = Process([sys.executable, "-m", "kopf", "run", *options], folder / "kopf.log", env)
+    process.start()
+    try:
+        yield handled
+    finally:
+        process.kill()
+
+
+def resident_megabytes(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmRSS:")[2].split()[0]) * 1024 / 1e6

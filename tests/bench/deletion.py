@@ -1,0 +1,97 @@
+"""Deleting through the bus: one cluster, and a thousand at once."""
+
+import itertools
+import queue
+import time
+
+from raywarden.adapters import kube as api
+from raywarden.rules.objects import dig, finalizers_of, name_of
+from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.watch import Watch
+from tests.bench.common import (
+    KINDS,
+    both_kinds,
+    control_plane_alone,
+    create_cluster,
+    default_install,
+    in_parallel,
+    kopf_operator,
+    medians,
+    rays_own_cleanup,
+    row,
+)
+from tests.support.tenant import Tenant
+
+
+def deletions(tenant):
+    """The moments at which clusters go."""
+    moments = queue.Queue()
+    watch = Watch(
+        tenant.kube,
+        api.RAY_CLUSTERS,
+        lambda change, _: change == "DELETED" and moments.put(time.perf_counter()),
+        tenant.namespace,
+    )
+    return moments, watch
+
+
+def latency(folder):
+    with default_install(folder) as box:
+        tenant, numbers = Tenant(box), itertools.count()
+        gone, _ = deletions(tenant)
+
+        def once(is_pinned):
+            name = f"ray-{next(numbers)}"
+            cluster = tenant.start(name, storage=name if is_pinned else "", hold_head=True)
+            tenant.delete(name)
+            tenant.claim_in(cluster, "Cleaning")
+            head = name_of(cluster.head)
+            grace = ("metadata", "deletionGracePeriodSeconds")
+            wait_for(lambda: dig(tenant.get(api.PODS, head), *grace) == 0, "the head to end")
+            wait_for(lambda: box.broker.is_idle, "quiet")
+            # From just before the request that removes the pod.
+            started = time.perf_counter()
+            tenant.patch(api.PODS, head, {"metadata": {"finalizers": None}})
+            took = gone.get(timeout=60) - started
+            assert not cluster.keys_left
+            return took
+
+        took = medians(20, ray=lambda: rays_own_cleanup(box.redis, "baseline"), **both_kinds(once))
+        for kind in KINDS:
+            row(f"Head gone to cluster gone, {kind}; Ray's cleanup", took[kind], took["ray"], 0.2)
+
+
+def delete_all(tenant, count, is_quiet, is_pinned=False):
+    clusters = in_parallel(
+        lambda n: create_cluster(tenant, f"ray-{n}", is_pinned=is_pinned), range(count)
+    )
+
+    def are_held():
+        time.sleep(0.5)
+        return is_quiet() and all(map(finalizers_of, tenant.all(api.RAY_CLUSTERS))) and is_quiet()
+
+    wait_for(are_held, "every finalizer", 900)
+    gone, watch = deletions(tenant)
+    started = time.perf_counter()
+    tenant.kube.request("DELETE", api.RAY_CLUSTERS.path(tenant.namespace), accept=api.METADATA_ONLY)
+    took = max(gone.get(timeout=600) for _ in clusters) - started
+    watch.stop()
+    assert not any(cluster.keys_left for cluster in clusters)
+    wait_for(is_quiet, "quiet", 600)
+    return took
+
+
+def burst(folder):
+    with control_plane_alone(folder / "kopf") as box:
+        tenant = Tenant(box)
+        with kopf_operator(tenant, folder):
+            delete_all(tenant, 10, lambda: True)
+            kopf = delete_all(tenant, 1000, lambda: True)
+    with default_install(folder / "ours") as box:
+        for kind, is_pinned in KINDS.items():
+            _, few, many = (
+                delete_all(Tenant(box), count, lambda: box.broker.is_idle, is_pinned)
+                for count in (10, 100, 1000)
+            )
+            row(f"1,000 deleted at once, {kind}; 100", many, few, 12)
+            row(f"1,000 deleted at once, {kind}; kopf", many, kopf, 1)

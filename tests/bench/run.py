@@ -1,0 +1,41 @@
+"""`make bench`: every figure as a ratio to a baseline that is measured in the same run."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from raywarden.adapters import logs
+from tests.bench import deletion, process, scale
+
+BENCHMARKS = {
+    each.__name__: each
+    for each in (
+        deletion.latency,
+        scale.cleanup,
+        deletion.burst,
+        scale.fleet,
+        process.full_redis,
+        process.idle_update,
+        process.cold_start,
+        scale.serve_cache,
+    )
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; all by default")
+    names = parser.parse_args().names or list(BENCHMARKS)
+    if unknown := set(names) - BENCHMARKS.keys():
+        parser.error(f"no such benchmark: {', '.join(unknown)}")
+    logs.silence()
+    print(
+        "| Measure; its baseline | raywarden | Baseline | Ratio | Target |\n|---|---|---|---|---|"
+    )
+    for name in names:
+        with tempfile.TemporaryDirectory() as folder:
+            BENCHMARKS[name](Path(folder))
+
+
+if __name__ == "__main__":
+    main()
