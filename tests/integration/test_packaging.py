@@ -43,7 +43,8 @@ def test_an_installed_copy_runs_the_demo(tmp_path, origin):
         identity = ("-c", "user.name=test", "-c", "user.email=test@example.com")
         for command in (("init",), ("add", "."), (*identity, "commit", "-m", "test")):
             run("git", *command, cwd=source)
-        location = f"git+{source.as_uri()}"
+        # Older versions of pip refuse a URL without a host.
+        location = f"git+file://localhost{source}"
     venv.create(tmp_path / "venv", with_pip=True)
     wanted = f"raywarden[sandbox] @ {location}"
     run(tmp_path / "venv/bin/pip", "install", "-c", ROOT / "requirements.txt", wanted)
@@ -125,8 +126,3 @@ def test_the_sandbox_command_publishes_its_addresses_and_ends_every_child(tmp_pa
         process.terminate()
     assert process.wait() == 0
     wait_for(lambda: not any(map(is_listening, ports)), "every child to end", 10)
-
-
-def test_promtool_accepts_the_alert_rules():
-    promtool = find_tool("promtool", ("prometheus",))
-    assert "SUCCESS" in run(promtool, "check", "rules", ROOT / "infra/monitoring/alerts.yaml")

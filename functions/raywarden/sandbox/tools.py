@@ -20,7 +20,10 @@ def find_tool(name: str, packages: tuple[str, ...] = _CONTROL_PLANE) -> Path:
         folders.insert(0, str(find_tool("kube-apiserver").parent))
     if found := shutil.which(name, path=os.pathsep.join(filter(None, folders))):
         return Path(found).absolute()
-    return _install(packages) / "bin" / name
+    installed = _install(packages) / "bin" / name
+    if not installed.exists():
+        raise SandboxError(f"{installed} is missing. Delete {installed.parents[1]} and try again.")
+    return installed
 
 
 def _install(packages: tuple[str, ...]) -> Path:

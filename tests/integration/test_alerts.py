@@ -1,0 +1,61 @@
+"""The alert rules, in a real Prometheus that scrapes the real sweep."""
+
+import json
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+import pytest
+import urllib3
+
+from raywarden.rules.names import Annotation
+from raywarden.sandbox.files import ROOT
+from raywarden.sandbox.processes import LOOPBACK, Process, free_port, wait_for
+from raywarden.sandbox.tools import find_tool
+
+
+@pytest.fixture
+def alerts(live, tmp_path):
+    """A function that gives each alert's state by name, once all have been evaluated."""
+    target = urlsplit(live.knative.functions["sweep"].urls[0]).netloc
+    config = {
+        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+        "rule_files": [str(ROOT / "infra/monitoring/alerts.yaml")],
+        "scrape_configs": [{"job_name": "sweep", "static_configs": [{"targets": [target]}]}],
+    }
+    (tmp_path / "prometheus.yml").write_text(json.dumps(config))
+    address = f"{LOOPBACK}:{free_port()}"
+
+    def states():
+        with suppress(urllib3.exceptions.HTTPError):
+            answer = urllib3.request("GET", f"{address}/api/v1/rules", retries=False, timeout=10)
+            groups = answer.json()["data"]["groups"] if answer.status == 200 else []
+            rules = [rule for group in groups for rule in group["rules"]]
+            if all(rule["health"] == "ok" for rule in rules):
+                return {rule["name"]: rule["state"] for rule in rules}
+        return {}
+
+    command = [find_tool("prometheus", ("prometheus",)), f"--web.listen-address={address}"]
+    process = Process(command, tmp_path / "prometheus.log", cwd=tmp_path)
+    process.start()
+    try:
+        process.wait_until(states)
+        yield states
+    finally:
+        process.kill()
+
+
+def test_an_overdue_strict_cluster_raises_its_alert_until_it_is_released(tenant, servers, alerts):
+    def wait_until(alert, state):
+        wait_for(lambda: alerts().get(alert) == state, f"{alert} to be {state}")
+
+    wait_until("RaywardenSweepStopped", "inactive")
+    cluster = tenant.start(
+        redis=servers.redis(password="right"),
+        annotations={Annotation.CLEANUP: "strict", Annotation.TIMEOUT: "1"},
+        redisPassword={"value": "wrong"},
+    )
+    tenant.delete("ray")
+    wait_until("RaywardenStrictClusterWaiting", "pending")
+    tenant.annotate("ray", Annotation.CLEANUP, "best-effort")
+    tenant.wait_until_gone(cluster)
+    wait_until("RaywardenStrictClusterWaiting", "inactive")
