@@ -129,7 +129,7 @@ configMapGenerator:
       - RAYWARDEN_NAMESPACE=$namespace
       - RAYWARDEN_IMAGE=$image
 YAML
-  for setting in ${settings[@]+"${settings[@]}"} ${watch:+"RAYWARDEN_NAMESPACES=$watch"}; do
+  for setting in ${settings[@]+"${settings[@]}"}; do
     echo "      - $(quoted "$setting")"
   done
   # Pods read the ConfigMap only when they start, so a changed setting must make a new revision.
@@ -147,6 +147,8 @@ YAML
     patch: '{\$patch: delete, apiVersion: v1, kind: Namespace, metadata: {name: any}}'
 YAML
   if [[ -n $watch ]]; then cat <<YAML; fi
+  - target: {kind: ConfigMap, name: raywarden}
+    patch: '[{"op": "replace", "path": "/data/RAYWARDEN_NAMESPACES", "value": "$watch"}]'
   - target: {kind: ApiServerSource}
     patch: '[{"op": "replace", "path": "/spec/namespaceSelector/matchExpressions/0/values", "value": ["${watch//,/\", \"}"]}]'
 YAML

@@ -27,7 +27,9 @@ def alerts(live, tmp_path):
 
     def states():
         with suppress(urllib3.exceptions.HTTPError):
-            answer = urllib3.request("GET", f"{address}/api/v1/rules", retries=False, timeout=10)
+            answer = urllib3.request(
+                "GET", f"http://{address}/api/v1/rules", retries=False, timeout=10
+            )
             groups = answer.json()["data"]["groups"] if answer.status == 200 else []
             rules = [rule for group in groups for rule in group["rules"]]
             if all(rule["health"] == "ok" for rule in rules):

@@ -80,6 +80,24 @@ def test_render_makes_services_that_knative_accepts_by_default():
     assert {each["spec"]["broker"] for each in objects if each["kind"] == "Trigger"} == {"shared"}
 
 
+def test_no_component_overrides_what_the_options_say():
+    chosen = ("--watch=team-a,123", "--set", "RAYWARDEN_DIRECT_HOSTS=a:1,b", "--image=example/x:2")
+    components = [each for each in EVERYTHING if each != "--watch=default"]
+    objects = list(yaml.safe_load_all(succeed("render", "-n", "ops", *components, *chosen).stdout))
+    by_kind = {each["kind"]: each for each in objects}
+    assert by_kind["ConfigMap"]["data"] == {
+        "RAYWARDEN_NAMESPACE": "ops",
+        "RAYWARDEN_NAMESPACES": "team-a,123",
+        "RAYWARDEN_IMAGE": "example/x:2",
+        "RAYWARDEN_DIRECT_HOSTS": "a:1,b",
+        **dict(each.split("=") for each in PUBSUB if "=" in each),
+    }
+    (selected,) = by_kind["ApiServerSource"]["spec"]["namespaceSelector"]["matchExpressions"]
+    assert selected["values"] == ["team-a", "123"]
+    bound = {each["metadata"]["namespace"] for each in objects if each["kind"] == "RoleBinding"}
+    assert bound == {"ops", "team-a", "123"}
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -168,7 +186,8 @@ def test_install_again_uninstall_and_install_elsewhere(box):
         "may deliver synchronously"
         in succeed(*narrow, "--watch", watched.namespace, box=box).stderr
     )
-    assert "may deliver synchronously" in watched.cli("check").stdout
+    checked = watched.cli("check")
+    assert (checked.returncode, "may deliver synchronously" in checked.stdout) == (0, True)
     cluster, doomed = watched.start(), watched.start("doomed")
     removal = watched.kubectl(
         "patch", "raycluster", "ray", "--type=merge", "-p", '{"spec":{"workerGroupSpecs":[]}}'

@@ -288,7 +288,8 @@ def _permissions(connection: Connection) -> Iterator[Finding]:
                 {"spec": {"user": user, "resourceAttributes": asked}},
             )
             if not review["status"]["allowed"]:
-                refused.append(f"{account} cannot {verb} {resource.plural} {namespace}".strip())
+                where = f" in {namespace}" if namespace else ""
+                refused.append(f"{account} cannot {verb} {resource.plural}{where}")
     yield _verdict(
         not refused, "the functions have their permissions", listing(refused, 5), _REINSTALL
     )

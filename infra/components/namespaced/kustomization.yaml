@@ -1,5 +1,6 @@
 # Limits raywarden to chosen namespaces: here `default`. An overlay replaces that name in both
 # places below, and applies infra/tenant in each namespace; `deploy.sh --watch` does all of it.
+# Replace it with patches: an overlay's own configMapGenerator runs before its components.
 #
 # Secrets, Jobs, pod deletion and Events are then granted only there. Reading Ray objects and pods,
 # and removing a finalizer, stay cluster-wide: a sharer may live anywhere, and deleting a namespace
