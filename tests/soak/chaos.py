@@ -68,7 +68,14 @@ class Chaos:
         self._world.counts["Redis restarts"] += 1
 
     def restart_api_server(self):
-        self._box.plane.api_server.kill()
-        self._box.plane.start_api_server()
+        """A load balancer would keep the controllers from a server that is not ready yet.
+
+        Such a server does not list its CRDs, so a namespace would go and leave its clusters behind.
+        """
+        plane = self._box.plane
+        plane.api_server.kill()
+        plane.controller_manager.kill()
+        plane.start_api_server()
+        plane.controller_manager.start()
         self._box.node.catch_up()
         self._world.counts["API server restarts"] += 1
