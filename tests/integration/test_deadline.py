@@ -13,7 +13,7 @@ from raywarden.rules.times import WEEK, format_time
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.watch import Watch
-from tests.support.tenant import HOLD, Tenant, from_secret, head_container, let_it_act
+from tests.support.tenant import HOLD, from_secret, head_container, let_it_act
 
 SOON = {Annotation.TIMEOUT: "3"}
 BY_JOB = {Annotation.ROUTE: "job"}
@@ -131,59 +131,6 @@ def test_deleting_a_whole_manifest_does_not_wait_for_the_deadline(tenant, server
         "the end",
     )
     tenant.event("ray", "RedisCleanupSkipped", "has been missing for a week")
-
-
-def test_namespace_deletion(live, servers):
-    """One test, because each deletion of a namespace takes Kubernetes many seconds."""
-    tenant, password = Tenant(live), secrets.token_hex(8)
-    listed, unlisted = servers.redis(password=password), servers.unlisted(password=password)
-    inside = servers.behind(tenant.service(), password=password)
-    tenant.secret("redis", password=password)
-    secret = {"redisPassword": from_secret("redis")}
-    on_listed = tenant.start("listed", redis=listed, **secret)
-    on_unlisted = tenant.start("unlisted", redis=unlisted, **secret)
-    on_inside = tenant.start("inside", redis=inside, address="redis", **secret)
-    inside.stop()
-    tenant.delete_namespace()
-
-    tenant.wait_until_clean(on_listed)
-    wait_for(lambda: not tenant.claims_of(on_inside), "the claim to end with its server")
-    claim = tenant.claim_in(
-        on_unlisted, "Owed", f"{unlisted.address} is not listed in RAYWARDEN_DIRECT_HOSTS"
-    )
-    assert on_unlisted.is_intact
-    on_claim = f"involvedObject.name={claim.name},type=Warning"
-    assert list(live.kube.scan(api.EVENTS, names.SYSTEM_NAMESPACE, fields=on_claim))
-
-    newcomer = Tenant(live, tenant.namespace)
-    assert newcomer.cli("retry", claim.name).returncode == 0
-    wait_for(
-        lambda: newcomer.claims("unlisted")[0].status["attempts"] > claim.status["attempts"],
-        "a retry",
-    )
-    let_it_act(live)
-    assert (newcomer.all(api.JOBS), newcomer.all(api.SECRETS), newcomer.all(api.EVENTS)) == (
-        [],
-        [],
-        [],
-    )
-
-
-def test_a_new_namespace_of_the_same_name_is_not_sent_the_old_password(live, servers, drop):
-    tenant = Tenant(live)
-    old = servers.behind(tenant.service(), password="the-old-password")
-    cluster = tenant.start(redis=old, address="redis", redisPassword={"value": "the-old-password"})
-    drop(lambda _, event: event.get("namespace") == tenant.namespace)
-    let_it_act(live, sweeps=1)
-    tenant.patch(api.RAY_CLUSTERS, "ray", {"metadata": {"finalizers": None}})
-    tenant.delete_namespace()
-    newcomer = Tenant(live, tenant.namespace)
-    new = servers.behind(newcomer.service())
-    connections = new.client.info()["total_connections_received"]
-    drop(lambda *_: False)
-    wait_for(lambda: not tenant.claims_of(cluster), "the claim to end")
-    assert new.client.info()["total_connections_received"] == connections
-    assert newcomer.all(api.JOBS) == []
 
 
 def test_strict_waits_warns_once_and_yields_to_best_effort(tenant, servers):

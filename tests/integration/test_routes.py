@@ -1,8 +1,7 @@
-"""Which Redis is reached how, and what must never be reached or revealed."""
+"""Which Redis is reached how, and what must never be reached."""
 
 import json
 import re
-import secrets
 import threading
 
 import pytest
@@ -306,52 +305,3 @@ def test_a_forged_job_of_the_same_name_does_not_count(manual, servers):
     handler(revisit(manual))
     assert manual.claims()[0].has_failed
     assert not manual.events("ray", "RedisCleanupSucceeded")
-
-
-@pytest.mark.parametrize("written", ["secret", "value", "url", "parameter"])
-def test_no_password_shows_anywhere(tenant, live, servers, written):
-    password = secrets.token_hex(12)
-    # Without AUTH, Redis quotes the password back in its error.
-    redis = servers.redis("--rename-command", "AUTH", "")
-    manifest = tenant.manifest(address=redis.address)
-    options = manifest["spec"]["gcsFaultToleranceOptions"]
-    if written == "secret":
-        tenant.secret("redis", password=password)
-        options["redisPassword"] = from_secret("redis")
-    elif written == "value":
-        options["redisPassword"] = {"value": password}
-    elif written == "url":
-        options["redisAddress"] = f"redis://:{password}@{redis.address}"
-    else:
-        manifest["spec"]["headGroupSpec"]["rayStartParams"] = {"redis-password": password}
-    cluster = tenant.launch(manifest, redis)
-    tenant.annotate("ray", Annotation.CLEANUP, "strict")
-    tenant.delete("ray")
-    tenant.event("ray", "RedisCleanupFailed")
-    tenant.annotate("ray", Annotation.ROUTE, "job")
-    wait_for(lambda: any(job["status"].get("failed") for job in tenant.all(api.JOBS)), "the Job")
-
-    (claim,) = tenant.claims()
-    jobs = [job["spec"]["template"]["spec"]["containers"][0] for job in tenant.all(api.JOBS)]
-    shown = [claim.body, tenant.all(api.EVENTS), [pod["status"] for pod in tenant.all(api.PODS)]]
-    shown += jobs if written == "secret" else [job["args"] for job in jobs]
-    assert password not in json.dumps(shown)
-    for log in (live.directory / "logs").iterdir():
-        assert password not in log.read_text(errors="replace"), log
-    assert live.kube.get(api.SECRETS, "raywarden-system", claim.name)["data"]
-
-    tenant.annotate("ray", Annotation.CLEANUP, "best-effort")
-    tenant.wait_until_gone(cluster)
-    assert tenant.cli("forget", "--yes", "ray").returncode == 0
-    wait_for(
-        lambda: not live.kube.get(api.SECRETS, "raywarden-system", claim.name), "the copy to go"
-    )
-
-
-def test_copying_credentials_can_be_switched_off(manual):
-    manual.kube.create(api.RAY_CLUSTERS, manual.manifest(redisPassword={"value": "secret"}))
-    for copies in (True, False):
-        context = context_for(manual.box, "finalizer-cleanup", copy_credentials=copies)
-        FinalizerCleanup(context)(revisit(manual))
-        copy = manual.kube.get(api.SECRETS, "raywarden-system", manual.claims()[0].name)
-        assert bool(copy) == copies

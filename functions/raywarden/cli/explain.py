@@ -4,7 +4,7 @@ import time
 
 import click
 
-from raywarden.adapters.kube import RAY_CLUSTERS
+from raywarden.adapters.kube import NAMESPACES, RAY_CLUSTERS
 from raywarden.adapters.redis_errors import Unreachable
 from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.output import output_option, print_json, printable
@@ -117,6 +117,11 @@ def _explain_cluster(visit: Visit, problem: str) -> tuple[str, str]:
         return f"is held only by finalizers that are not raywarden's: {others}.", ""
     why = f"is being deleted, and waits for its Redis cleanup.{unreadable}"
     why += others and f" Other finalizers hold it too: {others}."
+    if not visit.context.kube.get(NAMESPACES, "", visit.namespace):
+        return (
+            "is being deleted, but Kubernetes refuses to change it while its namespace is missing.",
+            f"nothing, until: kubectl create namespace {visit.namespace}",
+        )
     if policy.mode is Mode.STRICT:
         return (
             why,

@@ -31,7 +31,10 @@ def release(visit: Visit, *finalizers: str) -> None:
         try:
             kube.patch(RAY_CLUSTERS, cluster, {"metadata": metadata})
         except Gone:
-            pass
+            # The same answer comes for a cluster whose namespace was removed by force.
+            if uid_of(kube.get(RAY_CLUSTERS, visit.namespace, visit.name)) == uid:
+                logs.warning(f"cannot release the cluster until {visit.namespace} is created again")
+                return
         except Stale:
             visit.cluster = kube.get(RAY_CLUSTERS, visit.namespace, visit.name)
             raise
