@@ -150,7 +150,10 @@ class Broker:
         await self._client.close()
 
     async def _pass_audit(self, request: web.Request) -> web.Response:
-        body = await request.read()
+        try:
+            body = await request.read()
+        except ConnectionError:
+            return web.Response(status=400)
         if not self.audit_target:
             return web.Response(status=204)
         headers = {
@@ -163,7 +166,7 @@ class Broker:
         channel = self.channels.get(request.match_info["channel"])
         try:
             message = _as_message(request.headers, await request.read())
-        except Malformed:
+        except (Malformed, ConnectionError):
             return web.Response(status=400)
         if channel is None or len(self._pending) > _MOST_PENDING:
             return web.Response(status=503 if channel else 404)

@@ -17,6 +17,7 @@ from raywarden.rules.environment import Unreadable
 from raywarden.rules.objects import (
     Obj,
     entries,
+    finalizers_of,
     first_container,
     is_deleting,
     name_of,
@@ -168,7 +169,8 @@ class Node:
             process.kill()
         if is_gone:
             shutil.rmtree(self._scratch / uid_of(pod), ignore_errors=True)
-        elif pod["metadata"].get("deletionGracePeriodSeconds") != 0:
+        # An API server that crashed in mid-deletion leaves a pod with no grace and no finalizer.
+        elif pod["metadata"].get("deletionGracePeriodSeconds") != 0 or not finalizers_of(pod):
             if owner_of(pod, "Job") and text(pod, "status", "phase") == "Pending":
                 self._set_status(pod, "Failed", None)
             options = {"gracePeriodSeconds": 0, "preconditions": {"uid": uid_of(pod)}}
