@@ -1,12 +1,10 @@
 """Every Ray storage namespace on a Redis, found in one pass over its keys."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
-from time import sleep
 
 from raywarden.adapters.redis_node import Node, is_denied
 from raywarden.adapters.redis_server import Server
-from raywarden.adapters.redis_state import Found, begin_watch, holds_single_hash, scan
+from raywarden.adapters.redis_state import Found, holds_single_hash, scan
 from raywarden.rules import keys as layouts
 
 
@@ -53,11 +51,3 @@ def size_of(found: Found) -> int:
         for size in node.attempt([("MEMORY", "USAGE", key) for key in keys])
         if isinstance(size, int)
     )
-
-
-def written_to(server: Server, group: list[Found], seconds: float) -> set[bytes]:
-    """The storage namespaces among `group` that are written to within `seconds`."""
-    with ExitStack() as stack:
-        watches = {found.storage: begin_watch(server, found, stack) for found in group}
-        sleep(seconds)
-        return {storage for storage, was_written in watches.items() if was_written()}

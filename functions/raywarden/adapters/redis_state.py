@@ -18,6 +18,7 @@ _LONGEST_SCAN = 600
 _MOST_KEYS = 500_000
 _SAMPLED_FIELDS = 128
 _MOST_WATCH_CONNECTIONS = 16
+_STILL_WRITING = "a live Ray head is still writing to the keys, so they were left alone"
 
 
 @dataclass
@@ -168,15 +169,27 @@ def _content_digest(node: Node, keys: list[bytes]) -> int:
     return total
 
 
-def require_quiet(server: Server, found: Found, seconds: float) -> None:
-    """Raises `InUse` if a head that nobody told us about writes to the keys within `seconds`."""
-    if not found.names:
-        return
-    with ExitStack() as stack:
-        was_written = begin_watch(server, found, stack)
+class WriterWatch(ExitStack):
+    """Raises `InUse` for a head that nobody told us about, if it writes while the watch is open."""
+
+    def __init__(self, server: Server, found: Found) -> None:
+        super().__init__()
+        self._server, self._found = server, found
+        with ExitStack() as connections:
+            self._was_written = begin_watch(server, found, connections)
+            self.push(connections.pop_all())
+
+    def linger(self, seconds: float) -> None:
+        """Gives an idle head the time to write."""
         time.sleep(seconds)
-        storage = found.storage.decode(errors="surrogateescape")
-        is_touched, present = was_written(), set(find(server, storage).names)
+        if self._present() - set(self._found.names):
+            raise InUse(_STILL_WRITING)
+
+    def require_quiet(self) -> None:
+        """Good for one call, which should be the last thing before the purge."""
         # With nothing left, what touched the keys was the purge of a cluster that shared them.
-        if present and (is_touched or present - set(found.names)):
-            raise InUse("a live Ray head is still writing to the keys, so they were left alone")
+        if self._was_written() and self._present():
+            raise InUse(_STILL_WRITING)
+
+    def _present(self) -> set[bytes]:
+        return set(find(self._server, self._found.storage.decode(errors="surrogateescape")).names)

@@ -1,6 +1,8 @@
 """`raywarden orphans`: Ray state in a Redis that no cluster or claim accounts for."""
 
 import sys
+import time
+from contextlib import ExitStack
 
 import click
 from rich.console import Console
@@ -145,15 +147,21 @@ def _delete(
     for start in range(0, len(found), _WATCHED_AT_ONCE):
         group = found[start : start + _WATCHED_AT_ONCE]
         say(f"Watching {counted(len(group), 'storage namespace')} for {seconds:g} s...")
-        written = redis_census.written_to(server, group, seconds)
-        used = _in_use(connection, must_be_complete=True)
-        for each in group:
-            result = "skipped: in use"
-            if each.storage not in written and _name(each) not in used:
-                try:
-                    redis_state.remove(each)
-                    result = "deleted"
-                except InUse:
-                    result = "deleted, but written again at once"
-            rows[_name(each)]["result"] = result
-            say(f"{_name(each)}: {result}")
+        # The watches stay open to the last moment, for a cluster that the list just misses.
+        with ExitStack() as stack:
+            watches = [redis_state.begin_watch(server, each, stack) for each in group]
+            time.sleep(seconds)
+            used = _in_use(connection, must_be_complete=True)
+            for each, was_written in zip(group, watches, strict=True):
+                is_used = _name(each) in used or was_written()
+                result = "skipped: in use" if is_used else _remove(each)
+                rows[_name(each)]["result"] = result
+                say(f"{_name(each)}: {result}")
+
+
+def _remove(found: Found) -> str:
+    try:
+        redis_state.remove(found)
+    except InUse:
+        return "deleted, but written again at once"
+    return "deleted"

@@ -72,7 +72,9 @@ class _Purge:
                 return found
             if found.names and (self.watch == "always" or (has_waited and self.watch != "never")):
                 say(f"Watching the keys for {self.watch_seconds:g} s, in case a head uses them")
-                redis_state.require_quiet(server, found, self.watch_seconds)
+                with redis_state.WriterWatch(server, found) as watch:
+                    watch.linger(self.watch_seconds)
+                    watch.require_quiet()
             redis_state.remove(found)
             return found
 

@@ -2,7 +2,8 @@
 
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from raywarden.adapters import logs
 from raywarden.adapters.kube import NAMESPACES, RAY_CLUSTERS, SERVICES, Stale
@@ -25,10 +26,21 @@ from raywarden.rules.times import WEEK, format_time, parse_time
 
 # Other replicas leave the claim alone this long. Two purges at once would be wasteful, not wrong.
 _LEASE = 5
-# Once this long has passed since the answer to "who else needs it?", it is asked again.
-_FRESH_FOR = 0.25
+# How long after it was asked the answer to "who else needs it?" can be trusted. No head gets from
+# its cluster's creation to its first write so soon.
+_FRESH_FOR = 1
 # A watch for writers sleeps. Half of the function's 32 threads stay free for everything else.
 _watchers = threading.BoundedSemaphore(16)
+
+
+@contextmanager
+def _turn_to_linger() -> Iterator[None]:
+    if not _watchers.acquire(blocking=False):
+        raise Busy("many late purges are under way")
+    try:
+        yield
+    finally:
+        _watchers.release()
 
 
 def ends_with_its_server(visit: Visit, claim: Claim) -> bool:
@@ -66,7 +78,7 @@ class Attempt:
             or time.time() >= deadline_of(cluster, self.policy)
         )
         self._peers = Peers()
-        self._answered_at = 0.0
+        self._asked_at = 0.0
 
     def run(self) -> None:
         claim = self.claim
@@ -103,9 +115,9 @@ class Attempt:
         watch = self.context.settings.writer_watch if self.is_late else 0
         self.claim.come_back_at(time.time() + _LEASE + watch)
         self.context.leases.put(self.claim.name, self.claim.next_attempt)
+        self._asked_at = time.monotonic()
         self._peers = gather_peers(self.visit, self.claim, consistent=True)
         sharer = strongest(sharers(self.visit, self.claim, self._peers, may_dial=True))
-        self._answered_at = time.monotonic()
         if sharer:
             self._yield_to(sharer)
         return sharer is not None
@@ -141,17 +153,16 @@ class Attempt:
             from raywarden.adapters import redis_state
 
             found = redis_state.find(server, claim.state.storage_namespace)
-            if self.is_late and found.names:
-                if not _watchers.acquire(blocking=False):
-                    raise Busy("many late purges are under way")
-                try:
-                    redis_state.require_quiet(server, found, self.context.settings.writer_watch)
-                finally:
-                    _watchers.release()
-            if found.names and time.monotonic() - self._answered_at > _FRESH_FOR:
-                self._require_same_wishes()
-                if self._stands_down():
-                    return
+            if found.names and (self.is_late or time.monotonic() - self._asked_at > _FRESH_FOR):
+                # However long the second answer takes, a head that it misses shows in the watch.
+                with redis_state.WriterWatch(server, found) as watch:
+                    if self.is_late:
+                        with _turn_to_linger():
+                            watch.linger(self.context.settings.writer_watch)
+                    if self._stands_down():
+                        return
+                    self._require_same_wishes()
+                    watch.require_quiet()
             if self.context.kube.dry_run:
                 logs.info(f"dry run: would purge {claim.describe_state()}", keys=len(found.names))
             else:
