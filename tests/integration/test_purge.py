@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from raywarden.rules.keys import scan_pattern
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import free_port
 from tests.support.tenant import raywarden
@@ -46,6 +47,17 @@ def test_every_layout_goes_and_nothing_else(servers, storage):
     assert purge(redis, storage).returncode == 0
     assert set(redis.client.scan_iter()) == before - ours
     assert not {"cmdstat_keys", "cmdstat_del"} & redis.client.info("commandstats").keys()
+
+
+@pytest.mark.parametrize("program", ["redis", "valkey"])
+def test_the_scan_pattern_holds_for_every_first_and_last_byte(servers, program):
+    client = getattr(servers, program)().client
+    odd = [bytes([byte]) for byte in range(256)]
+    storages = {b"", *odd, *(each + b"x" for each in odd), *(b"x" + each for each in odd)}
+    keys = {each: {b"RAY%b@KV" % each, b"%b@ACTOR:1" % each} for each in storages}
+    client.mset(dict.fromkeys(set().union(*keys.values()), 1))
+    for storage in storages:
+        assert keys[storage] <= set(client.scan_iter(scan_pattern(storage), count=5000)), storage
 
 
 @pytest.mark.parametrize("has_hrandfield", [True, False])

@@ -32,8 +32,12 @@ _SINGLE_HASH_FIELD = re.compile(rb"[A-Z0-9_]*(:|$)")
 
 
 def scan_pattern(storage: bytes) -> bytes:
-    """Covers the first and third layouts in one pass over the keyspace."""
-    return b"*" + re.sub(rb"([\\*?\[\]])", rb"\\\1", storage) + b"@*"
+    """Covers the first and third layouts in one pass over the keyspace.
+
+    It opens with their two possible first bytes, so that Redis rejects most keys at once.
+    """
+    name = storage + b"@"
+    return b"[R\\%b]*%b*" % (name[:1], re.sub(rb"([\\*?\[\]])", rb"\\\1", name[1:]))
 
 
 def table_keys(storage: bytes) -> list[bytes]:
