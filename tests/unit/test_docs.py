@@ -1,0 +1,71 @@
+"""The manual keeps in step with the code."""
+
+import re
+
+import click
+import pytest
+
+from raywarden.adapters import metrics
+from raywarden.cli.main import main
+from raywarden.rules import names
+from raywarden.rules.settings import Settings, parse_settings, variable_names
+from raywarden.sandbox.files import ROOT
+
+REFERENCE = (ROOT / "docs/reference.md").read_text()
+COMMANDS = main.list_commands(click.Context(main))
+PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md"), ROOT / "events/README.md"]
+
+
+def table(heading):
+    """The rows under a heading, by their first cell."""
+    section = REFERENCE.split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    rows = re.findall(r"^\| `([^`]+)` \|([^|]*)\|", section, re.MULTILINE)
+    return {name: second.strip() for name, second in rows}
+
+
+def metric_names():
+    suffixes = {"counter": "_total"}
+    return {each.name + suffixes.get(each.type, "") for each in metrics.REGISTRY.collect()}
+
+
+def test_the_reference_lists_exactly_what_the_code_has():
+    assert set(table("Settings")) == set(variable_names())
+    assert set(table("Annotations")) == set(names.Annotation)
+    assert set(table("Event reasons")) == set(names.Reason)
+    assert set(table("Metrics")) == metric_names()
+    assert {name.split()[0] for name in table("Commands")} == set(COMMANDS)
+
+
+def test_the_documented_defaults_are_the_defaults():
+    written = {
+        name: value.strip("`") for name, value in table("Settings").items() if value.startswith("`")
+    }
+    assert parse_settings(written) == Settings()
+    assert all(
+        not getattr(Settings(), name.removeprefix("RAYWARDEN_").lower())
+        for name in table("Settings").keys() - written.keys()
+    )
+
+
+def test_every_reason_has_its_troubleshooting_section():
+    guide = (ROOT / names.TROUBLESHOOTING_GUIDE).read_text()
+    assert set(re.findall(r"^## (\w+)$", guide, re.MULTILINE)) >= set(names.Reason)
+
+
+def test_the_alerts_use_metrics_that_exist():
+    used = set(re.findall(r"raywarden_\w+", (ROOT / "infra/monitoring/alerts.yaml").read_text()))
+    assert used
+    assert used <= metric_names()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_settings_on_a_page_exist(page):
+    content = page.read_text()
+    assert set(re.findall(r"RAYWARDEN_[A-Z_]*[A-Z]", content)) <= set(variable_names())
+    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", content):
+        assert (page.parent / target).exists(), target
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_has_an_example(name):
+    assert "Example" in main.get_command(click.Context(main), name).help
