@@ -169,15 +169,12 @@ def _content_digest(node: Node, keys: list[bytes]) -> int:
     return total
 
 
-class WriterWatch(ExitStack):
-    """Raises `InUse` for a head that nobody told us about, if it writes while the watch is open."""
+class WriterWatch:
+    """Raises `InUse` for a head that nobody told us about, if it writes while `stack` is open."""
 
-    def __init__(self, server: Server, found: Found) -> None:
-        super().__init__()
+    def __init__(self, server: Server, found: Found, stack: ExitStack) -> None:
         self._server, self._found = server, found
-        with ExitStack() as connections:
-            self._was_written = begin_watch(server, found, connections)
-            self.push(connections.pop_all())
+        self._was_written = begin_watch(server, found, stack)
 
     def linger(self, seconds: float) -> None:
         """Gives an idle head the time to write."""

@@ -4,6 +4,7 @@ import random
 import signal
 import sys
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -72,7 +73,8 @@ class _Purge:
                 return found
             if found.names and (self.watch == "always" or (has_waited and self.watch != "never")):
                 say(f"Watching the keys for {self.watch_seconds:g} s, in case a head uses them")
-                with redis_state.WriterWatch(server, found) as watch:
+                with ExitStack() as stack:
+                    watch = redis_state.WriterWatch(server, found, stack)
                     watch.linger(self.watch_seconds)
                     watch.require_quiet()
             redis_state.remove(found)

@@ -2,8 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, suppress
 
 from raywarden.adapters import logs
 from raywarden.adapters.kube import NAMESPACES, RAY_CLUSTERS, SERVICES, Stale
@@ -33,14 +32,10 @@ _FRESH_FOR = 1
 _watchers = threading.BoundedSemaphore(16)
 
 
-@contextmanager
-def _turn_to_linger() -> Iterator[None]:
+def _take_turn_to_linger(stack: ExitStack) -> None:
     if not _watchers.acquire(blocking=False):
         raise Busy("many late purges are under way")
-    try:
-        yield
-    finally:
-        _watchers.release()
+    stack.callback(_watchers.release)
 
 
 def ends_with_its_server(visit: Visit, claim: Claim) -> bool:
@@ -154,11 +149,13 @@ class Attempt:
 
             found = redis_state.find(server, claim.state.storage_namespace)
             if found.names and (self.is_late or time.monotonic() - self._asked_at > _FRESH_FOR):
-                # However long the second answer takes, a head that it misses shows in the watch.
-                with redis_state.WriterWatch(server, found) as watch:
+                with ExitStack() as stack:
                     if self.is_late:
-                        with _turn_to_linger():
-                            watch.linger(self.context.settings.writer_watch)
+                        _take_turn_to_linger(stack)
+                    # However slow the second answer, a head that it misses shows in the watch.
+                    watch = redis_state.WriterWatch(server, found, stack)
+                    if self.is_late:
+                        watch.linger(self.context.settings.writer_watch)
                     if self._stands_down():
                         return
                     self._require_same_wishes()
