@@ -72,7 +72,7 @@ def test_a_dead_letter_is_logged_and_counted(live):
     )
     assert post(live.broker_url, malformed).status == 202
     wait_for(lambda: metric(sweep.urls[0], "raywarden_dead_letters_total") > before, "the count")
-    assert "the-dead-letter" in sweep.log.read_text()
+    wait_for(lambda: "the-dead-letter" in sweep.log.read_text(), "the log line")
     assert "hunter2" not in sweep.log.read_text()
 
 

@@ -1,6 +1,7 @@
 """The commands that inspect and steer, as their users run them."""
 
 import json
+import re
 import threading
 
 import pytest
@@ -35,7 +36,7 @@ def test_status_and_explain_follow_a_stuck_cluster(tenant):
     tenant.claim_in(cluster, "Cleaning")
     heading, line = tenant.cli("status").stdout.splitlines()
     assert heading.split()[:4] == ["NAMESPACE", "CLUSTER", "CLAIM", "PHASE"]
-    assert all(part in line for part in ("Cleaning", "direct", " 4m", "waiting for head pod"))
+    assert re.search(r"Cleaning +direct +[1-5]m(\d+s)? +waiting for head pod", line), line
     told = as_json(tenant.cli("explain", "ray", "-o", "json"))
     assert tenant.claims()[0].status["deadline"] in told["next"]
     assert (

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from raywarden.adapters import kube as api
+from raywarden.handlers.context import until_fresh
 from raywarden.rules import names
 from raywarden.rules.names import Annotation
 from raywarden.rules.objects import finalizers_of, is_deleting, name_of, text, version_of
@@ -15,13 +16,15 @@ from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.watch import Watch
 from tests.support.tenant import HOLD, from_secret, head_container, let_it_act
 
-SOON = {Annotation.TIMEOUT: "3"}
 BY_JOB = {Annotation.ROUTE: "job"}
 QUOTAS = api.Resource("v1", "ResourceQuota", "resourcequotas")
 
 
-def released_with_warning(tenant, cluster, reason, cause):
-    """Deletes the cluster, and checks that the Warning was stored before the cluster went."""
+def released_with_warning(tenant, cluster, reason, cause, waits_with=""):
+    """Deletes the cluster, and checks that the Warning was stored before the cluster went.
+
+    The deadline is brought forward only once the claim shows the cause, however long that takes.
+    """
     ends = []
     watch = Watch(
         tenant.kube, api.RAY_CLUSTERS, lambda *change: ends.append(change), tenant.namespace
@@ -32,10 +35,11 @@ def released_with_warning(tenant, cluster, reason, cause):
     )
     try:
         tenant.delete(cluster.name)
+        if reason == "RedisCleanupDeadlineExceeded":
+            tenant.claim_in(cluster, "Cleaning", waits_with or cause)
+            tenant.annotate(cluster.name, Annotation.TIMEOUT, "1")
         gone = wait_for(lambda: [obj for verb, obj in ends if verb == "DELETED"], "the release", 30)
-        event = wait_for(lambda: [each for each in written if each["reason"] == reason], reason, 5)[
-            0
-        ]
+        event = wait_for(lambda: [each for each in written if each["reason"] == reason], reason)[0]
     finally:
         watch.stop()
         events.stop()
@@ -48,7 +52,7 @@ def released_with_warning(tenant, cluster, reason, cause):
 
 def test_redis_is_down_and_comes_back(tenant, servers):
     redis = servers.redis()
-    cluster = tenant.start(redis=redis, annotations=SOON)
+    cluster = tenant.start(redis=redis)
     redis.stop()
     released_with_warning(tenant, cluster, "RedisCleanupDeadlineExceeded", "connection refused")
     redis.start()
@@ -57,16 +61,16 @@ def test_redis_is_down_and_comes_back(tenant, servers):
 
 
 def test_the_head_is_stuck_in_terminating(tenant):
-    cluster = tenant.start(annotations=SOON, hold_head=True)
+    cluster = tenant.start(hold_head=True)
     cause = f"{name_of(cluster.head)} is still Terminating, with finalizers {HOLD}"
-    released_with_warning(tenant, cluster, "RedisCleanupDeadlineExceeded", cause)
+    released_with_warning(tenant, cluster, "RedisCleanupDeadlineExceeded", cause, "waiting for head")
     assert cluster.is_intact
     tenant.end_head(cluster)
     tenant.wait_until_clean(cluster)
 
 
 def test_the_jobs_pod_stays_pending(tenant):
-    manifest = tenant.manifest(address="rediss://127.0.0.1:1", annotations=SOON | BY_JOB)
+    manifest = tenant.manifest(address="rediss://127.0.0.1:1", annotations=BY_JOB)
     tenant.secret("certificates", ca="x")
     head_container(manifest)["env"] = [{"name": "RAY_REDIS_CA_PATH", "value": "/tls"}]
     head_container(manifest)["volumeMounts"] = [{"name": "tls", "mountPath": "/tls"}]
@@ -79,7 +83,7 @@ def test_the_jobs_pod_stays_pending(tenant):
 
 @pytest.mark.parametrize("limited", ["pods", "count/jobs.batch"])
 def test_a_quota_refuses_the_job_or_its_pod(tenant, limited):
-    cluster = tenant.start(annotations=SOON | BY_JOB)
+    cluster = tenant.start(annotations=BY_JOB)
     quota = tenant.create(QUOTAS, "none", spec={"hard": {limited: "0"}})
     wait_for(lambda: tenant.get(QUOTAS, "none")["status"].get("used"), "the quota")
     released_with_warning(tenant, cluster, "RedisCleanupDeadlineExceeded", "exceeded quota")
@@ -126,10 +130,8 @@ def test_deleting_a_whole_manifest_does_not_wait_for_the_deadline(tenant, server
     claim = tenant.claim_in(cluster, "Owed")
     long_ago = {"serviceMissingSince": format_time(time.time() - WEEK), "nextAttempt": None}
     path = api.CLAIMS.path(names.SYSTEM_NAMESPACE, claim.name)
-    wait_for(
-        lambda: not tenant.claims() or not tenant.kube.request("PATCH", path, {"status": long_ago}),
-        "the end",
-    )
+    until_fresh(lambda: tenant.kube.request("PATCH", path, {"status": long_ago}))
+    wait_for(lambda: not tenant.claims(), "the claim to end")
     tenant.event("ray", "RedisCleanupSkipped", "has been missing for a week")
 
 

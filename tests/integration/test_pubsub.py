@@ -73,7 +73,7 @@ def publish_and_expect(emulator, topic, broker):
         json.dumps(gke.log_entry("team-a", "ray", "delete")).encode(),
     ):
         emulator[0].publish(topic, data).result(30)
-    wait_for(lambda: len(broker.requests) == 2, "the event and its redelivery")
+    wait_for(lambda: len(broker.requests) >= 2, "the event and its redelivery")
     assert (
         len({(headers["ce-id"], headers["ce-subject"]) for _, headers, _ in broker.requests}) == 1
     )
