@@ -6,12 +6,15 @@ import pytest
 import trustme
 import urllib3
 
+from raywarden.adapters.bus import new_event
+from raywarden.handlers.finalizer_cleanup import FinalizerCleanup
 from raywarden.rules import names
 from raywarden.rules.names import Annotation
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import wait_for
 from tests.support import gke
 from tests.support.functions import running_function
+from tests.support.in_process import context_for, revisit
 from tests.support.oidc import oidc_token, push_settings
 from tests.support.scripted import Scripted
 
@@ -131,6 +134,30 @@ def test_the_deleter_is_named_on_the_event_or_the_claim(tenant):
         lambda: tenant.claims("slow")[0].status.get("deletedBy") == "alice", "the claim's deleter"
     )
     tenant.end_head(slow)
+
+
+@pytest.mark.parametrize("step", ["PUT", "POST", "PATCH", "DELETE"])
+def test_the_deleter_is_named_whichever_write_the_audit_event_precedes(manual, step):
+    """In order: the lease, the Event, the release and the end of the claim."""
+    context = context_for(manual.box, "finalizer-cleanup")
+    cleanup, cluster = FinalizerCleanup(context), manual.start(wait=False)
+    cleanup(revisit(manual))
+    manual.end_head(cluster)
+    manual.delete("ray")
+    about = {"kind": "RayCluster", "namespace": manual.namespace, "name": "ray", "uid": cluster.uid}
+    unsent = [new_event(names.AUDIT_TYPE, "/test", about | {"verb": "delete", "user": "alice"})]
+
+    def around(method, _path, send):
+        if method == step and unsent:
+            # The visit under way has the cluster's turn, so this only records the name.
+            cleanup(unsent.pop())
+        return send()
+
+    context.kube.around = around
+    cleanup(revisit(manual))
+    (event,) = manual.events("ray")
+    assert event["message"].count("(deleted by alice)") == 1
+    assert (manual.claims(), cluster.keys_left) == ([], set())
 
 
 def test_an_audit_event_stands_in_for_a_lost_watch_event(tenant, drop):

@@ -7,6 +7,7 @@ from raywarden.adapters.recorder import COMPONENT
 from raywarden.handlers.cleanup.visit import Visit, save
 from raywarden.handlers.context import Context
 from raywarden.rules.audit import AuditRecord
+from raywarden.rules.claims import Claim
 from raywarden.rules.deadlines import DELETED_BY, attribution
 from raywarden.rules.objects import Obj, created_at, is_deleting, text, uid_of
 
@@ -28,11 +29,24 @@ def record_deleter(context: Context, record: AuditRecord) -> None:
 
     # The audit event may come half a minute after the cluster and its claim have gone.
     for event in _events_about(visit, record):
-        uid, message = text(event, "involvedObject", "uid"), text(event, "message")
+        uid = text(event, "involvedObject", "uid")
         is_it = record.uid == uid if record.uid else created_at(event) >= record.time - _CLOCK_SLACK
-        is_outcome = text(event, "reason").startswith("RedisCleanup")
-        if is_it and is_outcome and uid != live_uid and DELETED_BY not in message:
-            context.kube.patch(EVENTS, event, {"message": message + attribution(record.user)})
+        if is_it and uid != live_uid:
+            _name_on(context, event, record.user)
+
+
+def pass_on_deleter(context: Context, claim: Claim) -> None:
+    """From a claim that is about to end, to Events that were written in ignorance of the name."""
+    if user := text(claim.status, "deletedBy"):
+        for name in context.recorder.recent_names(claim.cluster_uid):
+            if event := context.kube.get(EVENTS, claim.namespace, name):
+                _name_on(context, event, user)
+
+
+def _name_on(context: Context, event: Obj, user: str) -> None:
+    message = text(event, "message")
+    if text(event, "reason").startswith("RedisCleanup") and DELETED_BY not in message:
+        context.kube.patch(EVENTS, event, {"message": message + attribution(user)})
 
 
 def _events_about(visit: Visit, record: AuditRecord) -> Iterable[Obj]:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from raywarden.adapters import logs
 from raywarden.adapters.kube import CLAIMS, PODS, Gone, KubeError, Stale
 from raywarden.handlers.cleanup.attempt import Attempt, ends_with_its_server
+from raywarden.handlers.cleanup.attribution import pass_on_deleter
 from raywarden.handlers.cleanup.derive import refresh_claims
 from raywarden.handlers.cleanup.expiry import clear_expiry
 from raywarden.handlers.cleanup.job_route import cancel_job
@@ -13,6 +14,7 @@ from raywarden.handlers.cleanup.ledger import follow_job, postpone, retain, sett
 from raywarden.handlers.cleanup.release import release
 from raywarden.handlers.cleanup.sharers import Peers, claimed_peers, sharers, wake
 from raywarden.handlers.cleanup.visit import Visit, save
+from raywarden.handlers.context import Context
 from raywarden.rules import names
 from raywarden.rules.claims import Claim, Phase
 from raywarden.rules.deadlines import deadline_of, describe_head, reason_to_give_up
@@ -74,10 +76,21 @@ def depart(visit: Visit, cluster: Obj) -> None:
 def close(visit: Visit, claim: Claim) -> None:
     """A settled claim goes only after its cluster's release, or the cleanup would start anew."""
     if claim.is_settled and not visit.holds(claim):
-        visit.context.kube.delete(CLAIMS, claim.body)
+        _delete_claim(visit.context, claim)
     else:
         with suppress(Gone):
             save(visit.context, claim)
+
+
+def _delete_claim(context: Context, claim: Claim) -> None:
+    try:
+        context.kube.delete(CLAIMS, claim.body, only_as_read=True)
+    except Stale:
+        # An audit event may have left the deleter's name on it, and found no Event yet.
+        with suppress(KubeError):
+            latest = context.kube.get(CLAIMS, context.settings.namespace, claim.name)
+            pass_on_deleter(context, Claim(latest or {}))
+        context.kube.delete(CLAIMS, claim.body)
 
 
 def _delete_pods(visit: Visit) -> None:
