@@ -13,7 +13,8 @@ from raywarden.handlers.cleanup.derive import refresh_claims
 from raywarden.handlers.cleanup.ledger import follow_job, retain
 from raywarden.handlers.cleanup.owners import release_owner
 from raywarden.handlers.cleanup.release import despite_dry_run, let_go_unpurged, release
-from raywarden.handlers.cleanup.visit import Visit, save
+from raywarden.handlers.cleanup.unrecorded import release_unrecorded
+from raywarden.handlers.cleanup.visit import ClaimRefused, Visit, save
 from raywarden.handlers.context import Context, until_fresh
 from raywarden.rules import names
 from raywarden.rules.claims import Claim, Phase
@@ -26,7 +27,7 @@ from raywarden.rules.deadlines import (
 from raywarden.rules.fault_tolerance import is_our_business
 from raywarden.rules.hints import Hint, read_hint
 from raywarden.rules.names import Reason
-from raywarden.rules.objects import is_deleting, is_held, reference
+from raywarden.rules.objects import Obj, is_deleting, is_held, reference
 from raywarden.rules.policy import Mode
 
 
@@ -57,6 +58,13 @@ class CleanupDeadline:
             return
         if not (visit.own_claims or is_our_business(cluster, context.settings)):
             return
+        try:
+            self._release_if_due(visit, cluster)
+        except ClaimRefused as refusal:
+            release_unrecorded(visit, cluster, refusal)
+
+    def _release_if_due(self, visit: Visit, cluster: Obj) -> None:
+        context = self._context
         problem = refresh_claims(visit)
         for claim in visit.own_claims:
             follow_job(visit, claim)
@@ -75,7 +83,7 @@ class CleanupDeadline:
         if policy.mode is not Mode.STRICT:
             release(visit, names.FINALIZER, names.KUBERAY_FINALIZER)
         if context.settings.dry_run:
-            let_go_unpurged(despite_dry_run(context), hint.namespace, hint.name)
+            let_go_unpurged(despite_dry_run(context), visit.namespace, visit.name)
 
     def _give_up(self, visit: Visit, claim: Claim, reason: Reason) -> None:
         policy = visit.policy

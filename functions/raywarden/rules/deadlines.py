@@ -10,6 +10,7 @@ from raywarden.rules.objects import (
     listing,
     name_of,
     text,
+    uid_of,
 )
 from raywarden.rules.policy import Mode, Policy
 
@@ -54,6 +55,20 @@ def no_claim_message(policy: Policy, problem: str) -> str:
     return (
         f"Cleanup did not finish within {policy.timeout} s, and no claim can be derived: {cause}. "
         f"The cluster {fate}. To look for keys that it left: raywarden orphans --help"
+    )
+
+
+def unrecorded_message(claim: Claim, policy: Policy, refusal: str, *, stays: bool) -> str:
+    if stays:
+        fate = f"The cluster stays until that is mended, because the mode is {policy.mode}."
+    elif not uid_of(claim.body):
+        fate = "The cluster is released, and no claim lists its keys."
+    else:
+        fate = f"The cluster is released, and claim {claim.name} is retried once that is mended."
+    by_hand = "" if policy.mode is Mode.RETAIN else f" To finish by hand: `{claim.purge_command()}`"
+    return (
+        f"Cleanup of {claim.describe_state()} did not finish within {policy.timeout} s: "
+        f"{refusal[:600].rstrip('.')}. {fate}{by_hand}{deleted_by(claim)}"
     )
 
 

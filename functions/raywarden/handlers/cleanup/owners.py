@@ -6,7 +6,8 @@ deleted, and a `retain` set on it just before would be lost with it.
 
 from raywarden.adapters.kube import CLAIMS, OWNERS, RAY_CLUSTERS
 from raywarden.handlers.cleanup.derive import refresh_claims
-from raywarden.handlers.cleanup.visit import Visit, save
+from raywarden.handlers.cleanup.unrecorded import would_lose_a_wish
+from raywarden.handlers.cleanup.visit import ClaimRefused, Visit, save
 from raywarden.handlers.context import Context
 from raywarden.rules import names
 from raywarden.rules.claims import Claim, owner_selector
@@ -40,9 +41,18 @@ def release_owner(context: Context, owner: Obj) -> None:
         return
     for name in cluster_names(context, owner):
         visit = Visit(context, namespace_of(owner), name)
-        refresh_claims(visit)
-        for claim in visit.own_claims:
-            save(context, claim)
+        try:
+            refresh_claims(visit)
+            for claim in visit.own_claims:
+                save(context, claim)
+        except ClaimRefused as refusal:
+            if would_lose_a_wish(visit):
+                message = (
+                    f"This {owner['kind']} stays until its cleanup mode, {visit.policy.mode}, is "
+                    f"on record: {refusal}"
+                )
+                context.recorder.record(reference(owner), Reason.FAILED, message, key="unrecorded")
+                return
     others = [each for each in finalizers_of(owner) if each != names.FINALIZER]
     context.kube.patch(OWNERS[owner["kind"]], owner, {"metadata": {"finalizers": others}})
 

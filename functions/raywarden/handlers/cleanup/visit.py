@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from raywarden.adapters.kube import CLAIMS, NAMESPACES, OWNERS, PODS, RAY_CLUSTERS
+from raywarden.adapters.kube import CLAIMS, NAMESPACES, OWNERS, PODS, RAY_CLUSTERS, KubeError, Stale
 from raywarden.handlers.context import Context
 from raywarden.handlers.pods import list_pods
 from raywarden.rules import names
@@ -22,12 +22,21 @@ from raywarden.rules.objects import (
 from raywarden.rules.policy import Policy, decide_policy, recorded_annotations
 
 
+class ClaimRefused(KubeError):
+    """By a quota, an admission policy or RBAC, so trying again will not help."""
+
+
 def save(context: Context, claim: Claim) -> None:
     """Guarded by the version that was read, so a decision made on a stale claim goes no further."""
-    if not uid_of(claim.body):
-        claim.body = context.kube.create(CLAIMS, claim.body)
-    elif claim.changed:
-        claim.body = context.kube.replace(CLAIMS, claim.body)
+    try:
+        if not uid_of(claim.body):
+            claim.body = context.kube.create(CLAIMS, claim.body)
+        elif claim.changed:
+            claim.body = context.kube.replace(CLAIMS, claim.body)
+    except KubeError as error:
+        if error.is_refusal and not isinstance(error, Stale):
+            raise ClaimRefused(error.status, f"a claim cannot be stored: {error}") from None
+        raise
     claim.changed = False
 
 
