@@ -63,7 +63,9 @@ def test_redis_is_down_and_comes_back(tenant, servers):
 def test_the_head_is_stuck_in_terminating(tenant):
     cluster = tenant.start(hold_head=True)
     cause = f"{name_of(cluster.head)} is still Terminating, with finalizers {HOLD}"
-    released_with_warning(tenant, cluster, "RedisCleanupDeadlineExceeded", cause, "waiting for head")
+    released_with_warning(
+        tenant, cluster, "RedisCleanupDeadlineExceeded", cause, "waiting for head"
+    )
     assert cluster.is_intact
     tenant.end_head(cluster)
     tenant.wait_until_clean(cluster)

@@ -2,11 +2,14 @@
 
 import secrets
 
+import pytest
+
 from raywarden.adapters import kube as api
 from raywarden.rules import names
 from raywarden.rules.objects import name_of
 from raywarden.sandbox.processes import wait_for
-from tests.support.tenant import HOLD, Tenant, from_secret, let_it_act
+from tests.support.in_process import revisit
+from tests.support.tenant import HOLD, Tenant, from_secret, let_it_act, post
 
 
 def test_namespace_deletion(live, servers):
@@ -65,6 +68,8 @@ def test_a_new_namespace_of_the_same_name_is_not_sent_the_old_password(live, ser
 def test_a_cluster_left_behind_by_a_namespace_that_was_removed_by_force(live):
     tenant = Tenant(live)
     cluster, path = tenant.start(), api.NAMESPACES.path("", tenant.namespace)
+    tenant.owner()
+    tenant.patch(api.RAY_SERVICES, "app", {"metadata": {"finalizers": [names.FINALIZER]}})
     # Kubernetes deletes nothing else in a namespace while a pod lingers.
     lingering = {"metadata": {"name": "stuck", "namespace": tenant.namespace, "finalizers": [HOLD]}}
     live.kube.create(api.PODS, lingering | {"spec": {"containers": [{"name": "a", "image": "a"}]}})
@@ -73,7 +78,15 @@ def test_a_cluster_left_behind_by_a_namespace_that_was_removed_by_force(live):
     forced = {"metadata": {"name": tenant.namespace}, "spec": {"finalizers": []}}
     live.kube.request("PUT", f"{path}/finalize", forced)
     wait_for(lambda: tenant.kubectl("label", "--overwrite", "raycluster/ray", "a=b").stderr, "404")
+    with pytest.raises(api.NamespaceGone):
+        tenant.annotate("ray", "a", "c")
+    with pytest.raises(api.Gone):
+        tenant.annotate("absent", "a", "c")
+    assert live.kube.get(api.NAMESPACES, "", tenant.namespace) is None
     tenant.delete("ray")
+    tenant.delete("app", resource=api.RAY_SERVICES)
+    deadline = live.knative.functions["cleanup_deadline"].urls[0]
+    assert post(deadline, revisit(tenant, "app", "RayService")).status == 204
 
     wait_for(lambda: any(each.is_settled for each in tenant.claims_of(cluster)), "the purge")
     let_it_act(live)
@@ -81,3 +94,4 @@ def test_a_cluster_left_behind_by_a_namespace_that_was_removed_by_force(live):
     assert [each.is_settled for each in tenant.claims_of(cluster)] == [True]
     assert f"kubectl create namespace {tenant.namespace}" in tenant.cli("explain", "ray").stdout
     Tenant(live, tenant.namespace).wait_until_clean(cluster)
+    wait_for(lambda: not tenant.get(api.RAY_SERVICES, "app"), "the service to be released")

@@ -83,6 +83,10 @@ class Gone(Stale):
     """The API server says that this very object does not exist."""
 
 
+class NamespaceGone(KubeError):
+    """A write into a namespace that does not exist. One removed by force leaves objects behind."""
+
+
 def connect(kubeconfig: str | None = None, context: str | None = None) -> "Kube":
     configuration = client.Configuration()
     configuration.connection_pool_maxsize = 64
@@ -160,7 +164,9 @@ class Kube:
         message = text(answer, "message") or f"{method} {path} answered {response.status}"
         # A 404 without a name is about the resource type. It must not pass for a deleted cluster.
         if response.status == 404 and text(answer, "details", "name"):
-            raise Gone(404, message)
+            is_write = method not in ("GET", "DELETE")
+            is_namespace = text(answer, "details", "kind") == NAMESPACES.plural
+            raise (NamespaceGone if is_write and is_namespace else Gone)(404, message)
         raise (Stale if response.status == 409 else KubeError)(response.status, message)
 
     def get(self, resource: Resource, namespace: str, name: str) -> Obj | None:

@@ -4,7 +4,8 @@ It carries the finalizer too, for a moment. Otherwise it would be gone before it
 deleted, and a `retain` set on it just before would be lost with it.
 """
 
-from raywarden.adapters.kube import CLAIMS, OWNERS, RAY_CLUSTERS
+from raywarden.adapters import logs
+from raywarden.adapters.kube import CLAIMS, OWNERS, RAY_CLUSTERS, NamespaceGone
 from raywarden.handlers.cleanup.derive import refresh_claims
 from raywarden.handlers.cleanup.unrecorded import would_lose_a_wish
 from raywarden.handlers.cleanup.visit import ClaimRefused, Visit, save
@@ -54,7 +55,10 @@ def release_owner(context: Context, owner: Obj) -> None:
                 context.recorder.record(reference(owner), Reason.FAILED, message, key="unrecorded")
                 return
     others = [each for each in finalizers_of(owner) if each != names.FINALIZER]
-    context.kube.patch(OWNERS[owner["kind"]], owner, {"metadata": {"finalizers": others}})
+    try:
+        context.kube.patch(OWNERS[owner["kind"]], owner, {"metadata": {"finalizers": others}})
+    except NamespaceGone:
+        logs.warning(f"cannot release the owner until {namespace_of(owner)} is created again")
 
 
 def pins_its_clusters(owner: Obj) -> bool:

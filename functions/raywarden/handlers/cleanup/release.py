@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 
 from raywarden.adapters import logs, metrics
-from raywarden.adapters.kube import RAY_CLUSTERS, Gone, Stale
+from raywarden.adapters.kube import RAY_CLUSTERS, Gone, NamespaceGone, Stale
 from raywarden.handlers.cleanup.derive import refresh_claims
 from raywarden.handlers.cleanup.visit import Visit, save
 from raywarden.handlers.context import Context, until_fresh
@@ -30,11 +30,11 @@ def release(visit: Visit, *finalizers: str) -> None:
             return
         try:
             kube.patch(RAY_CLUSTERS, cluster, {"metadata": metadata})
+        except NamespaceGone:
+            logs.warning(f"cannot release the cluster until {visit.namespace} is created again")
+            return
         except Gone:
-            # The same answer comes for a cluster whose namespace was removed by force.
-            if uid_of(kube.get(RAY_CLUSTERS, visit.namespace, visit.name)) == uid:
-                logs.warning(f"cannot release the cluster until {visit.namespace} is created again")
-                return
+            logs.debug("somebody else has released the cluster")
         except Stale:
             visit.cluster = kube.get(RAY_CLUSTERS, visit.namespace, visit.name)
             raise
