@@ -39,6 +39,13 @@ def soak_sandbox(folder):
         yield box
 
 
+def pauses(period, rng):
+    """The first is short, or a quick machine could finish before the fault has come once."""
+    yield period / 3
+    while True:
+        yield period * rng.uniform(0.7, 1.3)
+
+
 @contextmanager
 def faults(world, seed, expected_seconds):
     """The rarer faults come sooner in a short run, so that even that meets each of them."""
@@ -59,9 +66,7 @@ def faults(world, seed, expected_seconds):
         stack.callback(setattr, world.box.broker, "tamper", world.box.broker.tamper)
         world.box.broker.tamper = chaos.tamper
         for action, period in schedule.items():
-            stack.enter_context(
-                repeating(lambda p=period: p * rng.uniform(0.7, 1.3), action, world.broken)
-            )
+            stack.enter_context(repeating(pauses(period, rng).__next__, action, world.broken))
         yield
 
 
