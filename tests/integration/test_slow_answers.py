@@ -4,9 +4,13 @@ import itertools
 import time
 
 import pytest
+from click.testing import CliRunner
 
+from raywarden.adapters import kube as api
+from raywarden.cli import orphans
 from raywarden.handlers.finalizer_cleanup import FinalizerCleanup
 from raywarden.rules.names import Annotation
+from raywarden.sandbox import operator
 from tests.support.in_process import context_for, revisit
 
 
@@ -54,3 +58,22 @@ def test_retain_is_honoured(manual, question):
 def test_slowness_alone_does_not_stop_the_purge(manual):
     cluster = clean_up_slowly(manual, 2, lambda: None)
     assert (manual.exists(cluster), cluster.keys_left) == (False, set())
+
+
+def test_orphans_spares_a_head_that_starts_during_its_last_question(manual, servers, monkeypatch):
+    redis, questions, ask = servers.redis(), itertools.count(1), orphans._in_use
+    keys = operator.write_state(redis.client, "taken-over")
+    operator.write_state(redis.client, "leaked")
+    manual.kube.create(api.RAY_CLUSTERS, manual.manifest("never-starts", storage="a@b"))
+
+    def ask_slowly(*arguments, **options):
+        used = ask(*arguments, **options)
+        if next(questions) == 3:
+            operator.write_state(redis.client, "taken-over")
+        return used
+
+    monkeypatch.setattr(orphans, "_in_use", ask_slowly)
+    options = ["--address", redis.address, "--kubeconfig", str(manual.box.plane.kubeconfig)]
+    done = CliRunner().invoke(orphans.orphans, [*options, "--delete", "-y", "--watch-seconds=1"])
+    assert done.exit_code == 0, done.output
+    assert set(redis.client.scan_iter()) == keys

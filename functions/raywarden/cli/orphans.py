@@ -25,7 +25,13 @@ from raywarden.cli.redis_options import (
 )
 from raywarden.rules import names
 from raywarden.rules.environment import Unreadable
-from raywarden.rules.fault_tolerance import Head, cluster_behind, pins_storage, uses_redis
+from raywarden.rules.fault_tolerance import (
+    CannotStart,
+    Head,
+    cluster_behind,
+    pins_storage,
+    uses_redis,
+)
 from raywarden.rules.objects import Obj, counted, listing, name_of, namespace_of, uid_of
 
 # Each storage namespace under watch takes a connection, or several on a Cluster.
@@ -129,9 +135,10 @@ def _in_use(connection: Connection, *, must_be_complete: bool) -> set[str]:
     for cluster in filter(pins_storage, clusters):
         try:
             used.add(Head(cluster, context.lookup(namespace_of(cluster))).storage())
+        except CannotStart:
+            continue
         except Unreadable as error:
-            # Ray does not start with an '@' in the name, so such a cluster has no state.
-            if uid_of(cluster) not in claimed and "'@'" not in str(error):
+            if uid_of(cluster) not in claimed:
                 problem = (
                     f"{namespace_of(cluster)}/{name_of(cluster)} may use any of these: {error}"
                 )

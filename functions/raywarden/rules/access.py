@@ -9,7 +9,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from raywarden.rules.addresses import BadAddress, parse_address
-from raywarden.rules.environment import KEY_REFS, Unreadable, describe_source, plain, read_source
+from raywarden.rules.environment import (
+    KEY_REFS,
+    Unreadable,
+    describe_source,
+    lacks,
+    plain,
+    read_source,
+)
 from raywarden.rules.fault_tolerance import (
     ADDRESS_VARIABLE,
     PASSWORD_VARIABLE,
@@ -167,7 +174,7 @@ def missing_piece(record: Obj, material: Material) -> str:
         optional = any(mapping(source, name).get("optional") for name in KEY_REFS)
         if piece["key"] not in material and not optional:
             what = describe_source(source) if source else "the text written in the RayCluster"
-            return f"{piece['key'].partition('.')[0]} needs {what}, which is missing"
+            return lacks(piece["key"].partition(".")[0], what)
     return ""
 
 

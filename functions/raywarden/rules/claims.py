@@ -30,6 +30,7 @@ API_VERSION = "raywarden.dev/v1alpha1"
 _CLUSTER_LABEL = "raywarden.dev/cluster"
 _STORAGE_LABEL = "raywarden.dev/storage"
 _OWNER_LABEL = "raywarden.dev/owner"
+_KEY_TTL = "the keys' TTL"
 
 
 class Phase(StrEnum):
@@ -54,6 +55,10 @@ def owner_selector(uid: str) -> str:
 def claim_name(cluster: Obj, state: State) -> str:
     identity = digest(uid_of(cluster), state.address.url, state.storage_namespace, length=12)
     return derived_name(name_of(cluster), identity)
+
+
+def key_ttl_failure(verb: str, cause: object) -> str:
+    return f"cannot {verb} {_KEY_TTL}: {cause}"
 
 
 class Claim:
@@ -210,6 +215,10 @@ class Claim:
     def key_ttl(self) -> int:
         """Non-zero while the keys may carry a TTL of ours."""
         return integer(self.status, "keyTTLSeconds")
+
+    @property
+    def has_key_ttl_failure(self) -> bool:
+        return _KEY_TTL in self.last_error
 
     @property
     def next_attempt(self) -> float | None:

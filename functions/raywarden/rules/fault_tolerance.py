@@ -43,6 +43,10 @@ _OPERATOR = "ray.io/kuberay-operator"
 _OLD_DEFAULT_PASSWORD = "5241590000000000"
 
 
+class CannotStart(Unreadable):
+    """Ray refuses the setting, so the cluster has no state."""
+
+
 @dataclass(frozen=True)
 class State:
     """One storage namespace on one Redis. The address is qualified and has no credentials."""
@@ -155,7 +159,7 @@ class Head:
         field_name = self._storage_field()
         storage = plain(self.environment.get(STORAGE_VARIABLE) or (), field_name)
         if "@" in storage:
-            raise Unreadable(f"{field_name} holds an '@', with which Ray does not start")
+            raise CannotStart(f"{field_name} holds an '@', with which Ray does not start")
         if len(storage) > 1024 or "\0" in storage or re.search("[\ud800-\udfff]", storage):
             raise Unreadable(f"{field_name} is not text of at most 1024 characters")
         return storage

@@ -87,7 +87,7 @@ class Survey:
 
     def add_claim(self, claim: Claim) -> None:
         self.tally.claims[claim.phase] += 1
-        self.tally.key_ttl_failures += "the keys' TTL" in claim.last_error
+        self.tally.key_ttl_failures += claim.has_key_ttl_failure
         age = claim.time_in_phase(self._now)
         self.tally.oldest[claim.phase] = max(age, self.tally.oldest.get(claim.phase, 0))
         self._claims.setdefault(claim.cluster_uid, []).append(

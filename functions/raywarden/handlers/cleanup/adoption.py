@@ -14,6 +14,7 @@ from raywarden.handlers.context import Context
 from raywarden.rules import names
 from raywarden.rules.addresses import service_name
 from raywarden.rules.claims import Claim, Phase
+from raywarden.rules.environment import is_a_lack
 from raywarden.rules.names import Annotation
 from raywarden.rules.objects import Obj, created_at, finalizers_of, is_deleting, label_of
 from raywarden.rules.policy import Mode
@@ -28,7 +29,7 @@ def adopt(visit: Visit, cluster: Obj) -> None:
     context = visit.context
     problem = refresh_claims(visit)
     is_young = time.time() - created_at(cluster) < _GRACE_FOR_MISSING_OBJECTS
-    if problem and not (is_young and problem.endswith("which is missing")):
+    if problem and not (is_young and is_a_lack(problem)):
         visit.report_invalid(f"The Redis settings cannot be read: {problem}.")
     if not visit.own_claims:
         logs.debug("no claim is needed or can be made")

@@ -4,7 +4,7 @@ from raywarden.adapters import logs
 from raywarden.handlers.cleanup.dialling import DIRECT_FAILURES, connect
 from raywarden.handlers.cleanup.sharers import gather_peers, sharers
 from raywarden.handlers.cleanup.visit import Visit, save
-from raywarden.rules.claims import Claim
+from raywarden.rules.claims import Claim, key_ttl_failure
 from raywarden.rules.names import Annotation
 from raywarden.rules.policy import Mode, RouteChoice
 from raywarden.rules.routes import NotAllowed
@@ -48,7 +48,7 @@ def renew_expiry(visit: Visit, claim: Claim) -> str:
         )
         return clear_expiry(visit, claim)
     except DIRECT_FAILURES as error:
-        return _warn(claim, f"cannot renew the keys' TTL: {error}")
+        return _warn(claim, key_ttl_failure("renew", error))
     return ""
 
 
@@ -65,7 +65,7 @@ def clear_expiry(visit: Visit, claim: Claim) -> str:
 
             redis_state.set_expiry(redis_state.find(server, claim.state.storage_namespace), 0)
     except DIRECT_FAILURES as error:
-        return _warn(claim, f"cannot clear the keys' TTL: {error}")
+        return _warn(claim, key_ttl_failure("clear", error))
     claim.set_status(keyTTLSeconds=None)
     save(visit.context, claim)
     return ""
