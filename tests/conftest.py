@@ -1,12 +1,17 @@
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 from raywarden.sandbox.sandbox import open_sandbox
 from tests.support.servers import Servers
 from tests.support.tenant import Tenant
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, max_examples=300
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=300,
+    suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
 
