@@ -104,8 +104,7 @@ class Sweep:
         if revisit.urgency < Urgency.UNCLAIMED:
             return True
         settings = self._context.settings
-        # A service's status changes all the time, and is no reason to look sooner.
-        key = revisit._replace(version="") if revisit.urgency is Urgency.SERVE else revisit
+        key = _pace_key(revisit)
         first, last = self._sent.get(key) or (now, 0)
         if revisit.urgency is Urgency.SERVE:
             interval = min(settings.serve_grace, settings.serve_cache_expiry) / 3
@@ -121,8 +120,14 @@ class Sweep:
         try:
             self._context.bus.send(revisit_event(revisit.function, *target))
         except BusError as error:
+            self._sent.drop(_pace_key(revisit))
             return error
         return None
+
+
+def _pace_key(revisit: Revisit) -> Revisit:
+    """A service's status changes all the time, and is no reason to look sooner."""
+    return revisit._replace(version="") if revisit.urgency is Urgency.SERVE else revisit
 
 
 def _note_dead_letter(event: CloudEvent) -> None:
