@@ -14,7 +14,7 @@ def box(tmp_path_factory):
 
 def test_the_promises_hold_under_faults(box, tmp_path):
     world = soak(box, tmp_path, seed=1, lives=90)
-    assert world.broken == []
+    assert not world.broken, "\n".join(world.broken)
     assert world.counts["lives"] == 90
     for fault in (
         "events dropped",

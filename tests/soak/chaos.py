@@ -13,12 +13,14 @@ from tests.support.tenant import post
 
 
 @contextmanager
-def repeating(period, action, failures):
+def repeating(pauses, action, failures):
     stop = threading.Event()
 
     def loop():
         try:
-            while not stop.wait(period()):
+            for pause in pauses:
+                if stop.wait(pause):
+                    return
                 action()
         except Exception as error:
             failures.append(f"the soak itself failed: {error!r}")

@@ -1,6 +1,7 @@
 """`make soak`: many random lives under faults, and then the five promises."""
 
 import argparse
+import itertools
 import json
 import random
 import sys
@@ -39,10 +40,13 @@ def soak_sandbox(folder):
         yield box
 
 
-def pauses(period, rng):
-    """The first is short, or a quick machine could finish before the fault has come once."""
+def pauses(period, expected_seconds, rng):
+    """The first is short, or a quick machine could finish before the fault has come once.
+
+    Their number is bounded, or a slow one would get more faults for each life, and never catch up.
+    """
     yield period / 3
-    while True:
+    for _ in range(round(3 * expected_seconds / period) - 1):
         yield period * rng.uniform(0.7, 1.3)
 
 
@@ -66,7 +70,9 @@ def faults(world, seed, expected_seconds):
         stack.callback(setattr, world.box.broker, "tamper", world.box.broker.tamper)
         world.box.broker.tamper = chaos.tamper
         for action, period in schedule.items():
-            stack.enter_context(repeating(pauses(period, rng).__next__, action, world.broken))
+            stack.enter_context(
+                repeating(pauses(period, expected_seconds, rng), action, world.broken)
+            )
         yield
 
 
@@ -103,7 +109,7 @@ def soak(box, folder, *, seed, lives, with_faults=True):
                 Life(world, rng, number, namespaces[slot % 4], f"slot-{slot}").live()
                 world.counts["lives"] += 1
 
-        with repeating(lambda: 0.25, world.beat, world.broken):
+        with repeating(itertools.repeat(0.25), world.beat, world.broken):
             with ExitStack() as stack, ThreadPoolExecutor(AT_ONCE) as pool:
                 if with_faults:
                     stack.enter_context(faults(world, seed, 5 * lives / AT_ONCE))
