@@ -9,16 +9,25 @@ from raywarden.adapters import kube as api
 from raywarden.rules import serve
 from raywarden.rules.names import Annotation
 from raywarden.rules.settings import Settings
-from raywarden.sandbox.processes import free_port, wait_for
+from raywarden.sandbox.processes import free_port, is_listening, wait_for
 from tests.support.ray_head import CURRENT, OLD, ray_head
 from tests.support.services import app, settled_service
 from tests.support.tenant import from_secret, raywarden
 
 TOKEN = "a-token-for-the-dashboard"
+SERVE_PORT = 8000
 
 
 def keys_of(redis, storage):
     return set(redis.client.scan_iter(f"*{storage}*"))
+
+
+def answers(name):
+    """With its name, as the test apps do. Serve's proxy may start after the app."""
+    route = f"http://127.0.0.1:{SERVE_PORT}/{name}"
+    return (
+        is_listening(SERVE_PORT) and urllib3.request("GET", route, timeout=30).data == name.encode()
+    )
 
 
 def test_a_revived_app_is_reported_repaired_and_gone_after_deletion(tenant, live):
@@ -26,6 +35,8 @@ def test_a_revived_app_is_reported_repaired_and_gone_after_deletion(tenant, live
     with ray_head(live.redis, storage, **ports) as head:
         head.submit({"applications": [app("a")]})
         wait_for(lambda: head.statuses() == {"a": "RUNNING"}, "app a", 180)
+        wait_for(lambda: answers("a"), "a to answer")
+    assert not is_listening(SERVE_PORT), "the old head's proxy would answer for the new one"
 
     with ray_head(live.redis, storage, **ports) as head:
         wait_for(lambda: "a" in head.statuses(), "app a to come back by itself", 180)
@@ -44,8 +55,7 @@ def test_a_revived_app_is_reported_repaired_and_gone_after_deletion(tenant, live
         tenant.annotate("app", Annotation.SERVE_CONFIG, "repair", api.RAY_SERVICES)
         wait_for(lambda: head.statuses() == {"b": "RUNNING"}, "app b alone", 180)
         tenant.event("app", "ServeConfigRepaired")
-        route = "http://127.0.0.1:8000/b"
-        wait_for(lambda: urllib3.request("GET", route, timeout=30).data == b"b", "b to answer")
+        wait_for(lambda: answers("b"), "b to answer")
 
     assert keys_of(live.redis, storage)
     tenant.delete("app", resource=api.RAY_SERVICES)

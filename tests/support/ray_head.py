@@ -1,14 +1,15 @@
 """A real Ray head with fault tolerance."""
 
 import os
+import signal
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import urllib3
 
 from raywarden.sandbox.files import ROOT
-from raywarden.sandbox.processes import LOOPBACK, Process, free_port
+from raywarden.sandbox.processes import LOOPBACK, Process, free_port, wait_for
 from tests.support.isolated import is_isolated
 
 CURRENT, OLD = ROOT / ".venv-ray", ROOT / ".venv-ray-2.9"
@@ -55,12 +56,26 @@ class Head:
         assert response.status == 200, response.data
 
 
+def kill_session(leader):
+    """Says whether any thread was left. Ray's workers leave the head's process group."""
+    any_left = False
+    for process in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(ProcessLookupError, FileNotFoundError):
+            if os.getsid(int(process)) == leader:
+                os.kill(int(process), signal.SIGKILL)
+                # A process shows as a zombie while its other threads still hold its sockets.
+                threads = os.listdir(f"/proc/{process}/task")
+                status = Path(f"/proc/{process}/status").read_text()
+                any_left |= len(threads) > 1 or "State:\tZ" not in status
+    return any_left
+
+
 @contextmanager
 def ray_head(redis, storage, *, port=0, dashboard_port=0, token="", venv=CURRENT):
     """Ends with SIGKILL, as a lost node would."""
     assert is_isolated(), "run this with `make test-ray`: Ray must not see a real network"
     # Short, because Ray puts Unix sockets in it.
-    with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as name:
+    with tempfile.TemporaryDirectory(prefix="ray") as name:
         folder = Path(name)
         (folder / "tiny.py").write_text(APPS)
         env = {
@@ -86,9 +101,11 @@ def ray_head(redis, storage, *, port=0, dashboard_port=0, token="", venv=CURRENT
         process = Process(command, folder / "ray.log", env, folder)
         head = Head(dashboard_port, token)
         process.start()
+        leader = process.pid
         try:
             process.wait_until(lambda: "Ray runtime started" in process.log.read_text(), 180)
             process.wait_until(lambda: not dashboard_port or head.report(), 180)
             yield head
         finally:
+            wait_for(lambda: not kill_session(leader), "Ray's processes to end")
             process.kill()
