@@ -38,6 +38,16 @@ def bare(tmp_path_factory):
         yield box
 
 
+@pytest.fixture(autouse=True)
+def _remove_tenants():
+    yield
+    while Tenant.made:
+        tenant = Tenant.made.pop()
+        # A test with a sandbox of its own has stopped it by now.
+        if tenant.box.plane.api_server.is_running:
+            tenant.remove()
+
+
 @pytest.fixture
 def tenant(live):
     return Tenant(live)

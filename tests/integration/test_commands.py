@@ -74,9 +74,6 @@ def test_orphans_deletes_only_what_nothing_uses_or_writes(tenant, servers):
     operator.write_state(redis.client, "leaked")
     redis.client.hset("old-leak", "old-leak@KV:key", "x" * 50_000)
     redis.client.hset("session", "user", 1)
-    # The sandbox is shared, and other tests leave clusters whose settings cannot be read.
-    for cluster in tenant.kube.scan(api.RAY_CLUSTERS, fields="metadata.name=broken"):
-        tenant.kube.delete(api.RAY_CLUSTERS, cluster)
     command = ("orphans", "--address", redis.address, "--watch-seconds=1", "-o", "json")
     before = set(redis.client.scan_iter())
 

@@ -7,7 +7,9 @@ import secrets
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import ClassVar
 
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
@@ -93,10 +95,35 @@ def raywarden(*arguments, env=None, stdin=None):
 
 
 class Tenant:
+    # Those that the running test has made. A fixture removes them after it.
+    made: ClassVar[list] = []
+
     def __init__(self, box, namespace=None):
         self.box, self.kube = box, box.kube
         self.namespace = namespace or f"team-{secrets.token_hex(3)}"
         operator.create_namespace(self.kube, self.namespace)
+        self.made.append(self)
+
+    def remove(self):
+        """Whatever a test leaves would be swept and retried during every later one."""
+        with suppress(api.Stale):
+            self.kube.request("DELETE", api.NAMESPACES.path("", self.namespace))
+
+        def is_empty():
+            found = False
+            for resource in (*api.OWNERS.values(), api.RAY_CLUSTERS, api.JOBS, api.PODS):
+                for obj in self.all(resource, metadata_only=True):
+                    found = True
+                    with suppress(api.Stale):
+                        self.kube.delete(resource, obj)
+                        self.patch(resource, name_of(obj), {"metadata": {"finalizers": None}})
+            for claim in map(Claim, self.kube.scan_if_served(api.CLAIMS)):
+                if claim.namespace == self.namespace:
+                    found = True
+                    self.kube.delete(api.CLAIMS, claim.body)
+            return not found
+
+        wait_for(is_empty, f"namespace {self.namespace} to be emptied", 120)
 
     def manifest(self, name="ray", address=None, storage="", annotations=None, **options):
         address = self.box.redis.address if address is None else address
