@@ -9,8 +9,8 @@ from pathlib import Path
 import urllib3
 
 from raywarden.sandbox.files import ROOT
+from raywarden.sandbox.isolation import is_isolated
 from raywarden.sandbox.processes import LOOPBACK, Process, free_port, wait_for
-from tests.support.isolated import is_isolated
 
 CURRENT, OLD = ROOT / ".venv-ray", ROOT / ".venv-ray-2.9"
 APPS = """

@@ -20,15 +20,25 @@ _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 @contextmanager
 def running_sandbox(
-    directory: Path, variables: Mapping[str, str], crds: Path | None, *, exit_code: int
+    directory: Path,
+    variables: Mapping[str, str],
+    crds: Path | None,
+    *,
+    exit_code: int,
+    kuberay_version: str = "",
+    ray_python: str | None = None,
 ) -> Iterator["Sandbox"]:
-    """`exit_code` is for when a signal ends it."""
+    """`exit_code` is for when a signal ends it. With Ray, the command starts again, isolated."""
     if not all(map(importlib.util.find_spec, ("aiohttp", "rattler", "trustme"))):
         raise click.ClickException(
             "this needs the sandbox extra: pip install '.[sandbox]' in a clone"
         )
+    from raywarden.sandbox.isolation import is_isolated, isolate
+    from raywarden.sandbox.kuberay import build_kuberay
     from raywarden.sandbox.processes import SandboxError
+    from raywarden.sandbox.ray_image import find_ray_image
     from raywarden.sandbox.sandbox import open_sandbox
+    from raywarden.sandbox.tools import fetch_servers
 
     def stop(*_: object) -> None:
         # A second Ctrl-C must not cut the clean-up short.
@@ -38,9 +48,16 @@ def running_sandbox(
 
     for each in _STOPS:
         signal.signal(each, stop)
-    say("Starting etcd, kube-apiserver, kube-controller-manager, Redis and the functions...")
     try:
-        with open_sandbox(directory, crds=crds, variables=variables) as box:
+        ray = find_ray_image(ray_python) if ray_python else None
+        kuberay = build_kuberay(kuberay_version) if kuberay_version else None
+        if ray and not is_isolated():
+            fetch_servers()
+            isolate([sys.executable, *sys.orig_argv[1:]])
+        say("Starting etcd, kube-apiserver, kube-controller-manager, Redis and the functions...")
+        with open_sandbox(
+            directory, crds=crds, variables=variables, kuberay=kuberay, ray=ray, published=bool(ray)
+        ) as box:
             yield box
     except (SandboxError, OSError) as error:
         raise click.ClickException(str(error)) from None

@@ -1,6 +1,7 @@
 """`raywarden sandbox`: a local control plane with the real functions on it."""
 
 import os
+import re
 import shlex
 import signal
 from pathlib import Path
@@ -8,6 +9,15 @@ from pathlib import Path
 import click
 
 from raywarden.cli.foreground import running_sandbox
+from raywarden.sandbox.isolation import enter_command
+
+KUBERAY_VERSION = "v1.7.0"
+
+
+def _as_version(_context: click.Context, _option: click.Parameter, written: str) -> str:
+    if written and not re.fullmatch(r"v?[0-9]+\.[0-9]+\.[0-9]+", written):
+        raise click.BadParameter(f"must be a version such as {KUBERAY_VERSION}")
+    return written and f"v{written.removeprefix('v')}"
 
 
 @click.command()
@@ -23,20 +33,41 @@ from raywarden.cli.foreground import running_sandbox
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="A folder of upstream CRDs, to use in place of the small built-in ones.",
 )
-def sandbox(directory: Path, crds: Path | None) -> None:
+@click.option(
+    "--kuberay",
+    is_flag=False,
+    flag_value=KUBERAY_VERSION,
+    default="",
+    metavar="[VERSION]",
+    callback=_as_version,
+    help=f"Run the real KubeRay operator, {KUBERAY_VERSION} by default. It is built once, with Go.",
+)
+@click.option(
+    "--ray",
+    metavar="PYTHON",
+    help="Run Ray pods' real commands with this interpreter's Ray, in a network with no route out.",
+)
+def sandbox(directory: Path, crds: Path | None, kuberay: str, ray: str | None) -> None:
     """Run raywarden on a local control plane until Ctrl-C.
 
-    Everything listens on loopback. RAYWARDEN_* variables are passed on to the functions.
+    Everything listens on loopback. RAYWARDEN_* variables are passed on to the functions, and
+    ENABLE_GCS_FT_REDIS_CLEANUP to the operator.
 
     \b
     Examples:
       raywarden sandbox --dir /tmp/sandbox
       RAYWARDEN_DRY_RUN=true raywarden sandbox --dir /tmp/sandbox --crds ./crds
+      raywarden sandbox --dir /tmp/sandbox --kuberay --ray .venv-ray/bin/python
     """
-    with running_sandbox(directory, os.environ, crds, exit_code=0) as box:
+    with running_sandbox(
+        directory, os.environ, crds, exit_code=0, kuberay_version=kuberay, ray_python=ray
+    ) as box:
         click.echo(f"Ready. Addresses are in {box.directory / 'sandbox.json'}, logs beside it.")
         click.echo(f"  export KUBECONFIG={shlex.quote(str(box.plane.kubeconfig))}")
         click.echo(f"  kubectl: {box.plane.kubectl_path}")
         click.echo(f"  Redis:   {box.redis.address}")
+        if ray:
+            click.echo(f"  Files in {box.directory / 'ray-home'} are in each Ray pod's /home/ray.")
+            click.echo(f"  To reach a pod or a Service: {shlex.join(enter_command())} COMMAND")
         while True:
             signal.pause()

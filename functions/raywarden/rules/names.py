@@ -7,6 +7,7 @@ SYSTEM_NAMESPACE = "raywarden-system"
 
 FINALIZER = "raywarden.dev/redis-cleanup"
 KUBERAY_FINALIZER = "ray.io/gcs-ft-redis-cleanup-finalizer"
+KUBERAY_CLEANUP_VARIABLE = "ENABLE_GCS_FT_REDIS_CLEANUP"
 
 CLAIMED_LABEL = "raywarden.dev/claimed"
 JOB_LABEL = "raywarden.dev/cleanup-job"

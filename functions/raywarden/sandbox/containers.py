@@ -1,6 +1,7 @@
 """A container's environment and files, for a local process that stands in for it."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -11,13 +12,25 @@ from raywarden.rules.environment import Environment, Unreadable, plain
 from raywarden.rules.objects import Obj, entries, mapping, name_of, namespace_of, text
 from raywarden.sandbox.files import RESOLVER
 
+_METADATA_FIELDS = ("name", "namespace", "uid")
+_SPEC_FIELDS = ("nodeName", "serviceAccountName")
+
 
 class Container:
     """Raises `Unreadable` where the kubelet would keep the pod waiting."""
 
-    def __init__(self, kube: Kube, namespace: str, spec: Obj) -> None:
-        self._kube, self._namespace, self._spec = kube, namespace, spec
-        self._environment = Environment(spec, {"metadata.namespace": namespace}, self._data)
+    def __init__(
+        self, kube: Kube, pod: Obj, spec: Obj, status: dict[str, str] | None = None
+    ) -> None:
+        """`status` holds those of the pod's fields that only the node knows."""
+        self._kube, self._namespace, self._spec = kube, namespace_of(pod), spec
+        fields = {f"metadata.{key}": text(pod, "metadata", key) for key in _METADATA_FIELDS}
+        fields |= {f"spec.{key}": text(pod, "spec", key) for key in _SPEC_FIELDS}
+        for entry in entries(spec, "env"):
+            path = text(entry, "valueFrom", "fieldRef", "fieldPath")
+            if match := re.fullmatch(r"metadata\.(labels|annotations)\['(.+)'\]", path):
+                fields[path] = text(pod, "metadata", *match.groups())
+        self._environment = Environment(spec, fields | (status or {}), self._data)
 
     def _data(self, kind: str, name: str) -> dict[str, str] | None:
         found = self._kube.get(SECRETS if kind == "Secret" else CONFIG_MAPS, self._namespace, name)
@@ -47,10 +60,13 @@ class Container:
         words = [*self._spec.get("command", ()), *self._spec.get("args", ())]
         return [plain(self._environment.expand(word, "args"), "args") for word in words]
 
-    def mount(self, volumes: list[Obj], directory: Path) -> dict[str, str]:
-        """Writes the Secret and ConfigMap volumes. Maps each mount path to where it really is."""
-        # A kubeconfig takes the place of the ServiceAccount's volume.
-        for volume in (each for each in volumes if not each["name"].startswith("kube-api-access-")):
+    def mount(self, volumes: list[Obj], directory: Path) -> dict[str, Path]:
+        """Maps each mount path to where it really is. Only Secrets and ConfigMaps fill a volume."""
+        for volume in volumes:
+            (directory / volume["name"]).mkdir(parents=True, exist_ok=True)
+            # The ServiceAccount's volume is the node's to fill.
+            if volume["name"].startswith("kube-api-access-"):
+                continue
             for ref_type, name, items in volume_sources(volume):
                 kind = "Secret" if ref_type == "secretKeyRef" else "ConfigMap"
                 data = self._data(kind, name)
@@ -61,7 +77,7 @@ class Container:
                     file.parent.mkdir(parents=True, exist_ok=True)
                     file.write_text(data.get(item["key"], ""), errors="surrogateescape")
         return {
-            mount["mountPath"].rstrip("/"): str(directory / mount["name"] / text(mount, "subPath"))
+            mount["mountPath"].rstrip("/"): directory / mount["name"] / text(mount, "subPath")
             for mount in entries(self._spec, "volumeMounts")
         }
 
@@ -77,6 +93,15 @@ class Container:
             if namespace == self._namespace:
                 hosts[name] = address
         return hosts
+
+
+def terminated(code: int, message: str = "") -> Obj:
+    """A container's state, from the return code of its process."""
+    return {
+        "exitCode": code if code >= 0 else 128 - code,
+        "reason": "Error" if code else "Completed",
+        "message": message[:4096],
+    }
 
 
 def host_variables(scratch: Path) -> dict[str, str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import trustme
 
 from raywarden.adapters import kube
-from raywarden.rules.objects import Obj
+from raywarden.rules.objects import Obj, namespace_of, text
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import LOOPBACK, Process, SandboxError, free_port
 from raywarden.sandbox.tools import find_tool
@@ -22,19 +22,25 @@ _CONTROLLERS = (
 
 class ControlPlane:
     def __init__(
-        self, state: Path, logs: Path, kubeconfig: Path, audit_url: str, audit_token: str
+        self,
+        state: Path,
+        logs: Path,
+        kubeconfig: Path,
+        audit_url: str,
+        audit_token: str,
+        host: str = LOOPBACK,
     ) -> None:
         self._state = state
         self.kubeconfig = kubeconfig
         self.kubectl_path = find_tool("kubectl")
         etcd_url, peer_url = (f"http://{LOOPBACK}:{free_port()}" for _ in range(2))
-        port = free_port()
-        self.url = f"https://{LOOPBACK}:{port}"
+        self.host, self.port = host, free_port()
+        self.url = f"https://{host}:{self.port}"
 
         authority = trustme.CA()
         self.ca_file, self.serving_pem = state / "ca.crt", state / "serving.pem"
         authority.cert_pem.write_to_path(self.ca_file)
-        authority.issue_cert(LOOPBACK).private_key_and_cert_chain_pem.write_to_path(
+        authority.issue_cert(LOOPBACK, host).private_key_and_cert_chain_pem.write_to_path(
             self.serving_pem
         )
         signing_key = state / "service-accounts.key"
@@ -66,9 +72,9 @@ class ControlPlane:
             [
                 find_tool("kube-apiserver"),
                 f"--etcd-servers={etcd_url}",
-                f"--bind-address={LOOPBACK}",
+                f"--bind-address={host}",
                 f"--advertise-address={LOOPBACK}",
-                f"--secure-port={port}",
+                f"--secure-port={self.port}",
                 f"--tls-cert-file={self.serving_pem}",
                 f"--tls-private-key-file={self.serving_pem}",
                 f"--cert-dir={state}",
@@ -128,12 +134,21 @@ class ControlPlane:
         self.kubectl("apply", *options, "-f", "-", stdin=manifest)
 
     def kubeconfig_for(self, namespace: str, account: str, server: str = "") -> Path:
+        file = self._state / f"{namespace}.{account}.{secrets.token_hex(4)}.kubeconfig"
+        self._write_kubeconfig(file, server or self.url, self._token(namespace, account))
+        return file
+
+    def write_account(self, pod: Obj, folder: Path) -> None:
+        """What the kubelet mounts for the pod's ServiceAccount."""
+        namespace = namespace_of(pod)
+        (folder / "token").write_text(self._token(namespace, pod["spec"]["serviceAccountName"]))
+        (folder / "namespace").write_text(namespace)
+        (folder / "ca.crt").write_bytes(self.ca_file.read_bytes())
+
+    def _token(self, namespace: str, account: str) -> str:
         request = {"spec": {"expirationSeconds": 30 * 86_400}}
         path = kube.SERVICE_ACCOUNTS.path(namespace, account)
-        token = self.kube.request("POST", f"{path}/token", request)["status"]["token"]
-        file = self._state / f"{namespace}.{account}.{secrets.token_hex(4)}.kubeconfig"
-        self._write_kubeconfig(file, server or self.url, token)
-        return file
+        return text(self.kube.request("POST", f"{path}/token", request), "status", "token")
 
     def _write_kubeconfig(self, path: Path, server: str, token: str) -> None:
         cluster = {"server": server, "certificate-authority": str(self.ca_file)}

@@ -178,7 +178,7 @@ class Knative:
             api.patch(KNATIVE_SERVICES, service, {"metadata": {"finalizers": held}})
 
         pod = service["spec"]["template"]["spec"]
-        variables = self._defaults | Container(api, namespace, first_container(pod)).variables()
+        variables = self._defaults | Container(api, service, first_container(pod)).variables()
         for binding in self._objects[SINK_BINDINGS]:
             subject = (namespace_of(binding), text(binding, "spec", "subject", "name"))
             if subject == (namespace, name_of(service)):

@@ -1,7 +1,7 @@
 """A stand-in for the scheduler and the kubelet.
 
-Every pod runs at 127.0.0.1 and ends when it is deleted. Only a Job's pod whose command is
-`raywarden` has a process behind it.
+A pod runs at 127.0.0.1 and ends when it is deleted. It has a process behind it only if its command
+is `raywarden`, or it is KubeRay's operator. With real Ray, each Ray pod is a `RayPod` instead.
 """
 
 import json
@@ -10,15 +10,17 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from raywarden.adapters.kube import PODS, Gone, KubeError
+from raywarden.adapters.kube import PODS, SERVICES, Gone, KubeError
 from raywarden.rules.environment import Unreadable
 from raywarden.rules.objects import (
     Obj,
     entries,
     finalizers_of,
     first_container,
+    integer,
     is_deleting,
     name_of,
     namespace_of,
@@ -27,9 +29,11 @@ from raywarden.rules.objects import (
     uid_of,
 )
 from raywarden.rules.times import format_time
-from raywarden.sandbox.containers import Container, host_variables, python_module
+from raywarden.sandbox.containers import Container, host_variables, python_module, terminated
 from raywarden.sandbox.control_plane import ControlPlane
-from raywarden.sandbox.processes import LOOPBACK, Process
+from raywarden.sandbox.kuberay import KubeRay
+from raywarden.sandbox.processes import LOOPBACK, Process, free_port
+from raywarden.sandbox.ray_pod import RayPod, RayRuntime, is_ray_pod
 from raywarden.sandbox.watch import Watch
 
 _NAME = "sandbox"
@@ -39,9 +43,16 @@ _RESYNC_PERIOD = 2
 
 class Node:
     def __init__(
-        self, plane: ControlPlane, logs: Path, scratch: Path, defaults: dict[str, str]
+        self,
+        plane: ControlPlane,
+        logs: Path,
+        scratch: Path,
+        defaults: dict[str, str],
+        kuberay: KubeRay | None = None,
+        ray: RayRuntime | None = None,
     ) -> None:
-        self._defaults = defaults
+        self._defaults, self._kuberay, self._ray = defaults, kuberay, ray
+        self._ray_pods: dict[str, RayPod] = {}
         self._plane, self._kube = plane, plane.kube
         self._logs, self._scratch = logs, scratch
         self._processes: dict[str, Process] = {}
@@ -49,20 +60,26 @@ class Node:
         # One queue for each share of the pods, so that a pod's changes are handled in order.
         self._queues = [ThreadPoolExecutor(1) for _ in range(4)]
         self._stopped = threading.Event()
-        self._watch: Watch | None = None
+        self._watches: list[Watch] = []
 
     def start(self) -> None:
-        self._watch = Watch(self._kube, PODS, self._notice)
+        self._watches.append(Watch(self._kube, PODS, self._notice))
+        if ray := self._ray:
+            self._watches.append(
+                Watch(self._kube, SERVICES, lambda *_: ray.network.refresh_names())
+            )
         threading.Thread(target=self._resync, daemon=True).start()
 
     def stop(self) -> None:
         self._stopped.set()
-        if self._watch:
-            self._watch.stop()
+        for watch in self._watches:
+            watch.stop()
         for queue in self._queues:
             queue.shutdown(cancel_futures=True)
         for process in list(self._processes.values()):
             process.kill()
+        for ray_pod in list(self._ray_pods.values()):
+            ray_pod.kill()
 
     def catch_up(self) -> None:
         """After the API server has been away."""
@@ -87,8 +104,13 @@ class Node:
         uid = uid_of(pod)
         try:
             if change == "DELETED" or is_deleting(pod):
+                if not self._has_stopped(pod, is_gone=change == "DELETED"):
+                    self._unfinished[uid] = pod
+                    return
                 self._end(pod, is_gone=change == "DELETED")
-            elif text(pod, "status", "phase") == "Pending" and uid not in self._processes:
+            elif text(pod, "status", "phase") == "Pending" and not (
+                uid in self._processes or uid in self._ray_pods
+            ):
                 self._begin(pod)
         except Gone:
             pass
@@ -106,10 +128,16 @@ class Node:
                 binding = {"metadata": identity, "target": {"kind": "Node", "name": _NAME}}
                 self._kube.request("POST", f"{path}/binding", binding)
             return
+        if self._ray and is_ray_pod(pod):
+            folders = (self._scratch / uid_of(pod), self._logs)
+            ray_pod = RayPod(pod, self._ray, self._plane, folders, partial(self._report, pod))
+            self._ray_pods[uid_of(pod)] = ray_pod
+            ray_pod.start()
+            return
         process = None
-        if owner_of(pod, "Job") and container.get("command", [""])[0] == "raywarden":
+        if program := self._program(pod, container):
             try:
-                process = self._prepare(pod, container)
+                process = self._prepare(pod, container, program)
             except Unreadable as error:
                 waiting = {"reason": "CreateContainerConfigError", "message": str(error)}
                 self._set_status(pod, "Pending", {"waiting": waiting})
@@ -120,16 +148,23 @@ class Node:
             process.start()
             threading.Thread(target=self._await_exit, args=(pod, process), daemon=True).start()
 
-    def _prepare(self, pod: Obj, spec: Obj) -> Process:
+    def _program(self, pod: Obj, spec: Obj) -> list[str]:
+        """What stands in for the first word of the container's command, if anything does."""
+        if self._kuberay and spec["image"] == self._kuberay.image:
+            return self._kuberay.command()
+        is_ours = owner_of(pod, "Job") and spec.get("command", [""])[0] == "raywarden"
+        return python_module("raywarden") if is_ours else []
+
+    def _prepare(self, pod: Obj, spec: Obj, program: list[str]) -> Process:
         directory = self._scratch / uid_of(pod)
         directory.mkdir(exist_ok=True)
-        container = Container(self._kube, namespace_of(pod), spec)
+        container = Container(self._kube, pod, spec)
         mounts = container.mount(entries(pod, "spec", "volumes"), directory)
 
         def relocated(value: str) -> str:
             for path in sorted(mounts, key=len, reverse=True):
                 if value == path or value.startswith(f"{path}/"):
-                    return mounts[path] + value[len(path) :]
+                    return f"{mounts[path]}{value[len(path) :]}"
             return value
 
         variables = {name: relocated(value) for name, value in container.variables().items()}
@@ -137,6 +172,9 @@ class Node:
         if {"configMapRef": {"name": "raywarden"}} in entries(spec, "envFrom"):
             variables = self._defaults | variables
         variables |= host_variables(directory) | {"SANDBOX_HOSTS": json.dumps(container.hosts())}
+        if self._kuberay and spec["image"] == self._kuberay.image and not self._ray:
+            # No dashboard listens, and looking up its name would ask this machine's resolver.
+            variables["HTTP_PROXY"] = f"http://{LOOPBACK}:{free_port()}"
         if pod["spec"].get("automountServiceAccountToken") is not False:
             account = pod["spec"]["serviceAccountName"]
             variables["KUBECONFIG"] = str(self._plane.kubeconfig_for(namespace_of(pod), account))
@@ -146,15 +184,11 @@ class Node:
             for word in container.arguments()[1:]
         ]
         log = self._logs / f"pod.{namespace_of(pod)}.{name_of(pod)}.log"
-        return Process([*python_module("raywarden"), *arguments], log, variables, directory)
+        return Process([*program, *arguments], log, variables, directory)
 
     def _await_exit(self, pod: Obj, process: Process) -> None:
         code, report = process.wait(), self._scratch / uid_of(pod) / "termination-log"
-        ended = {
-            "exitCode": code if code >= 0 else 128 - code,
-            "reason": "Error" if code else "Completed",
-            "message": report.read_text()[:4096] if report.exists() else "",
-        }
+        ended = terminated(code, report.read_text() if report.exists() else "")
         while not self._stopped.is_set():
             try:
                 self._set_status(pod, "Failed" if code else "Succeeded", {"terminated": ended})
@@ -163,6 +197,15 @@ class Node:
                     self._stopped.wait(0.5)
                     continue
             return
+
+    def _has_stopped(self, pod: Obj, *, is_gone: bool) -> bool:
+        """Real processes get their grace period. The pod's last status brings it back here."""
+        if ray_pod := self._ray_pods.get(uid_of(pod)):
+            ray_pod.terminate(integer(pod, "metadata", "deletionGracePeriodSeconds"))
+            if not is_gone and text(pod, "status", "phase") not in ("Succeeded", "Failed"):
+                return False
+            self._ray_pods.pop(uid_of(pod)).kill()
+        return True
 
     def _end(self, pod: Obj, *, is_gone: bool) -> None:
         if process := self._processes.pop(uid_of(pod), None):
@@ -190,6 +233,9 @@ class Node:
                 {"name": each["name"], "image": each["image"], **common}
                 for each in pod["spec"]["containers"]
             ]
+        self._report(pod, status)
+
+    def _report(self, pod: Obj, status: Obj) -> None:
         self._kube.request(
             "PATCH",
             f"{PODS.path(namespace_of(pod), name_of(pod))}/status",

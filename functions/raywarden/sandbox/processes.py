@@ -85,6 +85,12 @@ class Process:
                 start_new_session=True,
             )
 
+    def children(self) -> list[int]:
+        if not self.is_running:
+            return []
+        listed = Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text()
+        return [int(pid) for pid in listed.split()]
+
     def wait(self) -> int:
         return child.wait() if (child := self._child) else 0
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import yaml
 
@@ -21,12 +22,18 @@ from raywarden.sandbox.broker import Broker
 from raywarden.sandbox.control_plane import ControlPlane
 from raywarden.sandbox.crds import RAY, small_crd
 from raywarden.sandbox.files import ROOT
+from raywarden.sandbox.isolation import enter_command, publish
 from raywarden.sandbox.knative import Knative, Tuning
+from raywarden.sandbox.kuberay import KubeRay
 from raywarden.sandbox.node import Node
+from raywarden.sandbox.pod_network import NODE_IP, PodNetwork
 from raywarden.sandbox.processes import LOOPBACK, SandboxError, wait_for
+from raywarden.sandbox.ray_image import RayImage
+from raywarden.sandbox.ray_pod import RayRuntime
 from raywarden.sandbox.redis import RedisServer
 
 _TOKEN_VARIABLE = "RAYWARDEN_AUDIT_TOKEN"
+_CRD = "CustomResourceDefinition"
 
 
 @dataclass(frozen=True)
@@ -67,10 +74,17 @@ def open_sandbox(
     variables: Mapping[str, str] | None = None,
     tuning: Tuning | None = None,
     without: frozenset[str] = frozenset(),
+    kuberay: KubeRay | None = None,
+    ray: RayImage | None = None,
+    published: bool = False,
 ) -> Iterator[Sandbox]:
-    """`without` names kinds or objects of `infra/` to leave out. `variables` holds the settings."""
+    """`without` names kinds or objects of `infra/` to leave out. `variables` holds the settings.
+
+    `ray` needs an isolated network. `published` makes the addresses work outside that too.
+    """
     directory = directory.resolve()
-    settings = _settings(variables or {})
+    variables, host = variables or {}, NODE_IP if ray else LOOPBACK
+    settings = _settings(variables, host)
     token = settings.pop(_TOKEN_VARIABLE, "") or secrets.token_hex(16)
     with ExitStack() as stack:
         state, logs = stack.enter_context(_claim_directory(directory))
@@ -78,11 +92,17 @@ def open_sandbox(
         scratch.mkdir()
         broker = Broker()
         stack.callback(broker.stop)
-        plane = ControlPlane(state, logs, directory / "kubeconfig", broker.audit_url, token)
+        plane = ControlPlane(state, logs, directory / "kubeconfig", broker.audit_url, token, host)
         stack.callback(plane.stop)
-        redis = RedisServer(state / "redis")
+        redis = RedisServer(state / "redis", host=host)
         stack.callback(redis.stop)
-        node = Node(plane, logs, scratch, settings)
+        runtime = None
+        if ray:
+            runtime = RayRuntime(ray, PodNetwork(plane.kube, state), directory / "ray-home")
+            runtime.home.mkdir(exist_ok=True)
+            runtime.network.start()
+            stack.callback(runtime.network.stop)
+        node = Node(plane, logs, scratch, settings, kuberay, runtime)
         stack.callback(node.stop)
         defaults = settings | {_TOKEN_VARIABLE: token}
         knative = Knative(plane, broker, logs, scratch, defaults, tuning or Tuning())
@@ -94,28 +114,37 @@ def open_sandbox(
         manifests = [
             each for each in _render(plane, settings) if not {each["kind"], name_of(each)} & without
         ]
-        _install_crds(
-            plane, crds, [m for m in manifests if m["kind"] == "CustomResourceDefinition"]
-        )
+        given = [*_read_crds(crds), *_read_crds(kuberay.crds if kuberay else None)]
+        _install_crds(plane, given + [m for m in manifests if m["kind"] == _CRD])
         # After the CRDs: its garbage collector looks for new ones only every 30 s.
         plane.controller_manager.start()
         plane.apply(manifests)
         node.start()
+        if kuberay:
+            plane.apply(kuberay.manifests(variables.get(names.KUBERAY_CLEANUP_VARIABLE)))
         knative.start()
         wait_for(lambda: knative.is_ready, f"the functions to start; see {logs}", 180)
         plane.controller_manager.wait_until(lambda: _has_default_account(plane))
 
         sandbox = Sandbox(directory, plane, redis, broker, knative, node, token)
+        description = sandbox.describe()
+        if published:
+            urls = [plane.url, description["redis"], sandbox.broker_url]
+            places = map(urlsplit, [*urls, *description["functions"].values()])
+            publish([(place.hostname or "", place.port or 0) for place in places])
+            description["enter"] = enter_command()
         draft = state / "sandbox.json"
         draft.touch(mode=0o600)
-        draft.write_text(json.dumps(sandbox.describe(), indent=2) + "\n")
+        draft.write_text(json.dumps(description, indent=2) + "\n")
         stack.callback(draft.replace(directory / "sandbox.json").unlink, missing_ok=True)
         yield sandbox
 
 
-def _settings(variables: Mapping[str, str]) -> dict[str, str]:
+def _settings(variables: Mapping[str, str], host: str) -> dict[str, str]:
     settings = {name: value for name, value in variables.items() if name.startswith(PREFIX)}
-    listed = filter(None, (LOOPBACK, settings.get("RAYWARDEN_DIRECT_HOSTS")))
+    listed = filter(
+        None, (*dict.fromkeys((LOOPBACK, host)), settings.get("RAYWARDEN_DIRECT_HOSTS"))
+    )
     settings["RAYWARDEN_DIRECT_HOSTS"] = ",".join(listed)
     try:
         parsed = parse_settings(settings)
@@ -157,7 +186,7 @@ def _render(plane: ControlPlane, settings: dict[str, str]) -> list[Obj]:
     return manifests
 
 
-def _install_crds(plane: ControlPlane, folder: Path | None, ours: list[Obj]) -> None:
+def _read_crds(folder: Path | None) -> list[Obj]:
     given = []
     for file in sorted(folder.iterdir()) if folder else ():
         if file.suffix in (".yaml", ".yml", ".json"):
@@ -166,14 +195,18 @@ def _install_crds(plane: ControlPlane, folder: Path | None, ours: list[Obj]) -> 
                 documents = list(yaml.load_all(file.read_bytes(), loader))
             except yaml.YAMLError as error:
                 raise SandboxError(f"cannot read {file}: {error}") from None
-            given += [d for d in documents if text(d, "kind") == "CustomResourceDefinition"]
+            given += [d for d in documents if text(d, "kind") == _CRD]
     if folder and not given:
         raise SandboxError(f"{folder} holds no CustomResourceDefinition")
     for crd in given:
         # No conversion webhook runs here.
         crd["spec"].pop("conversion", None)
+    return given
+
+
+def _install_crds(plane: ControlPlane, given: list[Obj]) -> None:
     small = [small_crd(resource) for resource in (*RAY, *KNATIVE)]
-    plane.apply(list({name_of(crd): crd for crd in (*small, *given, *ours)}.values()))
+    plane.apply(list({name_of(crd): crd for crd in (*small, *given)}.values()))
 
     def are_established() -> bool:
         return all(true_condition(crd, "Established") for crd in plane.kube.scan(DEFINITIONS))

@@ -5,6 +5,7 @@ import fcntl
 import os
 import shutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from raywarden.sandbox.processes import SandboxError
@@ -26,24 +27,37 @@ def find_tool(name: str, packages: tuple[str, ...] = _CONTROL_PLANE) -> Path:
     return installed
 
 
-def _install(packages: tuple[str, ...]) -> Path:
+def fetch_servers() -> None:
+    """While there is still a network to download them over."""
+    for name in ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "redis-server"):
+        find_tool(name)
+
+
+def cached_once(name: str, fill: Callable[[Path], None]) -> Path:
+    """A folder in the user's cache. `fill` is called unless an earlier call of it has finished."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "raywarden"
-    prefix = cache / packages[0].replace("=", "-")
-    finished = prefix / ".installed"
+    finished = cache / name / ".installed"
     cache.mkdir(parents=True, exist_ok=True)
-    with (cache / "lock").open("w") as lock:
+    with (cache / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not finished.exists():
-            print(f"Installing {', '.join(packages)} into {prefix}, once...", file=sys.stderr)
-            try:
-                asyncio.run(asyncio.wait_for(_fetch(packages, prefix), 1800))
-            except Exception as error:
-                raise SandboxError(
-                    f"cannot install {', '.join(packages)} from conda-forge: {error}. Without "
-                    "network access, put the programs on PATH or in KUBEBUILDER_ASSETS."
-                ) from None
+            fill(cache / name)
             finished.touch()
-    return prefix
+    return cache / name
+
+
+def _install(packages: tuple[str, ...]) -> Path:
+    def install(prefix: Path) -> None:
+        print(f"Installing {', '.join(packages)} into {prefix}, once...", file=sys.stderr)
+        try:
+            asyncio.run(asyncio.wait_for(_fetch(packages, prefix), 1800))
+        except Exception as error:
+            raise SandboxError(
+                f"cannot install {', '.join(packages)} from conda-forge: {error}. Without "
+                "network access, put the programs on PATH or in KUBEBUILDER_ASSETS."
+            ) from None
+
+    return cached_once(packages[0].replace("=", "-"), install)
 
 
 async def _fetch(packages: tuple[str, ...], prefix: Path) -> None:
