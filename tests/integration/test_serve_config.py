@@ -165,3 +165,11 @@ def test_a_config_that_cannot_be_parsed_is_an_invalid_setting(manual, dashboard)
     (event,) = manual.events("app", "InvalidSetting")
     assert event["message"].startswith("spec.serveConfigV2 is not valid YAML at line 1,")
     assert dashboard.requests == []
+
+
+def test_an_operator_that_records_no_generation_gets_a_report_and_no_repair(manual, dashboard):
+    service, _ = settled_service(manual, dashboard.port, app("b"), mode="repair")
+    settle(manual, service, observedGeneration=0, conditions=None)
+    look(handler_for(manual), manual, 3)
+    manual.event("app", "ServeConfigDrift", "It is not repaired until")
+    assert dashboard.count("PUT") == 0

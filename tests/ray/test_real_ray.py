@@ -67,7 +67,10 @@ def test_a_revived_app_is_reported_repaired_and_gone_after_deletion(tenant, live
 
 def test_what_ray_reports_of_a_config_compares_equal_to_it(servers):
     written = """
-    logging_config: {log_level: 10, encoding: JSON}
+    logging_config:
+      log_level: 10
+      encoding: JSON
+      additional_log_standard_attrs: [name, process, thread, module, name, lineno]
     applications:
       - import_path: tiny:a
         a_field_that_ray_drops: 1
@@ -81,14 +84,18 @@ def test_what_ray_reports_of_a_config_compares_equal_to_it(servers):
       - name: b
         route_prefix: /b
         import_path: tiny:b
-        logging_config: {enable_access_log: false}
+        logging_config: {enable_access_log: "no"}
         deployments:
-          - {name: Echo, autoscaling_config: {min_replicas: 1, max_replicas: 2}}
+          - name: Echo
+            autoscaling_config: {min_replicas: 1, max_replicas: 2}
+            placement_group_bundles: [{CPU: "0.1"}]
+            max_surge_percent: "10"
+      - {name: c, route_prefix: /c, import_path: "tiny:b", logging_config: {}}
     """
     config = serve.parse_config(written)
     with ray_head(servers.redis(), "configs", dashboard_port=free_port()) as head:
         head.submit(config)
-        wait_for(lambda: len(head.statuses()) == 2, "both apps", 180)
+        wait_for(lambda: len(head.statuses()) == 3, "the apps", 180)
         report = head.report()
     assert not serve.compare(config, report), json.dumps(report["applications"])
     changed = serve.parse_config(written.replace("1e-3", "1e-2"))

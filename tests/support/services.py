@@ -7,6 +7,8 @@ from raywarden.rules.objects import generation_of, name_of
 from raywarden.sandbox import operator
 from tests.support.tenant import head_container
 
+READY = {"type": "Ready", "status": "True"}
+
 
 def app(name, **fields):
     return {"name": name, "route_prefix": f"/{name}", "import_path": f"tiny:{name}"} | fields
@@ -30,5 +32,5 @@ def settled_service(tenant, port, *apps, name="app", mode=None, env=(), **settin
 
 def settle(tenant, service, **status):
     generation = generation_of(tenant.get(api.RAY_SERVICES, name_of(service)))
-    status = {"observedGeneration": generation} | status
+    status = {"observedGeneration": generation, "conditions": [READY]} | status
     return tenant.patch(api.RAY_SERVICES, name_of(service), {"status": status}, "/status")

@@ -34,6 +34,27 @@ def report(*apps, status="RUNNING"):
             "applications: [{import_path: 'a:b', deployments: [{name: b}, {name: a}]}]",
             APP | {"deployments": [{"name": "a"}, {"name": "b"}]},
         ),
+        (
+            "logging_config: {additional_log_standard_attrs: [name, process, name]}\n"
+            "applications: [{import_path: 'a:b'}]",
+            APP | {"logging_config": {"additional_log_standard_attrs": ["process", "name"]}},
+        ),
+        (
+            "logging_config: {log_level: DEBUG}\n"
+            "applications: [{import_path: 'a:b', logging_config: {}}]",
+            APP | {"logging_config": {}},
+        ),
+        (
+            "applications: [{import_path: 'a:b', external_scaler_enabled: 'no', deployments: "
+            "[{name: a, placement_group_bundles: [{CPU: '1'}], newer: {size: '2', unknown: 1}}]}]",
+            APP
+            | {"external_scaler_enabled": False}
+            | {
+                "deployments": [
+                    {"name": "a", "placement_group_bundles": [{"CPU": 1.0}], "newer": {"size": 2}}
+                ]
+            },
+        ),
     ],
 )
 def test_configs_that_mean_the_same(written, running):
@@ -45,6 +66,12 @@ def test_configs_that_mean_the_same(written, running):
     [
         ({"import_path": "a:c"}, {}),
         ({"route_prefix": "/a"}, {}),
+        ({"external_scaler_enabled": "yes"}, {"external_scaler_enabled": False}),
+        ({"args": {"a": "1"}}, {"args": {"a": 1}}),
+        (
+            {"logging_config": {"additional_log_standard_attrs": ["name"]}},
+            {"logging_config": {"additional_log_standard_attrs": ["name", "process"]}},
+        ),
         ({"args": {"a": 1}}, {"args": {"a": 1, "b": 2}}),
         ({}, {"runtime_env": {"pip": ["x"]}}),
         (

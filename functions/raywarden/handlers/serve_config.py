@@ -210,9 +210,12 @@ class ServeConfig:
             message += (
                 f" To have the spec submitted again, set {Annotation.SERVE_CONFIG} to repair."
             )
+        elif not serve.has_seen_spec(service):
+            # The spec may be meant for a new cluster that the operator has yet to make.
+            message += " It is not repaired until the operator records that it has seen this spec."
         self._report(service, Reason.SERVE_DRIFT, message, key=digest(checked, str(drift)))
         is_due = mode is ServeMode.REPAIR and drift.can_be_repaired and now >= suspect.next_repair
-        return suspect if is_due else None
+        return suspect if is_due and serve.has_seen_spec(service) else None
 
     def _repair(
         self, service: Obj, config: Obj, dashboard: Dashboard, drift: serve.Drift, suspect: _Suspect

@@ -27,7 +27,8 @@ DEFAULT_DASHBOARD_PORT = 8265
 _MOST_NODES = 100_000
 
 # Ray drops the fields that it does not know, so their absence from its report is no difference.
-# None stands for a value that Ray keeps whole.
+# None stands for a value that Ray keeps whole. Any other goes through its schema, which may respell
+# it; so does a field that is not listed here.
 _LOGGING = dict.fromkeys(("encoding", "log_level", "logs_dir", "enable_access_log"))
 _ACTOR_OPTIONS = dict.fromkeys(
     ("runtime_env", "num_cpus", "num_gpus", "memory", "resources", "accelerator_type")
@@ -44,14 +45,17 @@ _DEPLOYMENT: Obj = dict.fromkeys(
         "graceful_shutdown_timeout_s",
         "health_check_period_s",
         "health_check_timeout_s",
-        "placement_group_bundles",
         "placement_group_strategy",
         "max_replicas_per_node",
     )
-) | {"ray_actor_options": _ACTOR_OPTIONS, "logging_config": _LOGGING}
+) | {"ray_actor_options": _ACTOR_OPTIONS, "logging_config": _LOGGING, "placement_group_bundles": {}}
 _APPLICATION: Obj = dict.fromkeys(("route_prefix", "import_path", "runtime_env", "args")) | {
     "deployments": _DEPLOYMENT,
     "logging_config": _LOGGING,
+}
+_SPELLINGS = {
+    True: ("1", "on", "t", "true", "y", "yes"),
+    False: ("0", "off", "f", "false", "n", "no"),
 }
 
 
@@ -99,6 +103,10 @@ def active_cluster(service: Obj) -> str:
     return text(service, "status", "activeServiceStatus", "rayClusterName")
 
 
+def has_seen_spec(service: Obj) -> bool:
+    return integer(service, "status", "observedGeneration") == generation_of(service)
+
+
 def unsettled_because(service: Obj) -> str:
     """Why the operator may still be changing what the service runs; nothing if it is done."""
     if is_deleting(service):
@@ -111,7 +119,8 @@ def unsettled_because(service: Obj) -> str:
         or true_condition(service, "Suspending", "Suspended")
     ):
         return "it is suspended"
-    if integer(service, "status", "observedGeneration") != generation_of(service):
+    # Before 1.3 KubeRay wrote no conditions, and recorded a generation only along with other news.
+    if not has_seen_spec(service) and entries(service, "status", "conditions"):
         return "the operator has not seen its latest spec"
     if text(service, "status", "pendingServiceStatus", "rayClusterName") or true_condition(
         service, "UpgradeInProgress", "RollbackInProgress"
@@ -127,6 +136,7 @@ def service_digest(service: Obj) -> str:
         annotations_of(service).get(Annotation.SERVE_CONFIG),
         active_cluster(service),
         unsettled_because(service),
+        has_seen_spec(service),
     )
 
 
@@ -160,7 +170,7 @@ def _parse_json_or_yaml(written: str) -> object:
 def wanted_apps(config: Obj) -> dict[str, Obj]:
     shared = {"logging_config": config["logging_config"]} if config.get("logging_config") else {}
     return {
-        app.get("name", "default"): app if app.get("logging_config") else app | shared
+        app.get("name", "default"): app | shared if app.get("logging_config") is None else app
         for app in entries(config, "applications")
     }
 
@@ -205,13 +215,17 @@ def _same(wanted: object, running: object, schema: Obj | None) -> bool:
     for key in running.keys() | (wanted.keys() & schema.keys()):
         one, other = wanted.get(key), running.get(key)
         is_unset = one in (None, {}, []) and other in (None, {}, [])
-        if not (is_unset or _same(one, other, schema.get(key)) or _coerces(key, one, other)):
+        if not (is_unset or _same(one, other, schema.get(key, {})) or _coerces(key, one, other)):
             return False
     return True
 
 
 def _coerces(key: str, wanted: object, running: object) -> bool:
-    """Ray's schema fills in the default route, and turns `"2"` into 2 and 10 into `"DEBUG"`."""
+    """Ray's schema fills in the default route, makes a set of a list, and converts scalars."""
+    if key == "additional_log_standard_attrs" and isinstance(wanted, list):
+        return isinstance(running, list) and set(map(str, wanted)) == set(map(str, running))
+    if isinstance(running, bool):
+        return str(wanted).lower() in _SPELLINGS[running]
     if key == "route_prefix":
         return (wanted, running) in ((None, "/"), ("/", None))
     if key == "log_level":
