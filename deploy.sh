@@ -21,6 +21,7 @@ Options:
   --watch A,B          Act only in these namespaces.
   --broker NAME        Use this existing Broker in raywarden's namespace.
   --warn-only          Warn of a worker-group removal instead of refusing it.
+  --take-over          Refuse KubeRay's cleanup Jobs, for an operator that you cannot configure.
   --audit              Add audit_ingress.
   --expose-audit       Add audit_ingress with a public route.
   --pubsub-pull        Add the Deployment that pulls GKE audit logs.
@@ -58,6 +59,7 @@ add_setting() {
     RAYWARDEN_AUDIT_TOKEN) die "the audit token belongs in the Secret raywarden-audit, key token" ;;
     RAYWARDEN_IMAGE | RAYWARDEN_NAMESPACE | RAYWARDEN_NAMESPACES)
       die "use --image, --namespace or --watch in place of ${1%%=*}" ;;
+    RAYWARDEN_TAKE_OVER) die "use --take-over in place of RAYWARDEN_TAKE_OVER" ;;
   esac
   settings+=("$1")
 }
@@ -73,7 +75,7 @@ parse_arguments() {
       -h | --help) usage; exit 0 ;;
       --yes | -y) yes=true ;;
       --force) force=true ;;
-      --warn-only | --audit | --pubsub-pull | --pubsub-publisher) components+="${1#--} " ;;
+      --warn-only | --take-over | --audit | --pubsub-pull | --pubsub-publisher) components+="${1#--} " ;;
       --expose-audit) components+='audit expose-audit ' ;;
       --*=*) set -- "${1%%=*}" "${1#*=}" "${@:2}"; continue ;;
       --image | --build | --namespace | -n | --context | --kubeconfig | --set | --watch | --broker | --timeout)
@@ -99,6 +101,9 @@ parse_arguments() {
   [[ $namespace$broker != *,* ]] || die "--namespace and --broker take one name"
   [[ $timeout =~ ^[1-9][0-9]*$ ]] || die "--timeout takes a number of seconds"
   [[ $image =~ ^[A-Za-z0-9._/:@-]*$ ]] || die "'$image' is not an image reference"
+  if wants take-over && printf '%s\n' "${settings[@]-}" | grep -qiE '^RAYWARDEN_DRY_RUN= *(true|1|yes|on) *$'; then
+    die "with both --take-over and RAYWARDEN_DRY_RUN, nothing would clean Redis"
+  fi
   if wants pubsub-publisher; then require_setting pubsub-publisher RAYWARDEN_PUBSUB_TOPIC; fi
   if wants pubsub-pull; then
     require_setting pubsub-pull RAYWARDEN_PUBSUB_SUBSCRIPTION
@@ -118,7 +123,7 @@ resources: [../infra/base]
 images: [{name: raywarden, newName: '$image'}]
 components:
 YAML
-  for component in audit expose-audit pubsub-pull pubsub-publisher warn-only namespaced existing-broker; do
+  for component in audit expose-audit pubsub-pull pubsub-publisher warn-only take-over namespaced existing-broker; do
     if wants $component; then echo "  - ../infra/components/$component"; fi
   done
   cat <<YAML
@@ -134,7 +139,7 @@ YAML
   done
   # Pods read the ConfigMap only when they start, so a changed setting must make a new revision.
   local checksum
-  checksum=$(printf '%s\n' "$watch" "${settings[@]-}" | cksum | cut -d' ' -f1)
+  checksum=$(printf '%s\n' "$watch" "${settings[@]-}" "$(wants take-over && echo take-over)" | cksum | cut -d' ' -f1)
   cat <<YAML
 patches:
   - target: {kind: 'Service|Deployment'}
@@ -151,6 +156,8 @@ YAML
     patch: '[{"op": "replace", "path": "/data/RAYWARDEN_NAMESPACES", "value": "$watch"}]'
   - target: {kind: ApiServerSource}
     patch: '[{"op": "replace", "path": "/spec/namespaceSelector/matchExpressions/0/values", "value": ["${watch//,/\", \"}"]}]'
+  - target: {kind: ValidatingAdmissionPolicyBinding, name: raywarden-take-over}
+    patch: '[{"op": "replace", "path": "/spec/matchResources/namespaceSelector/matchExpressions/0/values", "value": ["${watch//,/\", \"}"]}]'
 YAML
   if [[ -n $broker ]]; then cat <<YAML; fi
   - target: {kind: Trigger}
@@ -213,14 +220,12 @@ check_prerequisites() {
 }
 
 warn() {
-  local operators finalizers asynchronous
+  local operators asynchronous
   operators=$(kube get deployments -A -o 'jsonpath={range .items[*]}{.metadata.namespace}/{.metadata.name} {.spec.template.spec.containers[*].image} cleanup={.spec.template.spec.containers[*].env[?(@.name=="ENABLE_GCS_FT_REDIS_CLEANUP")].value}{"\n"}{end}')
-  operators=$(grep -E 'kuberay[/-]operator' <<<"$operators" | grep -iv 'cleanup=false$' | cut -d' ' -f1) || true
-  finalizers=$(kube get rayclusters.ray.io -A -o 'jsonpath={.items[*].metadata.finalizers}')
-  if [[ -n $operators || $finalizers == *ray.io/gcs-ft-redis-cleanup-finalizer* ]]; then
-    say "Warning: KubeRay's own cleanup ${operators:+is on in }${operators:-has marked clusters}."
-    say "While it is on, it purges shared and retained state regardless."
-    say "Set ENABLE_GCS_FT_REDIS_CLEANUP=false on the operator to leave the cleanup to raywarden."
+  if ! wants take-over && ! grep -qiE 'kuberay[/-]operator.* cleanup=false$' <<<"$operators"; then
+    say "Warning: KubeRay's own cleanup may be on; 'raywarden check' tells."
+    say "While it is on, it may purge shared and retained state."
+    say "Set ENABLE_GCS_FT_REDIS_CLEANUP=false on the operator, or install with --take-over."
   fi
   [[ -n $broker ]] || return 0
   asynchronous=$(kube -n "$namespace" get brokers.eventing.knative.dev "$broker" -o 'jsonpath={.metadata.annotations.eventing\.knative\.dev/broker\.class} {.metadata.annotations.messaging\.knative\.dev/async-handler}')
@@ -256,7 +261,7 @@ build_and_push() {
 leftovers() {
   local format='{.metadata.namespace} {.kind}/{.metadata.name}{"\n"}'
   kubectl label --local -f "$work/manifests.yaml" --overwrite "$SELECTOR" -o "jsonpath=$format" >"$work/wanted"
-  kube get "$FEEDS,$WORKLOADS,$WIRING,configmaps,serviceaccounts,rolebindings,clusterrolebindings" -A -l "$SELECTOR" \
+  kube get "$FEEDS,$WORKLOADS,$WIRING,configmaps,serviceaccounts,rolebindings,$CLUSTER_WIDE" -A -l "$SELECTOR" \
     -o "jsonpath={range .items[*]}$format{end}" >"$work/present"
   # Knative copies labels to what it makes for itself; those objects have owners.
   kube get "$WORKLOADS,configmaps,serviceaccounts,rolebindings" -A -l "$SELECTOR" \

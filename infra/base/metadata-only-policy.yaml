@@ -16,8 +16,17 @@ spec:
       expression: >-
         request.userInfo.username.matches(
         '^system:serviceaccount:[^:]+:raywarden-(finalizer-cleanup|cleanup-deadline)$')
+  variables:
+    - name: cleanupFinalizers
+      expression: "['raywarden.dev/redis-cleanup', 'ray.io/gcs-ft-redis-cleanup-finalizer']"
+    # A mutating policy may edit the spec during our write, and no deletion may hang on that.
+    - name: isRelease
+      expression: >-
+        has(oldObject.metadata.deletionTimestamp) &&
+        oldObject.metadata.?finalizers.orValue([]).exists(f, f in variables.cleanupFinalizers) &&
+        !object.metadata.?finalizers.orValue([]).exists(f, f in variables.cleanupFinalizers)
   validations:
-    - expression: object.metadata.generation == oldObject.metadata.generation
+    - expression: object.metadata.generation == oldObject.metadata.generation || variables.isRelease
       message: raywarden may change only the metadata of a Ray object
       reason: Forbidden
 ---

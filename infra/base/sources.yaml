@@ -14,7 +14,16 @@ spec:
     - apiVersion: v1
       kind: Pod
       selector:
-        matchLabels: {ray.io/node-type: head}
+        matchExpressions:
+          - {key: ray.io/node-type, operator: In, values: [head, redis-cleanup]}
+    - apiVersion: v1
+      kind: Pod
+      selector:
+        matchLabels: {raywarden.dev/cleanup-job: "true"}
+    - apiVersion: batch/v1
+      kind: Job
+      selector:
+        matchLabels: {ray.io/node-type: redis-cleanup}
     - apiVersion: batch/v1
       kind: Job
       selector:

@@ -8,7 +8,7 @@ spec:
     - any:
         - all:
             - prefix: {type: dev.knative.apiserver.resource.}
-            # A head pod matters when it comes and when it is gone.
+            # A pod matters when it comes and when it is gone.
             - not:
                 exact: {type: dev.knative.apiserver.resource.update, kind: Pod}
         - exact: {type: dev.raywarden.audit}

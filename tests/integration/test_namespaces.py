@@ -6,7 +6,8 @@ import pytest
 
 from raywarden.adapters import kube as api
 from raywarden.rules import names
-from raywarden.rules.objects import name_of
+from raywarden.rules.objects import finalizers_of, name_of
+from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 from tests.support.in_process import revisit
 from tests.support.tenant import HOLD, Tenant, from_secret, let_it_act, post
@@ -68,8 +69,8 @@ def test_a_new_namespace_of_the_same_name_is_not_sent_the_old_password(live, ser
 def test_a_cluster_left_behind_by_a_namespace_that_was_removed_by_force(live):
     tenant = Tenant(live)
     cluster, path = tenant.start(), api.NAMESPACES.path("", tenant.namespace)
-    tenant.owner()
-    tenant.patch(api.RAY_SERVICES, "app", {"metadata": {"finalizers": [names.FINALIZER]}})
+    tenant.launch(operator.create_cluster_for(live.kube, tenant.owner()))
+    wait_for(lambda: finalizers_of(tenant.get(api.RAY_SERVICES, "app")), "the owner's finalizer")
     # Kubernetes deletes nothing else in a namespace while a pod lingers.
     lingering = {"metadata": {"name": "stuck", "namespace": tenant.namespace, "finalizers": [HOLD]}}
     live.kube.create(api.PODS, lingering | {"spec": {"containers": [{"name": "a", "image": "a"}]}})

@@ -20,7 +20,7 @@ IN_A_TENANTS_NAMESPACE = {
     | {
         "rayservices": "get list patch",
         "pods": "get list delete",
-        "jobs": "get create delete",
+        "jobs": "get create patch delete",
         "serviceaccounts": "get",
     },
     "cleanup-deadline": RELEASES | {"rayservices": "get patch", "pods": "get list", "jobs": "get"},

@@ -32,8 +32,8 @@ a, b = Echo.bind("a"), Echo.bind("b")
 
 
 class Head:
-    def __init__(self, dashboard_port, token):
-        self._url = f"http://{LOOPBACK}:{dashboard_port}/api/serve/applications/"
+    def __init__(self, dashboard_port, token, host=LOOPBACK):
+        self._url = f"http://{host}:{dashboard_port}/api/serve/applications/"
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
 
     def report(self):

@@ -1,6 +1,7 @@
 """An HTTP server that answers as told, for what a real dashboard or broker cannot be made to do."""
 
 import json
+import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -8,13 +9,18 @@ from raywarden.sandbox.processes import LOOPBACK
 
 
 class Scripted(ThreadingHTTPServer):
-    def __init__(self, answer):
+    def __init__(self, answer, certificate=None):
         """`answer` takes the method, headers and body, and gives the status, headers and body."""
         self.requests = []
         self.answer = answer
         super().__init__((LOOPBACK, 0), _Handler)
         self.port = self.server_address[1]
         self.url = f"http://{LOOPBACK}:{self.port}"
+        if certificate:
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            tls.load_cert_chain(certificate)
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+            self.url = f"https://{LOOPBACK}:{self.port}"
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def __exit__(self, *_):

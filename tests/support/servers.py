@@ -43,7 +43,7 @@ class Servers(ExitStack):
     def behind(self, service, **how):
         return self.redis(host=service["spec"]["clusterIP"], port=6379, **how)
 
-    def tls(self, *, mutual):
+    def tls(self, *, mutual, host=LOOPBACK):
         """Its certificate is for another name. Its `client` uses a second, plain port."""
         authority, folder, port = trustme.CA(), self._folder(), free_port()
         folder.mkdir()
@@ -54,8 +54,9 @@ class Servers(ExitStack):
             *("--tls-port", port, "--tls-ca-cert-file", folder / "ca.pem"),
             *("--tls-cert-file", folder / "server.pem", "--tls-key-file", folder / "server.pem"),
             *("--tls-auth-clients", "yes" if mutual else "no"),
+            host=host,
         )
-        server.address = f"rediss://{LOOPBACK}:{port}"
+        server.address = f"rediss://{host}:{port}"
         client = authority.issue_cert("ray.example")
         server.pems = {"RAY_REDIS_CA_CERT": authority.cert_pem.bytes().decode()}
         if mutual:

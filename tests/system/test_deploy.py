@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import subprocess
 
 import pytest
 import yaml
@@ -17,7 +16,7 @@ from raywarden.sandbox import operator
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.sandbox import open_sandbox
-from raywarden.sandbox.tools import find_tool
+from tests.support.deploy import deploy, succeed
 from tests.support.tenant import HOLD, Tenant
 
 PUBSUB = (
@@ -25,29 +24,20 @@ PUBSUB = (
     *("--set", "RAYWARDEN_PUBSUB_TOPIC=projects/p/topics/t"),
     *("--set", "RAYWARDEN_PUBSUB_SUBSCRIPTION=projects/p/subscriptions/s"),
 )
-EVERYTHING = (*PUBSUB, "--expose-audit", "--warn-only", "--watch=default", "--broker=shared")
+EVERYTHING = (
+    *PUBSUB,
+    "--expose-audit",
+    "--warn-only",
+    "--take-over",
+    "--watch=default",
+    "--broker=shared",
+)
 # From Knative Serving's field masks, with its feature flags at their defaults.
 POD_FIELDS = {"serviceAccountName", "automountServiceAccountToken", "containers", "volumes"}
 CONTAINER_FIELDS = {
     *("image", "env", "envFrom", "readinessProbe", "livenessProbe", "resources"),
     *("securityContext", "volumeMounts"),
 }
-
-
-def deploy(*arguments, box=None, path=None):
-    env = os.environ | {"PATH": path or f"{find_tool('kubectl').parent}:{os.environ['PATH']}"}
-    # Without a sandbox, a kubeconfig that leads nowhere, so that no real cluster is touched.
-    env["KUBECONFIG"] = str(box.plane.kubeconfig) if box else os.devnull
-    command = [ROOT / "deploy.sh", *arguments]
-    return subprocess.run(
-        command, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=400
-    )
-
-
-def succeed(*arguments, box=None):
-    done = deploy(*arguments, box=box)
-    assert done.returncode == 0, done.stderr
-    return done
 
 
 @pytest.fixture(scope="module")
@@ -89,11 +79,14 @@ def test_no_component_overrides_what_the_options_say():
         "RAYWARDEN_NAMESPACE": "ops",
         "RAYWARDEN_NAMESPACES": "team-a,123",
         "RAYWARDEN_IMAGE": "example/x:2",
+        "RAYWARDEN_TAKE_OVER": "true",
         "RAYWARDEN_DIRECT_HOSTS": "a:1,b",
         **dict(each.split("=") for each in PUBSUB if "=" in each),
     }
     (selected,) = by_kind["ApiServerSource"]["spec"]["namespaceSelector"]["matchExpressions"]
     assert selected["values"] == ["team-a", "123"]
+    (take_over,) = (each["spec"] for each in objects if "matchResources" in each.get("spec", {}))
+    assert take_over["matchResources"]["namespaceSelector"]["matchExpressions"] == [selected]
     bound = {each["metadata"]["namespace"] for each in objects if each["kind"] == "RoleBinding"}
     assert bound == {"ops", "team-a", "123"}
 
@@ -107,6 +100,8 @@ def test_no_component_overrides_what_the_options_say():
         (["render", "--set", "PATH=x"], "--set takes"),
         (["render", "--set", "RAYWARDEN_AUDIT_TOKEN=x"], "belongs in the Secret"),
         (["render", "--pubsub-publisher"], "needs --set RAYWARDEN_PUBSUB_TOPIC"),
+        (["render", "--take-over", "--set", "RAYWARDEN_DRY_RUN=Yes"], "nothing would clean"),
+        (["render", "--set", "RAYWARDEN_TAKE_OVER=true"], "use --take-over"),
         (["install", "--context=none"], "cannot reach the cluster"),
     ],
 )

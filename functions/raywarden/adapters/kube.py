@@ -55,6 +55,7 @@ NAMESPACES = Resource("v1", "Namespace", "namespaces")
 SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
 EVENTS = Resource("v1", "Event", "events")
 JOBS = Resource("batch/v1", "Job", "jobs")
+DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
 REVISIONS = Resource("apps/v1", "ControllerRevision", "controllerrevisions")
 DEFINITIONS = Resource(
     "apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions"

@@ -11,13 +11,13 @@ import click
 from raywarden.adapters import knative, kube
 from raywarden.adapters.kube import KubeError, Resource
 from raywarden.cli.connection import Connection, with_connection
+from raywarden.cli.kuberay_switch import read_switch
 from raywarden.cli.output import output_option, print_json, printable
 from raywarden.rules import names
 from raywarden.rules.objects import (
     Obj,
     annotations_of,
     entries,
-    finalizers_of,
     listing,
     mapping,
     name_of,
@@ -28,7 +28,6 @@ from raywarden.rules.objects import (
 )
 from raywarden.rules.settings import BadSettings, parse_settings, unknown_variables
 
-_DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
 _BINDINGS = Resource(
     "admissionregistration.k8s.io/v1",
     "ValidatingAdmissionPolicyBinding",
@@ -155,30 +154,22 @@ def _prerequisites(connection: Connection) -> Iterator[Finding]:
 
 
 def _kuberay_cleanup(connection: Connection) -> Iterator[Finding]:
-    switched_on = [
-        f"{namespace_of(deployment)}/{name_of(deployment)}"
-        for deployment in connection.kube.scan(_DEPLOYMENTS)
-        for container in entries(deployment, "spec", "template", "spec", "containers")
-        if re.search("kuberay[/-]operator", f"{container.get('name')} {container.get('image')}")
-        and not any(
-            each.get("name") == "ENABLE_GCS_FT_REDIS_CLEANUP"
-            and text(each, "value").lower() == "false"
-            for each in entries(container, "env")
-        )
-    ]
-    marked = [
-        f"{namespace_of(cluster)}/{name_of(cluster)}"
-        for cluster in connection.kube.scan_if_served(kube.RAY_CLUSTERS, metadata_only=True)
-        if names.KUBERAY_FINALIZER in finalizers_of(cluster)
-    ]
-    evidence = (
-        f"is on in {listing(switched_on)}" if switched_on else f"has marked {listing(marked, 3)}"
-    )
+    is_refused = "Deny" in _policy_actions(connection, "raywarden-take-over")
+    if is_refused != connection.settings.take_over:
+        lacking = "RAYWARDEN_TAKE_OVER is not set" if is_refused else "its policy is missing"
+        yield Finding("fail", f"--take-over is half installed: {lacking}", _REINSTALL)
+    if is_refused:
+        yield Finding("ok", "KubeRay's own cleanup Jobs are refused (--take-over)")
+        return
+    switch = read_switch(connection)
+    take_over = "install raywarden with --take-over."
     yield _verdict(
-        not (switched_on or marked),
-        "KubeRay's own cleanup is not seen to be on",
-        f"KubeRay's own cleanup {evidence}; it purges shared and retained state regardless",
-        "Set ENABLE_GCS_FT_REDIS_CLEANUP=false on the operator.",
+        not switch.is_on,
+        f"KubeRay's own cleanup {switch.evidence}",
+        f"KubeRay's own cleanup {switch.evidence}; it may purge shared and retained state",
+        f"Set {names.KUBERAY_CLEANUP_VARIABLE}=false on the operator, or {take_over}"
+        if switch.is_within_reach
+        else f"The operator is not a Deployment in this cluster, so {take_over}",
         "warn",
     )
 
@@ -255,11 +246,13 @@ def _broker(connection: Connection) -> Iterator[Finding]:
         )
 
 
+def _policy_actions(connection: Connection, name: str) -> list[str]:
+    bindings = connection.kube.scan_if_served(_BINDINGS, fields=f"metadata.name={name}")
+    return strings(next(bindings, None), "spec", "validationActions")
+
+
 def _policy(connection: Connection) -> Iterator[Finding]:
-    bindings = connection.kube.scan_if_served(
-        _BINDINGS, fields="metadata.name=raywarden-worker-groups"
-    )
-    actions = strings(next(bindings, None), "spec", "validationActions")
+    actions = _policy_actions(connection, "raywarden-worker-groups")
     yield _verdict(
         "Deny" in actions,
         "worker-group removal is refused",

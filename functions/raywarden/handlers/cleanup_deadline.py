@@ -12,6 +12,7 @@ from raywarden.adapters.kube import OWNERS
 from raywarden.handlers.cleanup.derive import refresh_claims
 from raywarden.handlers.cleanup.ledger import follow_job, retain
 from raywarden.handlers.cleanup.owners import release_owner
+from raywarden.handlers.cleanup.purge_pods import read_kuberay_job, running_purge_pods
 from raywarden.handlers.cleanup.release import despite_dry_run, let_go_unpurged, release
 from raywarden.handlers.cleanup.unrecorded import release_unrecorded
 from raywarden.handlers.cleanup.visit import ClaimRefused, Visit, save
@@ -74,6 +75,14 @@ class CleanupDeadline:
         if reason is None:
             logs.debug("the deadline has not passed")
             return
+        if reason is Reason.FAILED:
+            theirs = read_kuberay_job(visit)
+            failed = (claim for claim in visit.own_claims if claim.has_failed)
+            if any(theirs.may_purge(each.state) for each in failed) or running_purge_pods(
+                visit, theirs
+            ):
+                logs.debug("a purge pod may still run")
+                return
 
         for claim in visit.own_claims:
             self._give_up(visit, claim, reason)

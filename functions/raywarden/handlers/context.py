@@ -38,12 +38,14 @@ class Context:
         self.leases: Memo[float | None] = Memo(1000, 600)
         self.fleet_read: SharedRead[tuple[str, str], list[User]] = SharedRead()
 
-    def revisit(self, function: Function, namespace: str, name: str) -> None:
+    def revisit(
+        self, function: Function, namespace: str, name: str, kind: str = "RayCluster"
+    ) -> None:
         """Sooner than the next sweep would."""
         if self.kube.dry_run:
             logs.info(f"dry run: would ask {function} to look at {namespace}/{name}")
         else:
-            self.bus.send_later(revisit_event(function, "RayCluster", namespace, name))
+            self.bus.send_later(revisit_event(function, kind, namespace, name))
 
     def lookup(self, namespace: str) -> Lookup:
         """Reads each Secret or ConfigMap at most once. Make a new one for each visit."""

@@ -5,12 +5,13 @@ from cloudevents.http import CloudEvent
 from raywarden.adapters import logs
 from raywarden.adapters.kube import OWNERS
 from raywarden.adapters.memo import Memo
-from raywarden.handlers.cleanup.adoption import adopt
+from raywarden.handlers.cleanup.adoption import adopt, restore_annotations
 from raywarden.handlers.cleanup.attribution import record_deleter
 from raywarden.handlers.cleanup.departure import advance, close, depart
 from raywarden.handlers.cleanup.owners import (
     cluster_names,
     pins_its_clusters,
+    release_idle_owner,
     release_owner,
     warn_if_pinned,
 )
@@ -22,6 +23,7 @@ from raywarden.rules import names
 from raywarden.rules.audit import AuditRecord
 from raywarden.rules.fault_tolerance import fingerprint, wants_claim
 from raywarden.rules.hints import Cause, Hint, read_hint
+from raywarden.rules.names import Function
 from raywarden.rules.objects import (
     Obj,
     annotations_of,
@@ -29,6 +31,7 @@ from raywarden.rules.objects import (
     is_deleting,
     is_held,
     label_of,
+    name_of,
     uid_of,
 )
 from raywarden.rules.policy import recorded_annotations
@@ -38,7 +41,7 @@ _FINISHED = "finished"
 
 
 def _owner_fingerprint(owner: Obj) -> str:
-    return digest(recorded_annotations(owner), pins_its_clusters(owner))
+    return digest(recorded_annotations(owner), pins_its_clusters(owner), is_held(owner))
 
 
 class FinalizerCleanup:
@@ -92,6 +95,7 @@ class FinalizerCleanup:
 
     def _visit_cluster(self, namespace: str, name: str) -> None:
         visit = Visit(self._context, namespace, name)
+        restore_annotations(visit)
         cluster = visit.cluster
         left_behind = [claim for claim in visit.claims if not visit.cluster_of(claim)]
         if cluster is None:
@@ -109,6 +113,12 @@ class FinalizerCleanup:
         for claim in left_behind:
             advance(visit, claim)
             close(visit, claim)
+        was_released = is_deleting(cluster) and is_held(cluster) and not is_held(visit.cluster)
+        if was_released and visit.owner and not is_deleting(visit.owner):
+            owner = visit.owner
+            self._context.revisit(
+                Function.FINALIZER_CLEANUP, namespace, name_of(owner), owner["kind"]
+            )
 
     def _visit_owner(self, hint: Hint) -> None:
         context = self._context
@@ -121,4 +131,5 @@ class FinalizerCleanup:
         warn_if_pinned(context, owner)
         for name in cluster_names(context, owner):
             self._take_turn(Hint(Cause.REVISIT, "RayCluster", hint.namespace, name))
+        release_idle_owner(despite_dry_run(context), owner)
         self._handled.put(uid_of(owner), _owner_fingerprint(owner))

@@ -212,6 +212,11 @@ class Claim:
         return self.is_settled or is_parked
 
     @property
+    def needs_its_owner(self) -> bool:
+        """Whether an annotation on the cluster's owner can still change what happens."""
+        return self.phase in (Phase.ACTIVE, Phase.CLEANING) and not self.is_settled
+
+    @property
     def key_ttl(self) -> int:
         """Non-zero while the keys may carry a TTL of ours."""
         return integer(self.status, "keyTTLSeconds")

@@ -51,10 +51,9 @@ def read_hint(attributes: Mapping[str, object], data: object) -> Hint | None:
 
     kind = text(data, "kind") or str(attributes.get("kind", ""))
     namespace = namespace_of(data) or text(data, "namespace")
-    if kind == "Pod":
-        name = label_of(data, names.RAY_CLUSTER_LABEL)
-    elif kind == "Job":
-        name = text(annotations_of(data), CLUSTER_ANNOTATION)
+    if kind in ("Pod", "Job"):
+        ours = text(annotations_of(data), CLUSTER_ANNOTATION)
+        name = label_of(data, names.RAY_CLUSTER_LABEL) or ours
     elif kind in RAY_KINDS:
         name = name_of(data) or text(data, "name")
     elif kind:

@@ -51,7 +51,16 @@ class JobReport:
 
 def next_job_name(claim: Claim) -> str:
     """The same for every replica, so only one Job is made; and unguessable for a tenant."""
-    suffix = digest(uid_of(claim.body), integer(claim.status, "jobsStarted"), length=10)
+    return _job_name(claim, integer(claim.status, "jobsStarted"))
+
+
+def recent_job_names(claim: Claim) -> list[str]:
+    """Of the Jobs whose pods may still be there."""
+    return [_job_name(claim, each) for each in range(integer(claim.status, "jobsStarted"))[-5:]]
+
+
+def _job_name(claim: Claim, number: int) -> str:
+    suffix = digest(uid_of(claim.body), number, length=10)
     return names.derived_name(claim.cluster_name, f"purge-{suffix}")
 
 
@@ -86,7 +95,10 @@ def job_manifest(
             "readOnlyRootFilesystem": True,
         },
     }
-    labels = {names.JOB_LABEL: "true"}
+    marks = {
+        "labels": {names.JOB_LABEL: "true"},
+        "annotations": {CLUSTER_ANNOTATION: claim.cluster_name},
+    }
     pod = mapping(claim.access, "pod") | {
         "serviceAccountName": account,
         "automountServiceAccountToken": False,
@@ -101,17 +113,12 @@ def job_manifest(
         "apiVersion": "batch/v1",
         "kind": "Job",
         # No owner: foreground deletion would collect the Job while the finalizer waits for it.
-        "metadata": {
-            "name": claim.job["name"],
-            "namespace": claim.namespace,
-            "labels": labels,
-            "annotations": {CLUSTER_ANNOTATION: claim.cluster_name},
-        },
+        "metadata": {"name": claim.job["name"], "namespace": claim.namespace, **marks},
         "spec": {
             "backoffLimit": 0,
             "activeDeadlineSeconds": timeout,
             "ttlSecondsAfterFinished": _KEPT_FOR_ITS_LOGS,
-            "template": {"metadata": {"labels": labels}, "spec": pod},
+            "template": {"metadata": marks, "spec": pod},
         },
     }
 

@@ -56,6 +56,7 @@ class Reason(StrEnum):
     FAILED = "RedisCleanupFailed"
     DEADLINE_EXCEEDED = "RedisCleanupDeadlineExceeded"
     SHARED = "SharedStorageNamespace"
+    HEAD_HELD = "HeadHeld"
     GROUP_REMOVED = "WorkerGroupRemoved"
     SERVE_DRIFT = "ServeConfigDrift"
     SERVE_REPAIRED = "ServeConfigRepaired"

@@ -84,6 +84,22 @@ def recorded_annotations(obj: Obj | None) -> dict[str, str]:
     }
 
 
+def lost_annotations(
+    recorded: dict[str, str], present: dict[str, str], owner: dict[str, str]
+) -> dict[str, str]:
+    """What a RayService's cluster asked for until KubeRay copied the owner's annotations over it.
+
+    A value that is not the owner's was set since. A TTL is not worth bringing back: it destroys.
+    """
+    choices = [Annotation.CLEANUP, Annotation.TIMEOUT, Annotation.ROUTE]
+    choices += [Annotation.KEY_TTL] if recorded.get(Annotation.KEY_TTL, "").lower() == "off" else []
+    return {
+        str(key): recorded[key]
+        for key in choices
+        if key in recorded and recorded[key] != present.get(key) == owner.get(key)
+    }
+
+
 def decide_policy(
     cluster: dict[str, str], owner: dict[str, str], defaults: Policy, *, owner_gone: bool = False
 ) -> Policy:

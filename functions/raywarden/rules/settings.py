@@ -65,6 +65,7 @@ class Settings:
 
     direct_hosts: tuple[HostPattern, ...] = _setting((), parse_host_patterns)
     cluster_domain: str = _setting("cluster.local", lambda value: normal_host(value).rstrip("."))
+    take_over: bool = _setting(False, _flag)
     copy_credentials: bool = _setting(True, _flag)
     redis_timeout: float = _setting(3.0, partial(_seconds, least=0.1))
     writer_watch: float = _setting(6.0, partial(_seconds, least=1))

@@ -83,11 +83,14 @@ class Survey:
         self._heads: dict[str, set[str]] = {}
         self._head_uids: set[str] = set()
         self._owners: dict[str, tuple[dict[str, str], bool]] = {}
+        self._needed_owners: set[str] = set()
         self._revisits: set[Revisit] = set()
 
     def add_claim(self, claim: Claim) -> None:
         self.tally.claims[claim.phase] += 1
         self.tally.key_ttl_failures += claim.has_key_ttl_failure
+        if claim.needs_its_owner:
+            self._needed_owners.add(text(claim.spec, "owner", "uid"))
         age = claim.time_in_phase(self._now)
         self.tally.oldest[claim.phase] = max(age, self.tally.oldest.get(claim.phase, 0))
         self._claims.setdefault(claim.cluster_uid, []).append(
@@ -117,9 +120,9 @@ class Survey:
         self._owners[uid_of(owner)] = (recorded_annotations(owner), is_ours or is_deleting(owner))
         if is_deleting(owner) and is_ours:
             self._send(Urgency.DEADLINE, Function.CLEANUP_DEADLINE, owner)
-        elif (
-            owner["kind"] == "RayService" and self._watches(owner) and not unsettled_because(owner)
-        ):
+        elif is_ours and uid_of(owner) not in self._needed_owners:
+            self._send(Urgency.UNCLAIMED, Function.FINALIZER_CLEANUP, owner)
+        if owner["kind"] == "RayService" and self._watches(owner) and not unsettled_because(owner):
             mode, _ = serve_mode(owner, self._settings.default_serve_config)
             if mode is not ServeMode.OFF:
                 self._send(Urgency.SERVE, Function.SERVE_CONFIG, owner)

@@ -50,7 +50,7 @@ class RayImage:
 
 
 def _show(folder: str, ancestors: set[str], hidden: set[str]) -> list[str]:
-    """A folder that is to hold a mount point is rebuilt entry by entry, to leave the real one be."""
+    """A folder that is to hold a mount point is rebuilt entry by entry, so the real one stays."""
     options = []
     for entry in os.scandir(folder):
         if entry.path in hidden:

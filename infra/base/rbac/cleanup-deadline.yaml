@@ -24,7 +24,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list]
-  # Read the cleanup Job's outcome.
+  # Read the outcome of our cleanup Job, and of KubeRay's.
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get]

@@ -24,7 +24,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list]
-  # Read the cleanup Job's outcome.
+  # Read the outcome of our cleanup Job, and of KubeRay's.
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get]
@@ -55,10 +55,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [delete]
-  # The Job route.
+  # The Job route. Patch suspends KubeRay's cleanup Job once it has nothing left to do.
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [create, delete]
+    verbs: [create, patch, delete]
   # Fall back to `default` when the head's account is gone.
   - apiGroups: [""]
     resources: [serviceaccounts]

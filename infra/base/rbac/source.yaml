@@ -12,7 +12,7 @@ rules:
   - apiGroups: [ray.io]
     resources: [rayclusters, rayservices, rayjobs]
     verbs: [get, list, watch]
-  # Head pods.
+  # Head pods, and the pods of cleanup Jobs.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]

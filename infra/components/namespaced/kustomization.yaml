@@ -1,6 +1,7 @@
-# Limits raywarden to chosen namespaces: here `default`. An overlay replaces that name in both
-# places below, and applies infra/tenant in each namespace; `deploy.sh --watch` does all of it.
+# Limits raywarden to chosen namespaces: here `default`. An overlay replaces that name in each
+# place below, and applies infra/tenant in each namespace; `deploy.sh --watch` does all of it.
 # Replace it with patches: an overlay's own configMapGenerator runs before its components.
+# List it after the take-over component, whose policy it limits too.
 #
 # Secrets, Jobs, pod deletion and Events are then granted only there. Reading Ray objects and pods,
 # and removing a finalizer, stay cluster-wide: a sharer may live anywhere, and deleting a namespace
@@ -26,3 +27,11 @@ patches:
         value:
           matchExpressions:
             - {key: kubernetes.io/metadata.name, operator: In, values: [default]}
+  - target: {kind: ValidatingAdmissionPolicyBinding, name: raywarden-take-over}
+    patch: |
+      - op: add
+        path: /spec/matchResources
+        value:
+          namespaceSelector:
+            matchExpressions:
+              - {key: kubernetes.io/metadata.name, operator: In, values: [default]}

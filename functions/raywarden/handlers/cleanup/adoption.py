@@ -4,19 +4,30 @@ import random
 import time
 
 from raywarden.adapters import logs
-from raywarden.adapters.kube import OWNERS, RAY_CLUSTERS, Resource
+from raywarden.adapters.kube import OWNERS, RAY_CLUSTERS, KubeError, Resource, Stale
 from raywarden.handlers.cleanup.derive import refresh_claims
 from raywarden.handlers.cleanup.expiry import renew_expiry
 from raywarden.handlers.cleanup.owners import warn_if_pinned
 from raywarden.handlers.cleanup.sharers import claimed_peers, wake, warn_of_sharing
 from raywarden.handlers.cleanup.visit import Visit, save
-from raywarden.handlers.context import Context
 from raywarden.rules import names
 from raywarden.rules.addresses import service_name
 from raywarden.rules.claims import Claim, Phase
+from raywarden.rules.deadlines import describe_head
 from raywarden.rules.environment import is_a_lack
-from raywarden.rules.names import Annotation
-from raywarden.rules.objects import Obj, created_at, finalizers_of, is_deleting, label_of
+from raywarden.rules.kuberay_job import kuberay_risk
+from raywarden.rules.names import Annotation, Reason
+from raywarden.rules.objects import (
+    Obj,
+    created_at,
+    finalizers_of,
+    is_deleting,
+    is_head,
+    is_owned_by,
+    label_of,
+    reference,
+    uid_of,
+)
 from raywarden.rules.policy import Mode
 from raywarden.rules.sharing import Server, compare_servers
 from raywarden.rules.times import HOUR, growing_interval
@@ -31,41 +42,71 @@ def adopt(visit: Visit, cluster: Obj) -> None:
     is_young = time.time() - created_at(cluster) < _GRACE_FOR_MISSING_OBJECTS
     if problem and not (is_young and is_a_lack(problem)):
         visit.report_invalid(f"The Redis settings cannot be read: {problem}.")
+    if visit.claims:
+        _warn_of_old_head(visit, cluster)
     if not visit.own_claims:
         logs.debug("no claim is needed or can be made")
         return
 
     for claim in visit.own_claims:
         save(context, claim)
-    visit.cluster = _hold(context, RAY_CLUSTERS, cluster, labelled=True)
+    visit.cluster = _hold(visit, RAY_CLUSTERS, cluster, labelled=True)
     if visit.owner and not is_deleting(visit.owner):
-        _hold(context, OWNERS[visit.owner["kind"]], visit.owner, labelled=False)
+        _hold(visit, OWNERS[visit.owner["kind"]], visit.owner, labelled=False)
         warn_if_pinned(context, visit.owner)
 
     policy = visit.policy
     for invalid in policy.problems:
         visit.report_invalid(invalid)
-    if policy.mode is Mode.RETAIN and names.KUBERAY_FINALIZER in finalizers_of(cluster):
-        visit.report_invalid(
-            f"{Annotation.CLEANUP} is retain, but KubeRay's own cleanup is on and purges the keys "
-            "regardless; set ENABLE_GCS_FT_REDIS_CLEANUP=false on the operator."
-        )
+    if policy.mode is Mode.RETAIN and (risk := kuberay_risk(cluster, context.settings)):
+        visit.report_invalid(f"{Annotation.CLEANUP} is retain.{risk}")
     for claim in visit.own_claims:
         _tend(visit, visit.cluster, claim, problem)
 
 
-def _hold(context: Context, resource: Resource, obj: Obj, *, labelled: bool) -> Obj:
+def restore_annotations(visit: Visit) -> None:
+    """Back on the cluster, where the user can see them and take them back."""
+    for claim in visit.own_claims:
+        if visit.cluster and (lost := visit.lost_annotations(claim)):
+            metadata = {"annotations": lost, "labels": {names.CLAIMED_LABEL: "true"}}
+            visit.cluster = _mark(visit, RAY_CLUSTERS, visit.cluster, metadata)
+
+
+def _warn_of_old_head(visit: Visit, cluster: Obj) -> None:
+    heads = list(filter(is_head, visit.pods))
+    if heads and not any(is_owned_by(head, uid_of(cluster)) for head in heads):
+        message = (
+            f"An earlier cluster of this name left its head behind: {describe_head(heads[0])}. "
+            "KubeRay counts it as this cluster's head, and starts no other until it is gone."
+        )
+        about = reference(cluster)
+        visit.context.recorder.record(about, Reason.HEAD_HELD, message, key=uid_of(heads[0]))
+
+
+def _hold(visit: Visit, resource: Resource, obj: Obj, *, labelled: bool) -> Obj:
     metadata: Obj = {}
     if names.FINALIZER not in finalizers_of(obj):
         metadata["finalizers"] = [*finalizers_of(obj), names.FINALIZER]
     if labelled and not label_of(obj, names.CLAIMED_LABEL):
         metadata["labels"] = {names.CLAIMED_LABEL: "true"}
-    if not metadata:
-        return obj
-    held = context.kube.patch(resource, obj, {"metadata": metadata})
-    if not context.kube.dry_run:
+    held = _mark(visit, resource, obj, metadata) if metadata else obj
+    if finalizers_of(held) != finalizers_of(obj):
         logs.info(f"added the finalizer to the {resource.kind}")
     return held
+
+
+def _mark(visit: Visit, resource: Resource, obj: Obj, metadata: Obj) -> Obj:
+    try:
+        return visit.context.kube.patch(resource, obj, {"metadata": metadata})
+    except KubeError as error:
+        if isinstance(error, Stale) or not error.is_refusal:
+            raise
+        visit.report_invalid(
+            f"raywarden cannot set its finalizer and label on this {resource.kind}, so a deletion "
+            "may not wait for the cleanup. If a mutating admission policy would change the spec, "
+            f"any edit of your own, such as a new label, ends that. The API server said: {error}"
+        )
+        return obj
 
 
 def _tend(visit: Visit, cluster: Obj, claim: Claim, problem: str) -> None:

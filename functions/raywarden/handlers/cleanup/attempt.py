@@ -11,6 +11,7 @@ from raywarden.handlers.cleanup.dialling import DIRECT_FAILURES, connect
 from raywarden.handlers.cleanup.expiry import clear_expiry
 from raywarden.handlers.cleanup.job_route import NoJob, NoNamespace, cancel_job, start_job
 from raywarden.handlers.cleanup.ledger import fail, postpone, settle
+from raywarden.handlers.cleanup.purge_pods import read_kuberay_job
 from raywarden.handlers.cleanup.sharers import Peers, gather_peers, sharers, wake, warn_of_sharing
 from raywarden.handlers.cleanup.visit import Visit, save
 from raywarden.rules.addresses import is_listed, service_name
@@ -128,15 +129,17 @@ class Attempt:
         is_neighbour = other.namespace == claim.namespace
         why = sharer if is_neighbour else f"{sharer.need.value} a cluster in another namespace"
         kept = f"Kept {claim.describe_state()}: it {why}"
+        regardless = read_kuberay_job(visit).regardless(claim.state)
         if sharer.can_inherit:
             if claim.key_ttl:
                 # The heir sets its own again if it wants one, and clears ours if we could not.
                 clear_expiry(visit, claim)
                 wake(self.context, other, keyTTLSeconds=claim.key_ttl or other.key_ttl)
-            settle(visit, claim, Reason.SKIPPED, f"{kept}, whose claim now accounts for it.")
+            handed_over = f"{kept}, whose claim now accounts for it.{regardless}"
+            settle(visit, claim, Reason.SKIPPED, handed_over)
             return
         if claim.phase is not Phase.OWED:
-            owed = f"{kept}. Claim {claim.name} stays owed."
+            owed = f"{kept}. Claim {claim.name} stays owed.{regardless}"
             visit.report(claim, Reason.SKIPPED, owed, key="shared")
         claim.enter(Phase.OWED, time.time())
         claim.set_status(failed=None)

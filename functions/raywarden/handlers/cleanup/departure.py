@@ -11,6 +11,7 @@ from raywarden.handlers.cleanup.derive import refresh_claims
 from raywarden.handlers.cleanup.expiry import clear_expiry
 from raywarden.handlers.cleanup.job_route import cancel_job
 from raywarden.handlers.cleanup.ledger import follow_job, postpone, retain, settle
+from raywarden.handlers.cleanup.purge_pods import read_kuberay_job, stop_purge_pods
 from raywarden.handlers.cleanup.release import release
 from raywarden.handlers.cleanup.sharers import Peers, claimed_peers, sharers, wake
 from raywarden.handlers.cleanup.visit import Visit, save
@@ -18,6 +19,8 @@ from raywarden.handlers.context import Context
 from raywarden.rules import names
 from raywarden.rules.claims import Claim, Phase
 from raywarden.rules.deadlines import deadline_of, describe_head, reason_to_give_up
+from raywarden.rules.fault_tolerance import is_our_business, uses_redis
+from raywarden.rules.kuberay_job import may_reach_loopback
 from raywarden.rules.names import Function, Reason
 from raywarden.rules.objects import (
     Obj,
@@ -27,6 +30,7 @@ from raywarden.rules.objects import (
     is_held,
     is_owned_by,
     name_of,
+    reference,
 )
 from raywarden.rules.policy import Mode
 from raywarden.rules.sharing import Need
@@ -40,7 +44,7 @@ def depart(visit: Visit, cluster: Obj) -> None:
         if problem:
             visit.report_invalid(f"The Redis settings cannot be read: {problem}.")
         else:
-            release(visit, names.FINALIZER)
+            _release_unclaimed(visit, cluster)
         return
     policy = visit.policy
     for invalid in policy.problems:
@@ -55,7 +59,8 @@ def depart(visit: Visit, cluster: Obj) -> None:
     try:
         for claim in claims:
             advance(visit, claim)
-        if not is_held(cluster) or all(claim.lets_cluster_go for claim in claims):
+        is_done = all(claim.lets_cluster_go for claim in claims)
+        if not is_held(cluster) or (is_done and _is_quiet(visit, cluster)):
             release(visit, names.FINALIZER, names.KUBERAY_FINALIZER)
     except KubeError:
         # What is done must not be done again because something else failed.
@@ -71,6 +76,26 @@ def depart(visit: Visit, cluster: Obj) -> None:
         cluster, policy, time.time(), has_failed=has_failed
     ):
         visit.context.revisit(Function.CLEANUP_DEADLINE, visit.namespace, visit.name)
+
+
+def _is_quiet(visit: Visit, cluster: Obj) -> bool:
+    return stop_purge_pods(visit, cluster) or time.time() >= deadline_of(cluster, visit.policy)
+
+
+def _release_unclaimed(visit: Visit, cluster: Obj) -> None:
+    """With KubeRay's cleanup off, nothing else would take its finalizer off."""
+    context, heads = visit.context, list(filter(is_head, visit.owned_pods))
+    if (
+        names.KUBERAY_FINALIZER not in finalizers_of(cluster)
+        or not is_our_business(cluster, context.settings)
+        or (not context.settings.take_over and may_reach_loopback(cluster, heads, time.time()))
+    ):
+        release(visit, names.FINALIZER)
+    elif _is_quiet(visit, cluster):
+        why = "its Redis is inside its head pod" if uses_redis(cluster) else "it uses no Redis"
+        message = f"Nothing to purge: {why}. KubeRay's cleanup finalizer is removed."
+        context.recorder.record(reference(cluster), Reason.SKIPPED, message, key="no purge")
+        release(visit, names.FINALIZER, names.KUBERAY_FINALIZER)
 
 
 def close(visit: Visit, claim: Claim) -> None:
@@ -146,6 +171,14 @@ def _clean(visit: Visit, claim: Claim) -> None:
         Attempt(visit, claim).run()
     elif claim.job:
         Attempt(visit, claim).guard_job()
+    if claim.phase is Phase.CLEANING and not claim.is_settled:
+        theirs = read_kuberay_job(visit)
+        if theirs.has_purged(claim.state):
+            cancel_job(visit.context, claim)
+            message = (
+                f"KubeRay's cleanup Job {name_of(theirs.body)} purged {claim.describe_state()}."
+            )
+            settle(visit, claim, Reason.SUCCEEDED, message)
 
 
 def _wait_for(visit: Visit, claim: Claim, heads: list[Obj]) -> None:

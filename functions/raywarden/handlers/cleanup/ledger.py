@@ -4,6 +4,7 @@ import time
 
 from raywarden.adapters import logs
 from raywarden.handlers.cleanup.job_route import read_job
+from raywarden.handlers.cleanup.purge_pods import read_kuberay_job
 from raywarden.handlers.cleanup.visit import Visit
 from raywarden.rules.claims import Claim, Phase
 from raywarden.rules.deadlines import deleted_by, give_up_message
@@ -48,6 +49,8 @@ def retain(visit: Visit, claim: Claim) -> None:
         f"Kept {claim.describe_state()}, because the cleanup mode is retain. Claim {claim.name} "
         f"lists it; to purge it later: raywarden retry --purge-retained {claim.name}"
     )
+    if regardless := read_kuberay_job(visit).regardless(claim.state):
+        message += f".{regardless}"
     visit.report(claim, Reason.SKIPPED, message + deleted_by(claim), key="retained")
     claim.enter(Phase.RETAINED, time.time())
     claim.set_status(failed=None, lastError=None, deadline=None)

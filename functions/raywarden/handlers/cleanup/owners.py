@@ -5,7 +5,7 @@ deleted, and a `retain` set on it just before would be lost with it.
 """
 
 from raywarden.adapters import logs
-from raywarden.adapters.kube import CLAIMS, OWNERS, RAY_CLUSTERS, NamespaceGone
+from raywarden.adapters.kube import CLAIMS, OWNERS, RAY_CLUSTERS, KubeError, NamespaceGone, Stale
 from raywarden.handlers.cleanup.derive import refresh_claims
 from raywarden.handlers.cleanup.unrecorded import would_lose_a_wish
 from raywarden.handlers.cleanup.visit import ClaimRefused, Visit, save
@@ -54,6 +54,25 @@ def release_owner(context: Context, owner: Obj) -> None:
                 )
                 context.recorder.record(reference(owner), Reason.FAILED, message, key="unrecorded")
                 return
+    _drop_finalizer(context, owner)
+
+
+def release_idle_owner(context: Context, owner: Obj) -> None:
+    """Once it has no claimed cluster, as a finished RayJob has not. Its next one holds it again."""
+    if names.FINALIZER not in finalizers_of(owner):
+        return
+    labels = owner_selector(uid_of(owner))
+    claims = map(Claim, context.kube.scan(CLAIMS, context.settings.namespace, labels=labels))
+    if not any(claim.needs_its_owner for claim in claims):
+        try:
+            _drop_finalizer(context, owner)
+        except KubeError as error:
+            if isinstance(error, Stale) or not error.is_refusal:
+                raise
+            logs.info(f"the finalizer stays until the {owner['kind']} is deleted: {error}")
+
+
+def _drop_finalizer(context: Context, owner: Obj) -> None:
     others = [each for each in finalizers_of(owner) if each != names.FINALIZER]
     try:
         context.kube.patch(OWNERS[owner["kind"]], owner, {"metadata": {"finalizers": others}})

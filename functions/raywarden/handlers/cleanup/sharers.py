@@ -11,10 +11,10 @@ from raywarden.handlers.cleanup.dialling import DIRECT_FAILURES, connect
 from raywarden.handlers.cleanup.users import find_users
 from raywarden.handlers.cleanup.visit import Visit, save
 from raywarden.handlers.context import Context, until_fresh
-from raywarden.rules import names
 from raywarden.rules.claims import Claim, claim_name, storage_selector
+from raywarden.rules.kuberay_job import kuberay_risk
 from raywarden.rules.names import Function, Reason
-from raywarden.rules.objects import Obj, finalizers_of, name_of, reference, uid_of
+from raywarden.rules.objects import Obj, name_of, reference, uid_of
 from raywarden.rules.policy import RouteChoice
 from raywarden.rules.sharing import Server, Sharer, compare_servers, need_of
 
@@ -124,11 +124,6 @@ def warn_of_sharing(context: Context, cluster: Obj, claim: Claim, other: Claim) 
         f"{name_of(cluster)} shares {claim.describe_state()} with {whose}, and may come up with "
         "its apps and actors. The keys stay until the last of them is gone."
     )
-    kuberay_purges = names.KUBERAY_FINALIZER in finalizers_of(cluster)
-    if kuberay_purges:
-        message += (
-            " KubeRay's own cleanup is on and purges them regardless; set "
-            "ENABLE_GCS_FT_REDIS_CLEANUP=false on the operator."
-        )
-    key = f"{claim.name}{kuberay_purges}"
-    context.recorder.record(reference(cluster), Reason.SHARED, message, key=key)
+    risk = kuberay_risk(cluster, context.settings)
+    key = f"{claim.name}{bool(risk)}"
+    context.recorder.record(reference(cluster), Reason.SHARED, message + risk, key=key)

@@ -14,12 +14,14 @@ from raywarden.rules.objects import (
     is_deleting,
     is_held,
     is_owned_by,
+    label_of,
+    mapping,
     owner_of,
     reference,
     uid_of,
     version_of,
 )
-from raywarden.rules.policy import Policy, decide_policy, recorded_annotations
+from raywarden.rules.policy import Policy, decide_policy, lost_annotations, recorded_annotations
 
 
 class ClaimRefused(KubeError):
@@ -83,10 +85,22 @@ class Visit:
         cluster, owner = recorded_annotations(self.cluster), recorded_annotations(self.owner)
         return decide_policy(cluster, owner, defaults)
 
+    def lost_annotations(self, claim: Claim) -> dict[str, str]:
+        """An in-place update of a RayService replaces its cluster's labels too, which shows it."""
+        if label_of(self.cluster, names.CLAIMED_LABEL) or not owner_of(self.cluster, "RayService"):
+            return {}
+        owner = mapping(claim.spec, "ownerAnnotations")
+        return lost_annotations(
+            mapping(claim.spec, "annotations"),
+            recorded_annotations(self.cluster),
+            recorded_annotations(self.owner) if self.owner else owner,
+        )
+
     def record_annotations(self, claim: Claim) -> bool:
         if not self.cluster_of(claim):
             return False
-        changed = claim.set_spec(annotations=recorded_annotations(self.cluster))
+        annotations = recorded_annotations(self.cluster) | self.lost_annotations(claim)
+        changed = claim.set_spec(annotations=annotations)
         if self.owner:
             return claim.set_owner(self.owner, recorded_annotations(self.owner)) or changed
         return claim.set_spec(ownerGone="owner" in claim.spec) or changed

@@ -1,0 +1,92 @@
+"""A mutating webhook that edits specs arrives after the cluster, and so edits it in our writes."""
+
+import base64
+import json
+from contextlib import contextmanager
+
+import pytest
+
+from raywarden.adapters import kube as api
+from raywarden.rules import names
+from raywarden.rules.names import Annotation
+from raywarden.rules.objects import finalizers_of
+from raywarden.sandbox import operator
+from raywarden.sandbox.processes import wait_for
+from tests.support.scripted import Scripted
+
+WEBHOOKS = api.Resource(
+    "admissionregistration.k8s.io/v1",
+    "MutatingWebhookConfiguration",
+    "mutatingwebhookconfigurations",
+)
+
+
+def encoded(data):
+    return base64.b64encode(data).decode()
+
+
+def add_a_field(_method, _headers, body):
+    review = json.loads(body)
+    patch = json.dumps([{"op": "add", "path": "/spec/injected", "value": True}]).encode()
+    response = {"uid": review.pop("request")["uid"], "allowed": True, "patchType": "JSONPatch"}
+    review["response"] = response | {"patch": encoded(patch)}
+    return 200, {"Content-Type": "application/json"}, json.dumps(review).encode()
+
+
+@contextmanager
+def mutating(tenant, name):
+    plane = tenant.box.plane
+    with Scripted(add_a_field, plane.serving_pem) as server:
+        rule = {"apiGroups": ["ray.io"], "apiVersions": ["*"], "resources": ["*"]}
+        webhook = {
+            "name": "inject.example.com",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "failurePolicy": "Ignore",
+            "clientConfig": {"url": server.url, "caBundle": encoded(plane.ca_file.read_bytes())},
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": tenant.namespace}},
+            "rules": [rule | {"operations": ["UPDATE"]}],
+        }
+        body = {"metadata": {"name": tenant.namespace}, "webhooks": [webhook]}
+        installed = tenant.kube.create(WEBHOOKS, body)
+        trial = ("label", f"raycluster/{name}", "a=b", "--dry-run=server", "-o", "json")
+        wait_for(lambda: "injected" in tenant.kubectl(*trial).stdout, "the webhook")
+        yield
+        tenant.kube.delete(WEBHOOKS, installed)
+
+
+def test_a_service_and_its_cluster_are_released(tenant):
+    cluster = tenant.launch(operator.create_cluster_for(tenant.kube, tenant.owner()))
+    wait_for(lambda: finalizers_of(tenant.get(api.RAY_SERVICES, "app")), "the owner's finalizer")
+    with mutating(tenant, cluster.name):
+        tenant.delete("app", resource=api.RAY_SERVICES)
+        tenant.wait_until_clean(cluster)
+
+
+def test_the_deadline_releases_a_stuck_cluster(tenant):
+    cluster = tenant.start(hold_head=True, annotations={Annotation.TIMEOUT: "1"})
+    with mutating(tenant, "ray"):
+        tenant.delete("ray")
+        tenant.wait_until_gone(cluster)
+
+
+def test_a_live_cluster_keeps_its_spec_and_is_told_why_it_is_not_held(tenant, drop):
+    drop(lambda _, event: event.get("namespace") == tenant.namespace)
+    cluster = tenant.start(wait=False)
+    with mutating(tenant, "ray"):
+        drop(lambda *_: False)
+        tenant.event("ray", "InvalidSetting", "cannot set its finalizer")
+        assert "injected" not in tenant.get(api.RAY_CLUSTERS, "ray")["spec"]
+        tenant.patch(api.RAY_CLUSTERS, "ray", {"metadata": {"labels": {"any": "edit"}}})
+        tenant.wait_until_claimed(cluster)
+
+
+def test_a_spec_stays_out_of_reach_while_kuberay_could_still_act_on_it(manual):
+    manifest = manual.manifest()
+    manifest["metadata"]["finalizers"] = [names.FINALIZER, names.KUBERAY_FINALIZER]
+    manual.kube.create(api.RAY_CLUSTERS, manifest)
+    deleted = manual.delete("ray")
+    account = manual.box.plane.kubeconfig_for(names.SYSTEM_NAMESPACE, "raywarden-cleanup-deadline")
+    edit = {"metadata": {"finalizers": [names.KUBERAY_FINALIZER]}, "spec": {"suspend": True}}
+    with pytest.raises(api.KubeError, match="only the metadata"):
+        api.connect(str(account)).patch(api.RAY_CLUSTERS, deleted, edit)
