@@ -1,0 +1,141 @@
+"""What the current operator does with clusters, and which keys each story must leave."""
+
+from raywarden.adapters import kube as api
+from raywarden.rules import names
+from raywarden.rules.names import Annotation
+from raywarden.rules.objects import annotations_of, finalizers_of, name_of, text, uid_of
+from raywarden.sandbox import operator
+from raywarden.sandbox.processes import wait_for
+from tests.kuberay.team import PATIENCE, Team, only_off
+from tests.support.tenant import head_container, let_it_act
+
+
+def test_an_upgrade_leaves_only_the_new_clusters_keys(team):
+    service = team.apply(team.ray_service("a"))
+    old, _ = team.serve(service, "a")
+    changed = team.cluster()
+    head_container(changed)["env"].append({"name": "RELEASE", "value": "2"})
+    team.patch(api.RAY_SERVICES, "app", {"spec": {"rayClusterConfig": changed["spec"]}})
+    new, _ = team.serve(service, "a", besides=old.cluster_uid)
+    written = team.keys(new)
+    team.await_clean(old)
+    assert written <= team.keys(new)
+    assert names.FINALIZER in finalizers_of(team.get(api.RAY_SERVICES, "app"))
+
+
+def test_each_try_of_a_job_is_cleaned_and_the_finished_job_is_not_held(team):
+    cluster = team.cluster("job")
+    spec = {
+        "rayClusterSpec": cluster["spec"],
+        "entrypoint": "python /home/ray/driver.py 1",
+        "backoffLimit": 1,
+        "submitterConfig": {"backoffLimit": 0},
+        "shutdownAfterJobFinishes": True,
+    }
+    job = team.apply(cluster | {"kind": "RayJob", "spec": spec})
+    first = team.await_state(team.cluster_of(job))
+    second = team.await_state(team.cluster_of(job, besides=first.cluster_uid))
+    team.await_clean(first)
+    wait_for(
+        lambda: names.FINALIZER in finalizers_of(team.get(api.RAY_JOBS, "job")), "the finalizer"
+    )
+    team.await_gone(second.cluster_name, timeout=PATIENCE)
+    team.await_clean(second)
+    assert team.get(api.RAY_JOBS, "job")["status"]["failed"] == 2
+    wait_for(
+        lambda: names.FINALIZER not in finalizers_of(team.get(api.RAY_JOBS, "job")), "its removal"
+    )
+
+
+def test_a_suspended_cluster_keeps_its_state_and_a_deleted_namespace_does_not(team):
+    neighbour = Team(team.box)
+    claim, kept = team.run(team.cluster()), neighbour.run(neighbour.cluster())
+    table = f"RAY{claim.state.storage_namespace}@NODE"
+    wait_for(lambda: team.box.redis.client.hlen(table) == 1, "the head to register")
+    team.patch(api.RAY_CLUSTERS, "ray", {"spec": {"suspend": True}})
+    wait_for(
+        lambda: text(team.get(api.RAY_CLUSTERS, "ray"), "status", "state") == "suspended", "a stop"
+    )
+    let_it_act(team.box)
+    team.patch(api.RAY_CLUSTERS, "ray", {"spec": {"suspend": False}})
+    wait_for(lambda: team.box.redis.client.hlen(table) == 2, "a second head on it", PATIENCE)
+    team.delete_namespace()
+    team.await_clean(claim)
+    assert neighbour.keys(kept)
+
+
+@only_off
+def test_a_suspended_service_keeps_its_state_only_under_retain(team):
+    service = team.apply(team.ray_service("a", storage=team.namespace))
+    first = team.await_state(team.cluster_of(service))
+    team.patch(api.RAY_SERVICES, "app", {"spec": {"suspend": True}})
+    team.await_clean(first)
+
+    team.annotate("app", Annotation.CLEANUP, "retain", api.RAY_SERVICES)
+    team.patch(api.RAY_SERVICES, "app", {"spec": {"suspend": False}})
+    second = team.await_state(team.cluster_of(service))
+    team.patch(api.RAY_SERVICES, "app", {"spec": {"suspend": True}})
+    team.await_gone(second.cluster_name)
+    wait_for(lambda: not team.all(api.PODS), "the head to end")
+    written = team.keys(second)
+    team.patch(api.RAY_SERVICES, "app", {"spec": {"suspend": False}})
+    team.await_state(team.cluster_of(service))
+    assert set() < written <= team.keys(second)
+
+
+@only_off
+def test_retain_on_a_services_cluster_outlasts_an_update_in_place(team):
+    service = team.apply(team.ray_service("a"))
+    claim, _ = team.serve(service, "a")
+    name, groups = claim.cluster_name, []
+
+    def append_a_group():
+        groups.append(operator.worker_group(f"group-{len(groups)}") | {"replicas": 0})
+        edit = {"spec": {"rayClusterConfig": {"workerGroupSpecs": groups}}}
+        team.patch(api.RAY_SERVICES, "app", edit)
+        wait_for(
+            lambda: (
+                len(team.get(api.RAY_CLUSTERS, name)["spec"].get("workerGroupSpecs", ()))
+                == len(groups)
+            ),
+            "the update",
+        )
+        let_it_act(team.box)
+        return annotations_of(team.get(api.RAY_CLUSTERS, name)).get(Annotation.CLEANUP)
+
+    def choose(mode):
+        team.annotate(name, Annotation.CLEANUP, mode)
+        wait_for(
+            lambda: (
+                team.claims(name)[0].body["spec"].get("annotations", {}).get(Annotation.CLEANUP)
+                == mode
+            ),
+            "the claim to follow",
+        )
+
+    choose("retain")
+    assert append_a_group() == "retain"
+    choose(None)
+    assert append_a_group() is None
+    choose("retain")
+    assert append_a_group() == "retain"
+    team.delete("app", resource=api.RAY_SERVICES)
+    team.await_gone(name)
+    let_it_act(team.box)
+    assert ([each.phase for each in team.claims(name)], bool(team.keys(claim))) == (
+        ["Retained"],
+        True,
+    )
+
+
+@only_off
+def test_strict_is_not_held_without_its_finalizer_but_the_keys_still_go(team, drop):
+    manifest = team.cluster(annotations={Annotation.CLEANUP: "strict"})
+    claim = team.run(manifest)
+    drop(lambda _, event: event.get("namespace") == team.namespace)
+    let_it_act(team.box, sweeps=1)
+    wait_for(lambda: team.kubectl("replace", "-f", "-", stdin=manifest).returncode == 0, "replace")
+    team.delete("ray")
+    assert uid_of(team.get(api.RAY_CLUSTERS, name_of(manifest))) == ""
+    drop(lambda *_: False)
+    team.await_clean(claim)
