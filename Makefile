@@ -2,13 +2,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-ray soak bench events requirements
+.PHONY: demo test test-all test-system lint test-ray test-kuberay soak bench events requirements
 
 demo: .venv/.sandbox
 	@$(BIN)/raywarden demo
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=3 --dist=worksteal
+
+test-all: test test-system test-ray test-kuberay
+
+test-system: .venv/.dev
+	$(BIN)/pytest tests/system tests/release
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -17,8 +22,13 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 	$(BIN)/shellcheck deploy.sh .ci/run
 
-test-ray: .venv/.dev .venv-ray/.installed .venv-ray-2.9/.installed
+test-ray: .venv/.dev .venv-ray/.installed .venv-ray-2.9/.serve
 	$(BIN)/python -m tests.support.isolated $(BIN)/pytest tests/ray
+
+test-kuberay: .venv/.dev .venv-ray/.installed .venv-ray-2.9/.serve
+	$(BIN)/python -m tests.kuberay.versions
+	$(BIN)/python -m tests.support.isolated $(BIN)/pytest tests/kuberay
+	KUBERAY=oldest $(BIN)/python -m tests.support.isolated $(BIN)/pytest tests/kuberay/test_any_version.py
 
 soak: .venv/.dev
 	$(BIN)/python -m tests.soak.run $(SOAK)
@@ -53,7 +63,8 @@ $(BIN)/python:
 	.venv-ray/bin/pip install 'ray[serve]==2.61.0'
 	@touch $@
 
-.venv-ray-2.9/.installed: | .venv/.dev
+.venv-ray-2.9/.serve: | .venv/.dev
 	"$$($(BIN)/python -m tests.support.old_python)" -m venv .venv-ray-2.9
-	.venv-ray-2.9/bin/pip install ray==2.9.3 'setuptools<70' 'numpy<2' 'click<8.2'
+	.venv-ray-2.9/bin/pip install 'ray[serve]==2.9.3' 'setuptools<70' 'numpy<2' 'click<8.2' \
+		'pydantic<2' 'fastapi<0.109' 'protobuf<5'
 	@touch $@
