@@ -260,7 +260,9 @@ build_and_push() {
 # What an earlier install made and this one does not, as "namespace kind/name".
 leftovers() {
   local format='{.metadata.namespace} {.kind}/{.metadata.name}{"\n"}'
-  kubectl label --local -f "$work/manifests.yaml" --overwrite "$SELECTOR" -o "jsonpath=$format" >"$work/wanted"
+  # kustomize gives the admission policies a namespace, which the API server drops.
+  kubectl label --local -f "$work/manifests.yaml" --overwrite "$SELECTOR" -o "jsonpath=$format" |
+    sed 's/^[^ ]* ValidatingAdmission/ ValidatingAdmission/' >"$work/wanted"
   kube get "$FEEDS,$WORKLOADS,$WIRING,configmaps,serviceaccounts,rolebindings,$CLUSTER_WIDE" -A -l "$SELECTOR" \
     -o "jsonpath={range .items[*]}$format{end}" >"$work/present"
   # Knative copies labels to what it makes for itself; those objects have owners.

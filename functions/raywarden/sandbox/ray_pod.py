@@ -1,6 +1,7 @@
 """A Ray pod with real processes, run as the kubelet would: in order, probed, and restarted."""
 
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -164,6 +165,8 @@ class RayPod:
         run.variables = image.variables | self._api_variables() | container.variables()
         home = self._directory / f"home.{spec['name']}.{run.starts}"
         shutil.copytree(self._runtime.home, home, dirs_exist_ok=True)
+        # KubeRay before 1.4 starts a login shell, and /etc/profile resets the path.
+        (home / ".bash_profile").write_text(f"PATH={shlex.quote(run.variables['PATH'])}\n")
         if _ACCOUNT in mounts:
             self._plane.write_account(pod, mounts[_ACCOUNT])
         mounts |= {HOME: home, "/etc/hosts": network.hosts}
