@@ -3,10 +3,10 @@ import os
 import flask
 import functions_framework
 
-from raywarden.adapters.bus import Bus
-from raywarden.handlers.audit_ingress import AuditIngress
-from raywarden.handlers.http import endpoint
-from raywarden.handlers.startup import load_settings
+from raywarden.audit.handler import AuditIngress
+from raywarden.platform.bus import Bus
+from raywarden.platform.http import endpoint
+from raywarden.platform.startup import load_settings
 
 _answer = endpoint(AuditIngress(load_settings(), Bus(os.environ)))
 

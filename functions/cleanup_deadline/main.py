@@ -1,9 +1,9 @@
 import flask
 import functions_framework
 
-from raywarden.handlers.cleanup_deadline import CleanupDeadline
-from raywarden.handlers.context import load_context
-from raywarden.handlers.http import event_endpoint
+from raywarden.cleanup.deadline_handler import CleanupDeadline
+from raywarden.platform.context import load_context
+from raywarden.platform.http import event_endpoint
 
 _answer = event_endpoint(CleanupDeadline(load_context()))
 

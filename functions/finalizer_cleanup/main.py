@@ -1,9 +1,9 @@
 import flask
 import functions_framework
 
-from raywarden.handlers.context import load_context
-from raywarden.handlers.finalizer_cleanup import FinalizerCleanup
-from raywarden.handlers.http import event_endpoint
+from raywarden.cleanup.handler import FinalizerCleanup
+from raywarden.platform.context import load_context
+from raywarden.platform.http import event_endpoint
 
 _answer = event_endpoint(FinalizerCleanup(load_context()))
 

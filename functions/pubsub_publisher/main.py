@@ -1,9 +1,9 @@
 import flask
 import functions_framework
 
-from raywarden.handlers.http import event_endpoint
-from raywarden.handlers.pubsub_publisher import PubSubPublisher
-from raywarden.handlers.startup import load_settings
+from raywarden.outcomes.handler import PubSubPublisher
+from raywarden.platform.http import event_endpoint
+from raywarden.platform.startup import load_settings
 
 _answer = event_endpoint(PubSubPublisher(load_settings()))
 

@@ -1,9 +1,9 @@
 import flask
 import functions_framework
 
-from raywarden.handlers.context import load_context
-from raywarden.handlers.http import event_endpoint
-from raywarden.handlers.serve_config import ServeConfig
+from raywarden.platform.context import load_context
+from raywarden.platform.http import event_endpoint
+from raywarden.serve.handler import ServeConfig
 
 _answer = event_endpoint(ServeConfig(load_context()))
 

@@ -1,9 +1,9 @@
 import flask
 import functions_framework
 
-from raywarden.handlers.context import load_context
-from raywarden.handlers.http import event_endpoint
-from raywarden.handlers.sweep import Sweep
+from raywarden.platform.context import load_context
+from raywarden.platform.http import event_endpoint
+from raywarden.sweep.handler import Sweep
 
 _answer = event_endpoint(Sweep(load_context()))
 

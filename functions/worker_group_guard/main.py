@@ -1,9 +1,9 @@
 import flask
 import functions_framework
 
-from raywarden.handlers.context import load_context
-from raywarden.handlers.http import event_endpoint
-from raywarden.handlers.worker_group_guard import WorkerGroupGuard
+from raywarden.platform.context import load_context
+from raywarden.platform.http import event_endpoint
+from raywarden.worker_groups.handler import WorkerGroupGuard
 
 _answer = event_endpoint(WorkerGroupGuard(load_context()))
 

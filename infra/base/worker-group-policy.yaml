@@ -1,4 +1,4 @@
-# The same rule as functions/raywarden/rules/worker_groups.py. A test holds the two equal.
+# The same rule as functions/raywarden/worker_groups/verdict.py. A test holds the two equal.
 #
 # `name in list` is charged by the list's length, which passes CEL's cost limit short of 1,000
 # groups; through dyn() it is charged once. Should an expression fail all the same, the edit goes

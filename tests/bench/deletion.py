@@ -4,8 +4,8 @@ import itertools
 import queue
 import time
 
-from raywarden.adapters import kube as api
-from raywarden.rules.objects import dig, finalizers_of, name_of
+from raywarden.platform import kube as api
+from raywarden.platform.objects import dig, finalizers_of, name_of
 from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.watch import Watch
 from tests.bench.common import (

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import urllib3
 
-from raywarden.adapters import kube as api
-from raywarden.adapters.bus import binary_message
-from raywarden.handlers.finalizer_cleanup import FinalizerCleanup
+from raywarden.cleanup.handler import FinalizerCleanup
+from raywarden.platform import kube as api
+from raywarden.platform.bus import binary_message
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import LOOPBACK, free_port
 from tests.bench.common import (

@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from raywarden.adapters import logs
+from raywarden.platform import logs
 from tests.bench import deletion, process, scale
 
 BENCHMARKS = {

@@ -6,16 +6,16 @@ import os
 import tracemalloc
 from functools import partial
 
-from raywarden.adapters import kube as api
-from raywarden.handlers.finalizer_cleanup import FinalizerCleanup
-from raywarden.handlers.serve_config import ServeConfig
-from raywarden.handlers.sweep import Sweep
-from raywarden.handlers.worker_group_guard import WorkerGroupGuard
-from raywarden.rules import names
-from raywarden.rules.objects import name_of, reference, text
-from raywarden.rules.settings import Settings
+from raywarden.cleanup.handler import FinalizerCleanup
+from raywarden.platform import kube as api
+from raywarden.platform import names
+from raywarden.platform.objects import name_of, reference, text
+from raywarden.platform.settings import Settings
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
+from raywarden.serve.handler import ServeConfig
+from raywarden.sweep.handler import Sweep
+from raywarden.worker_groups.handler import WorkerGroupGuard
 from tests.bench.common import (
     KINDS,
     both_kinds,

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 import urllib3
 
-from raywarden.rules.names import Annotation
+from raywarden.platform.names import Annotation
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import LOOPBACK, Process, free_port, wait_for
 from raywarden.sandbox.tools import find_tool

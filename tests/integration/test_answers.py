@@ -7,10 +7,10 @@ import sys
 import pytest
 import urllib3
 
-from raywarden.adapters import kube as api
-from raywarden.adapters.bus import new_event
-from raywarden.handlers.finalizer_cleanup import FinalizerCleanup
-from raywarden.rules.names import Function
+from raywarden.cleanup.handler import FinalizerCleanup
+from raywarden.platform import kube as api
+from raywarden.platform.bus import new_event
+from raywarden.platform.names import Function
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import free_port, wait_for
 from tests.support.functions import function_process, running_function

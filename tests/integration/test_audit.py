@@ -6,10 +6,10 @@ import pytest
 import trustme
 import urllib3
 
-from raywarden.adapters.bus import new_event
-from raywarden.handlers.finalizer_cleanup import FinalizerCleanup
-from raywarden.rules import names
-from raywarden.rules.names import Annotation
+from raywarden.cleanup.handler import FinalizerCleanup
+from raywarden.platform import names
+from raywarden.platform.bus import new_event
+from raywarden.platform.names import Annotation
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import wait_for
 from tests.support import gke

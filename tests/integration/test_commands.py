@@ -6,16 +6,16 @@ import threading
 
 import pytest
 
-from raywarden.adapters import kube as api
-from raywarden.handlers.cleanup_deadline import CleanupDeadline
-from raywarden.handlers.finalizer_cleanup import FinalizerCleanup
-from raywarden.handlers.worker_group_guard import WorkerGroupGuard
-from raywarden.rules import names
-from raywarden.rules.names import Annotation
-from raywarden.rules.objects import finalizers_of, is_deleting, name_of, version_of
+from raywarden.cleanup.deadline_handler import CleanupDeadline
+from raywarden.cleanup.handler import FinalizerCleanup
+from raywarden.platform import kube as api
+from raywarden.platform import names
+from raywarden.platform.names import Annotation
+from raywarden.platform.objects import finalizers_of, is_deleting, name_of, version_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import wait_for
+from raywarden.worker_groups.handler import WorkerGroupGuard
 from tests.support.in_process import context_for, revisit
 from tests.support.tenant import HOLD, from_secret, raywarden
 

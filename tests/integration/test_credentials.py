@@ -5,9 +5,9 @@ import secrets
 
 import pytest
 
-from raywarden.adapters import kube as api
-from raywarden.handlers.finalizer_cleanup import FinalizerCleanup
-from raywarden.rules.names import Annotation
+from raywarden.cleanup.handler import FinalizerCleanup
+from raywarden.platform import kube as api
+from raywarden.platform.names import Annotation
 from raywarden.sandbox.processes import wait_for
 from tests.support.in_process import context_for, revisit
 from tests.support.tenant import from_secret

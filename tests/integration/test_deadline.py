@@ -5,12 +5,12 @@ import time
 
 import pytest
 
-from raywarden.adapters import kube as api
-from raywarden.handlers.context import until_fresh
-from raywarden.rules import names
-from raywarden.rules.names import Annotation
-from raywarden.rules.objects import finalizers_of, is_deleting, name_of, text, version_of
-from raywarden.rules.times import WEEK, format_time
+from raywarden.platform import kube as api
+from raywarden.platform import names
+from raywarden.platform.context import until_fresh
+from raywarden.platform.names import Annotation
+from raywarden.platform.objects import finalizers_of, is_deleting, name_of, text, version_of
+from raywarden.platform.times import WEEK, format_time
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.watch import Watch

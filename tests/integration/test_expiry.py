@@ -2,8 +2,8 @@ import secrets
 
 import pytest
 
-from raywarden.adapters import kube as api
-from raywarden.rules.names import Annotation
+from raywarden.platform import kube as api
+from raywarden.platform.names import Annotation
 from raywarden.sandbox.processes import wait_for
 from tests.support.tenant import let_it_act
 

@@ -6,13 +6,13 @@ from contextlib import suppress
 
 import pytest
 
-from raywarden.adapters import kube as api
-from raywarden.handlers.cleanup import attempt
-from raywarden.handlers.cleanup_deadline import CleanupDeadline
-from raywarden.handlers.finalizer_cleanup import FinalizerCleanup
-from raywarden.rules import names
-from raywarden.rules.names import Annotation
-from raywarden.rules.objects import finalizers_of
+from raywarden.cleanup import attempt
+from raywarden.cleanup.deadline_handler import CleanupDeadline
+from raywarden.cleanup.handler import FinalizerCleanup
+from raywarden.platform import kube as api
+from raywarden.platform import names
+from raywarden.platform.names import Annotation
+from raywarden.platform.objects import finalizers_of
 from raywarden.sandbox.processes import wait_for
 from tests.support.in_process import context_for, revisit
 from tests.support.tenant import from_secret

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 import pytest
 
-from raywarden.adapters import kube as api
-from raywarden.rules import names
-from raywarden.rules.names import Annotation
-from raywarden.rules.objects import finalizers_of
+from raywarden.platform import kube as api
+from raywarden.platform import names
+from raywarden.platform.names import Annotation
+from raywarden.platform.objects import finalizers_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 from tests.support.scripted import Scripted

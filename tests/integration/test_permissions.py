@@ -2,8 +2,8 @@
 
 import pytest
 
-from raywarden.adapters import kube as api
-from raywarden.rules.names import SYSTEM_NAMESPACE
+from raywarden.platform import kube as api
+from raywarden.platform.names import SYSTEM_NAMESPACE
 from raywarden.sandbox.processes import wait_for
 
 RESOURCES = (

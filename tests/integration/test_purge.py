@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from raywarden.rules.keys import scan_pattern
+from raywarden.ray.keys import scan_pattern
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import free_port
 from tests.support.tenant import raywarden

@@ -4,11 +4,11 @@ from contextlib import contextmanager
 
 import pytest
 
-from raywarden.adapters import kube as api
-from raywarden.rules import names
-from raywarden.rules.claims import API_VERSION
-from raywarden.rules.names import Annotation
-from raywarden.rules.objects import finalizers_of
+from raywarden.cleanup.claim import API_VERSION
+from raywarden.platform import kube as api
+from raywarden.platform import names
+from raywarden.platform.names import Annotation
+from raywarden.platform.objects import finalizers_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 

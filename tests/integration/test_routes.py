@@ -6,10 +6,10 @@ import threading
 
 import pytest
 
-from raywarden.adapters import kube as api
-from raywarden.handlers.finalizer_cleanup import FinalizerCleanup
-from raywarden.rules.names import Annotation
-from raywarden.rules.objects import name_of, text
+from raywarden.cleanup.handler import FinalizerCleanup
+from raywarden.platform import kube as api
+from raywarden.platform.names import Annotation
+from raywarden.platform.objects import name_of, text
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 from tests.support.in_process import context_for, revisit

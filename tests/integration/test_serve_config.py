@@ -2,12 +2,12 @@
 
 import pytest
 
-from raywarden.adapters import kube as api
-from raywarden.adapters import metrics
-from raywarden.adapters.dashboard import LARGEST_REPLY
-from raywarden.handlers.serve_config import ServeConfig
+from raywarden.platform import kube as api
+from raywarden.platform import metrics
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import free_port, wait_for
+from raywarden.serve.dashboard import LARGEST_REPLY
+from raywarden.serve.handler import ServeConfig
 from tests.support.in_process import context_for, revisit, watch_event
 from tests.support.scripted import ScriptedDashboard
 from tests.support.services import app, settle, settled_service

@@ -6,10 +6,10 @@ import time
 import pytest
 from click.testing import CliRunner
 
-from raywarden.adapters import kube as api
+from raywarden.cleanup.handler import FinalizerCleanup
 from raywarden.cli import orphans
-from raywarden.handlers.finalizer_cleanup import FinalizerCleanup
-from raywarden.rules.names import Annotation
+from raywarden.platform import kube as api
+from raywarden.platform.names import Annotation
 from raywarden.sandbox import operator
 from tests.support.in_process import context_for, revisit
 

@@ -1,7 +1,7 @@
 """What the sweep sends again, and what it paces."""
 
-from raywarden.adapters.bus import Bus
-from raywarden.handlers.sweep import Sweep
+from raywarden.platform.bus import Bus
+from raywarden.sweep.handler import Sweep
 from tests.support.in_process import context_for
 from tests.support.scripted import Scripted
 from tests.support.services import app, settled_service

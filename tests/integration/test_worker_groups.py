@@ -5,14 +5,15 @@ import random
 
 import pytest
 
-from raywarden.adapters import kube as api
-from raywarden.handlers.worker_group_guard import WorkerGroupGuard
-from raywarden.rules import names
-from raywarden.rules.names import Annotation
-from raywarden.rules.objects import name_of, owner_reference, text
-from raywarden.rules.worker_groups import SPEC_PATHS, Decision, judge
+from raywarden.platform import kube as api
+from raywarden.platform import names
+from raywarden.platform.names import Annotation
+from raywarden.platform.objects import name_of, owner_reference, text
+from raywarden.ray.groups import SPEC_PATHS
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
+from raywarden.worker_groups.handler import WorkerGroupGuard
+from raywarden.worker_groups.verdict import Decision, judge
 from tests.support.in_process import context_for, revisit, watch_event
 from tests.support.tenant import HOLD, Tenant, let_it_act
 

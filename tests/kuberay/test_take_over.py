@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from raywarden.adapters import kube as api
-from raywarden.rules.names import Annotation
+from raywarden.platform import kube as api
+from raywarden.platform.names import Annotation
 from raywarden.sandbox.processes import wait_for
 from tests.kuberay.team import only_on
 from tests.support.deploy import succeed

@@ -5,11 +5,11 @@ import json
 import pytest
 import urllib3
 
-from raywarden.adapters import kube as api
-from raywarden.rules import serve
-from raywarden.rules.names import Annotation
-from raywarden.rules.settings import Settings
+from raywarden.platform import kube as api
+from raywarden.platform.names import Annotation
+from raywarden.platform.settings import Settings
 from raywarden.sandbox.processes import free_port, is_listening, wait_for
+from raywarden.serve import config as serve
 from tests.support.ray_head import CURRENT, OLD, ray_head
 from tests.support.services import app, settled_service
 from tests.support.tenant import from_secret, raywarden

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from raywarden.rules.names import Annotation
-from raywarden.rules.settings import parse_settings, unknown_variables
+from raywarden.platform.names import Annotation
+from raywarden.platform.settings import parse_settings, unknown_variables
 from raywarden.sandbox import operator
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import free_port

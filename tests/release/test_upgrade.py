@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from raywarden.adapters import kube as api
-from raywarden.rules import names
-from raywarden.rules.names import Annotation
-from raywarden.rules.objects import finalizers_of, name_of, uid_of
+from raywarden.platform import kube as api
+from raywarden.platform import names
+from raywarden.platform.names import Annotation
+from raywarden.platform.objects import finalizers_of, name_of, uid_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.knative import Tuning
 from raywarden.sandbox.processes import wait_for

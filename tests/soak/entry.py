@@ -11,9 +11,9 @@ from pathlib import Path
 import urllib3
 from functions_framework._cli import _cli
 
-from raywarden.adapters.kube import Kube
-from raywarden.handlers import finalizer_cleanup
-from raywarden.handlers.cleanup import attempt, visit
+from raywarden.cleanup import attempt, visit
+from raywarden.cleanup import handler as finalizer_cleanup
+from raywarden.platform.kube import Kube
 
 FAULT_RATE = 0.02
 

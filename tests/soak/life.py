@@ -3,11 +3,11 @@
 import time
 from contextlib import suppress
 
-from raywarden.adapters import kube as api
-from raywarden.rules import names
-from raywarden.rules.claims import Claim, cluster_selector
-from raywarden.rules.names import Annotation
-from raywarden.rules.objects import finalizers_of, is_deleting, is_held, name_of, uid_of
+from raywarden.cleanup.claim import Claim, cluster_selector
+from raywarden.platform import kube as api
+from raywarden.platform import names
+from raywarden.platform.names import Annotation
+from raywarden.platform.objects import finalizers_of, is_deleting, is_held, name_of, uid_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import SandboxError, wait_for
 from tests.support.tenant import HOLD, from_secret

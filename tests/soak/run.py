@@ -11,11 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from raywarden.adapters import kube as api
-from raywarden.rules import keys
-from raywarden.rules.claims import Claim, Phase
-from raywarden.rules.names import Annotation
-from raywarden.rules.objects import name_of, namespace_of
+from raywarden.cleanup.claim import Claim, Phase
+from raywarden.platform import kube as api
+from raywarden.platform.names import Annotation
+from raywarden.platform.objects import name_of, namespace_of
+from raywarden.ray import keys
 from raywarden.sandbox.knative import Tuning
 from raywarden.sandbox.processes import SandboxError, wait_for
 from raywarden.sandbox.sandbox import open_sandbox

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import redis
 
-from raywarden.adapters import kube as api
+from raywarden.platform import kube as api
 from raywarden.sandbox import operator
 
 

@@ -4,8 +4,8 @@ import json
 import tempfile
 from pathlib import Path
 
-from raywarden.adapters import kube as api
-from raywarden.rules.names import Annotation
+from raywarden.platform import kube as api
+from raywarden.platform.names import Annotation
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.sandbox import open_sandbox

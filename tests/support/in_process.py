@@ -1,10 +1,10 @@
 """The handlers in this process, with their own ServiceAccounts, for tests that choose each step."""
 
-from raywarden.adapters import kube as api
-from raywarden.adapters.bus import Bus, new_event, revisit_event
-from raywarden.handlers.context import Context
-from raywarden.rules import names
-from raywarden.rules.settings import parse_settings
+from raywarden.platform import kube as api
+from raywarden.platform import names
+from raywarden.platform.bus import Bus, new_event, revisit_event
+from raywarden.platform.context import Context
+from raywarden.platform.settings import parse_settings
 
 SETTINGS = {"RAYWARDEN_DIRECT_HOSTS": "127.0.0.1", "RAYWARDEN_WRITER_WATCH": "1"}
 

@@ -14,12 +14,12 @@ from typing import ClassVar
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
-from raywarden.adapters import kube as api
-from raywarden.adapters.bus import binary_message
-from raywarden.handlers.context import until_fresh
-from raywarden.rules import names
-from raywarden.rules.claims import Claim, cluster_selector
-from raywarden.rules.objects import finalizers_of, name_of, text, uid_of
+from raywarden.cleanup.claim import Claim, cluster_selector
+from raywarden.platform import kube as api
+from raywarden.platform import names
+from raywarden.platform.bus import binary_message
+from raywarden.platform.context import until_fresh
+from raywarden.platform.objects import finalizers_of, name_of, text, uid_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 

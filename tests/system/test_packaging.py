@@ -75,7 +75,7 @@ def test_the_images_install_steps_give_functions_that_start(tmp_path, bare):
             run("sh", "-c", rest, cwd=app, env=os.environ | {"PATH": path} | cache)
     image = dict(steps)
     assert re.fullmatch(r"[1-9][0-9]*:[1-9][0-9]*", image["USER"])
-    assert list((tmp_path / "venv").rglob("raywarden/handlers/__pycache__/*.pyc"))
+    assert list((tmp_path / "venv").rglob("raywarden/cleanup/__pycache__/*.pyc"))
     assert run(tmp_path / "venv/bin/pip", "check").startswith("No broken requirements")
 
     variables = dict(pair.split("=") for pair in shlex.split(image["ENV"])) | {

@@ -1,15 +1,16 @@
 import pytest
 
-from raywarden.rules.addresses import (
+from raywarden.cleanup.routes.allowed import NotAllowed, direct_target
+from raywarden.platform.addresses import (
     Address,
     BadAddress,
+    Dial,
     is_listed,
     parse_address,
     parse_host_patterns,
     qualify,
 )
-from raywarden.rules.routes import Dial, NotAllowed, direct_target
-from raywarden.rules.settings import parse_settings
+from raywarden.platform.settings import parse_settings
 
 
 @pytest.mark.parametrize(

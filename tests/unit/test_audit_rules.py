@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from raywarden.rules import audit
-from raywarden.rules.baselines import Removal, credit
+from raywarden.audit import records as audit
 from raywarden.sandbox.files import ROOT
+from raywarden.worker_groups.baseline import Removal, credit
 from tests.support import gke
 
 ITEMS = json.loads((ROOT / "events/audit-webhook.json").read_text())["items"]

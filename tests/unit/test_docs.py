@@ -5,10 +5,9 @@ import re
 import click
 import pytest
 
-from raywarden.adapters import metrics
 from raywarden.cli.main import main
-from raywarden.rules import names
-from raywarden.rules.settings import Settings, parse_settings, variable_names
+from raywarden.platform import metrics, names
+from raywarden.platform.settings import Settings, parse_settings, variable_names
 from raywarden.sandbox.files import ROOT
 
 REFERENCE = (ROOT / "docs/reference.md").read_text()

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from raywarden.rules.access import assemble, describe_access, files_out_of_reach
-from raywarden.rules.environment import Unreadable
-from raywarden.rules.fault_tolerance import Head, uses_redis
+from raywarden.cleanup.access import assemble, describe_access, files_out_of_reach
+from raywarden.platform.environment import Unreadable
+from raywarden.ray.fault_tolerance import Head, uses_redis
 
 OBJECTS = {
     ("Secret", "redis"): {"password": "from-secret", "PASSWORD": "imported", "ca.crt": "the CA"},

@@ -8,18 +8,26 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raywarden.adapters.bus import parse_event
-from raywarden.rules import audit, keys, serve
-from raywarden.rules.access import describe_access
-from raywarden.rules.addresses import BadAddress, parse_address, parse_host_patterns
-from raywarden.rules.baselines import Baseline, Removal, credit, read_baseline, revision_holding
-from raywarden.rules.environment import Unreadable
-from raywarden.rules.fault_tolerance import Head
-from raywarden.rules.hints import Malformed, read_hint
-from raywarden.rules.manifests import BadManifest, ray_objects
-from raywarden.rules.names import is_object_name
-from raywarden.rules.times import parse_duration
+from raywarden.audit import records as audit
+from raywarden.cleanup.access import describe_access
+from raywarden.platform.addresses import BadAddress, parse_address, parse_host_patterns
+from raywarden.platform.bus import parse_event
+from raywarden.platform.environment import Unreadable
+from raywarden.platform.hints import Malformed, read_hint
+from raywarden.platform.names import is_object_name
+from raywarden.platform.times import parse_duration
+from raywarden.ray import keys
+from raywarden.ray.fault_tolerance import Head
 from raywarden.sandbox.files import ROOT
+from raywarden.serve import config as serve
+from raywarden.worker_groups.baseline import (
+    Baseline,
+    Removal,
+    credit,
+    read_baseline,
+    revision_holding,
+)
+from raywarden.worker_groups.manifests import BadManifest, ray_objects
 from tests.support import gke
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=12)

@@ -1,9 +1,9 @@
 import pytest
 
-from raywarden.rules.names import Annotation
-from raywarden.rules.policy import Policy, decide_policy
-from raywarden.rules.settings import BadSettings, parse_settings
-from raywarden.rules.times import format_duration, growing_interval, parse_duration
+from raywarden.cleanup.policy import Policy, decide_policy
+from raywarden.platform.names import Annotation
+from raywarden.platform.settings import BadSettings, Settings, parse_settings
+from raywarden.platform.times import format_duration, growing_interval, parse_duration
 
 
 @pytest.mark.parametrize(
@@ -29,7 +29,7 @@ from raywarden.rules.times import format_duration, growing_interval, parse_durat
 )
 def test_the_choice_that_destroys_least(key, cluster, owner, field, expected, is_invalid):
     written = [{} if value is None else {key: value} for value in (cluster, owner)]
-    policy = decide_policy(*written, Policy())
+    policy = decide_policy(*written, Settings())
     assert getattr(policy, field) == expected
     assert [key in problem for problem in policy.problems] == [True] * is_invalid
 
@@ -37,13 +37,13 @@ def test_the_choice_that_destroys_least(key, cluster, owner, field, expected, is
 @pytest.mark.parametrize(("owner", "expected"), [("strict", "best-effort"), ("retain", "retain")])
 def test_an_owner_that_is_gone_cannot_keep_a_cluster_strict(owner, expected):
     written = [{Annotation.CLEANUP: value} for value in ("best-effort", owner)]
-    assert decide_policy(*written, Policy(), owner_gone=True).mode == expected
+    assert decide_policy(*written, Settings(), owner_gone=True).mode == expected
 
 
 def test_fleet_defaults_yield_to_an_annotation():
     defaults = parse_settings(
         {"RAYWARDEN_DEFAULT_CLEANUP": "Retain", "RAYWARDEN_DEFAULT_TIMEOUT": "9"}
-    ).default_policy
+    )
     assert decide_policy({}, {}, defaults).mode == "retain"
     assert decide_policy({Annotation.CLEANUP: "best-effort"}, {}, defaults) == Policy(timeout=9)
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from raywarden.rules.serve import BadServeConfig, Drift, compare, parse_config
+from raywarden.serve.config import BadServeConfig, Drift, compare, parse_config
 
 APP = {"name": "default", "import_path": "a:b"}
 LOGGING = {"logging_config": {"log_level": "DEBUG"}}

@@ -3,7 +3,7 @@ from threading import Event
 
 import pytest
 
-from raywarden.adapters.shared_read import SharedRead
+from raywarden.platform.shared_read import SharedRead
 from raywarden.sandbox.processes import wait_for
 
 

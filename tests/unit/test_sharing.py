@@ -1,7 +1,7 @@
 import pytest
 
-from raywarden.rules.claims import Claim
-from raywarden.rules.sharing import Server, compare_servers
+from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.sharing import Server, compare_servers
 
 
 def claim(namespace, address, service=None, generation=1):

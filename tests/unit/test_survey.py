@@ -2,15 +2,15 @@
 
 import pytest
 
-from raywarden.rules import names
-from raywarden.rules.addresses import Address
-from raywarden.rules.baselines import Baseline, revision_holding, watched_digest
-from raywarden.rules.claims import Claim, Phase
-from raywarden.rules.fault_tolerance import State
-from raywarden.rules.settings import Settings
-from raywarden.rules.survey import Survey
-from raywarden.rules.times import format_time
+from raywarden.cleanup.claim import Claim, Phase
+from raywarden.platform import names
+from raywarden.platform.addresses import Address
+from raywarden.platform.settings import Settings
+from raywarden.platform.times import format_time
+from raywarden.ray.fault_tolerance import State
 from raywarden.sandbox import operator
+from raywarden.sweep.decide import Survey
+from raywarden.worker_groups.baseline import Baseline, revision_holding, watched_digest
 
 NOW = 1_000_000
 CLEANUP, DEADLINE, GUARD = "finalizer_cleanup", "cleanup_deadline", "worker_group_guard"

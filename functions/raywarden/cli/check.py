@@ -8,13 +8,12 @@ from dataclasses import asdict, dataclass
 
 import click
 
-from raywarden.adapters import knative, kube
-from raywarden.adapters.kube import KubeError, Resource
 from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.kuberay_switch import read_switch
 from raywarden.cli.output import output_option, print_json, printable
-from raywarden.rules import names
-from raywarden.rules.objects import (
+from raywarden.platform import knative, kube, names
+from raywarden.platform.kube import KubeError, Resource
+from raywarden.platform.objects import (
     Obj,
     annotations_of,
     entries,
@@ -26,7 +25,7 @@ from raywarden.rules.objects import (
     text,
     true_condition,
 )
-from raywarden.rules.settings import BadSettings, parse_settings, unknown_variables
+from raywarden.platform.settings import BadSettings, parse_settings, unknown_variables
 
 _BINDINGS = Resource(
     "admissionregistration.k8s.io/v1",

@@ -10,14 +10,13 @@ from typing import Any
 import click
 from kubernetes import config
 
-from raywarden.adapters import logs
-from raywarden.adapters.bus import Bus
-from raywarden.adapters.kube import CLAIMS, CONFIG_MAPS, Kube, KubeError, connect
-from raywarden.handlers.context import Context
-from raywarden.rules import names
-from raywarden.rules.claims import Claim
-from raywarden.rules.objects import Obj, listing, mapping, namespace_of, text
-from raywarden.rules.settings import BadSettings, Settings, parse_settings
+from raywarden.cleanup.claim import Claim
+from raywarden.platform import logs, names
+from raywarden.platform.bus import Bus
+from raywarden.platform.context import Context
+from raywarden.platform.kube import CLAIMS, CONFIG_MAPS, Kube, KubeError, connect
+from raywarden.platform.objects import Obj, listing, mapping, namespace_of, text
+from raywarden.platform.settings import BadSettings, Settings, parse_settings
 
 
 @dataclass

@@ -6,7 +6,10 @@ from pathlib import Path
 
 import click
 
-from raywarden.adapters.kube import OWNERS, RAY_CLUSTERS, KubeError, Resource
+from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.expiry import clear_expiry
+from raywarden.cleanup.release import leave_owed
+from raywarden.cleanup.visit import Visit
 from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.output import (
     confirm,
@@ -17,13 +20,10 @@ from raywarden.cli.output import (
     write_report,
     yes_option,
 )
-from raywarden.handlers.cleanup.expiry import clear_expiry
-from raywarden.handlers.cleanup.release import leave_owed
-from raywarden.handlers.cleanup.visit import Visit
-from raywarden.handlers.context import Context, until_fresh
-from raywarden.rules import names
-from raywarden.rules.claims import Claim
-from raywarden.rules.objects import (
+from raywarden.platform import names
+from raywarden.platform.context import Context, until_fresh
+from raywarden.platform.kube import OWNERS, RAY_CLUSTERS, KubeError, Resource
+from raywarden.platform.objects import (
     Obj,
     counted,
     finalizers_of,

@@ -4,19 +4,19 @@ import time
 
 import click
 
-from raywarden.adapters.kube import NAMESPACES, RAY_CLUSTERS
-from raywarden.adapters.redis_errors import Unreachable
+from raywarden.cleanup.claim import Claim, Phase
+from raywarden.cleanup.derive import refresh_claims
+from raywarden.cleanup.messages import deadline_of, describe_head
+from raywarden.cleanup.routes.allowed import NotAllowed
+from raywarden.cleanup.routes.direct import direct_entry
+from raywarden.cleanup.sharers import gather_peers, sharers
+from raywarden.cleanup.sharing import strongest
+from raywarden.cleanup.visit import Visit
 from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.output import output_option, print_json, printable
-from raywarden.handlers.cleanup.derive import refresh_claims
-from raywarden.handlers.cleanup.dialling import direct_entry
-from raywarden.handlers.cleanup.sharers import gather_peers, sharers
-from raywarden.handlers.cleanup.visit import Visit
-from raywarden.rules import names
-from raywarden.rules.claims import Claim, Phase
-from raywarden.rules.deadlines import deadline_of, describe_head
-from raywarden.rules.fault_tolerance import is_managed_elsewhere, uses_redis
-from raywarden.rules.objects import (
+from raywarden.platform import names
+from raywarden.platform.kube import NAMESPACES, RAY_CLUSTERS
+from raywarden.platform.objects import (
     Obj,
     finalizers_of,
     is_deleting,
@@ -26,10 +26,10 @@ from raywarden.rules.objects import (
     namespace_of,
     uid_of,
 )
-from raywarden.rules.policy import Mode, RouteChoice
-from raywarden.rules.routes import NotAllowed
-from raywarden.rules.sharing import strongest
-from raywarden.rules.times import format_duration, format_time
+from raywarden.platform.redis_errors import Unreachable
+from raywarden.platform.settings import Mode, RouteChoice
+from raywarden.platform.times import format_duration, format_time
+from raywarden.ray.fault_tolerance import is_managed_elsewhere, uses_redis
 
 
 @click.command()
@@ -141,7 +141,7 @@ def _why_no_claim(cluster: Obj) -> str:
 
 
 def _explain_claim(visit: Visit, claim: Claim) -> Obj:
-    cluster, policy = visit.cluster_of(claim), claim.policy(visit.context.settings.default_policy)
+    cluster, policy = visit.cluster_of(claim), claim.policy(visit.context.settings)
     is_live = cluster is not None and not is_deleting(cluster)
     peers = gather_peers(visit, claim, consistent=True)
     sharer = strongest(sharers(visit, claim, peers, may_dial=False))

@@ -2,15 +2,15 @@
 
 import click
 
-from raywarden.adapters.kube import CLAIMS
+from raywarden.cleanup.routes.job import cancel_job
+from raywarden.cleanup.visit import Visit
 from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.output import confirm, output_option, print_json, printable, say, yes_option
-from raywarden.handlers.cleanup.job_route import cancel_job
-from raywarden.handlers.cleanup.visit import Visit
-from raywarden.handlers.context import until_fresh
-from raywarden.rules.names import Annotation
-from raywarden.rules.objects import is_deleting
-from raywarden.rules.times import format_duration
+from raywarden.platform.context import until_fresh
+from raywarden.platform.kube import CLAIMS
+from raywarden.platform.names import Annotation
+from raywarden.platform.objects import is_deleting
+from raywarden.platform.times import format_duration
 
 
 @click.command()

@@ -11,25 +11,24 @@ import click
 import urllib3
 from cloudevents.http import CloudEvent
 
-from raywarden.adapters import logs
-from raywarden.adapters.bus import Bus, binary_message, parse_event
-from raywarden.adapters.kube import EVENTS, KubeError
-from raywarden.adapters.recorder import COMPONENT
+from raywarden.audit.handler import AuditIngress
+from raywarden.audit.records import parse_json
+from raywarden.cleanup.deadline_handler import CleanupDeadline
+from raywarden.cleanup.handler import FinalizerCleanup
 from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.output import Journal, output_option, print_json
-from raywarden.handlers.audit_ingress import AuditIngress
-from raywarden.handlers.cleanup_deadline import CleanupDeadline
-from raywarden.handlers.context import Context
-from raywarden.handlers.finalizer_cleanup import FinalizerCleanup
-from raywarden.handlers.pubsub_publisher import PubSubPublisher
-from raywarden.handlers.serve_config import ServeConfig
-from raywarden.handlers.sweep import Sweep
-from raywarden.handlers.worker_group_guard import WorkerGroupGuard
-from raywarden.rules import names
-from raywarden.rules.audit import parse_json
-from raywarden.rules.hints import Malformed, read_hint
-from raywarden.rules.names import Function
-from raywarden.rules.objects import dig, mapping, text
+from raywarden.outcomes.handler import PubSubPublisher
+from raywarden.platform import logs, names
+from raywarden.platform.bus import Bus, binary_message, parse_event
+from raywarden.platform.context import Context
+from raywarden.platform.hints import Malformed, read_hint
+from raywarden.platform.kube import EVENTS, KubeError
+from raywarden.platform.names import Function
+from raywarden.platform.objects import dig, mapping, text
+from raywarden.platform.recorder import COMPONENT
+from raywarden.serve.handler import ServeConfig
+from raywarden.sweep.handler import Sweep
+from raywarden.worker_groups.handler import WorkerGroupGuard
 
 _HANDLERS: dict[Function, Callable[[Context], Callable[[CloudEvent], None]]] = {
     Function.FINALIZER_CLEANUP: FinalizerCleanup,

@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from raywarden.adapters.kube import DEPLOYMENTS, RAY_CLUSTERS
 from raywarden.cli.connection import Connection
-from raywarden.rules import names
-from raywarden.rules.environment import Environment, Unreadable, plain
-from raywarden.rules.fault_tolerance import wants_claim
-from raywarden.rules.objects import (
+from raywarden.platform import names
+from raywarden.platform.environment import Environment, Unreadable, plain
+from raywarden.platform.kube import DEPLOYMENTS, RAY_CLUSTERS
+from raywarden.platform.objects import (
     Obj,
     created_at,
     entries,
@@ -19,6 +18,7 @@ from raywarden.rules.objects import (
     name_of,
     namespace_of,
 )
+from raywarden.ray.fault_tolerance import wants_claim
 
 
 @dataclass(frozen=True)

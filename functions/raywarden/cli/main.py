@@ -4,7 +4,7 @@ import importlib
 
 import click
 
-from raywarden.adapters.errors import Unavailable
+from raywarden.platform.errors import Unavailable
 
 _COMMANDS = (
     "check",

@@ -9,11 +9,6 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.progress import Progress
 
-from raywarden.adapters import redis_census, redis_state
-from raywarden.adapters.kube import PODS, RAY_CLUSTERS
-from raywarden.adapters.redis_errors import InUse, RedisFailure
-from raywarden.adapters.redis_server import Server, open_server
-from raywarden.adapters.redis_state import Found
 from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.output import confirm, output_option, print_json, print_table, say, yes_option
 from raywarden.cli.redis_options import (
@@ -23,16 +18,21 @@ from raywarden.cli.redis_options import (
     timeout_option,
     watch_seconds_option,
 )
-from raywarden.rules import names
-from raywarden.rules.environment import Unreadable
-from raywarden.rules.fault_tolerance import (
+from raywarden.platform import names
+from raywarden.platform.environment import Unreadable
+from raywarden.platform.kube import PODS, RAY_CLUSTERS
+from raywarden.platform.objects import Obj, counted, listing, name_of, namespace_of, uid_of
+from raywarden.platform.redis_errors import InUse, RedisFailure
+from raywarden.platform.redis_server import Server, open_server
+from raywarden.ray import redis_census, redis_state
+from raywarden.ray.fault_tolerance import (
     CannotStart,
     Head,
     cluster_behind,
     pins_storage,
     uses_redis,
 )
-from raywarden.rules.objects import Obj, counted, listing, name_of, namespace_of, uid_of
+from raywarden.ray.redis_state import Found
 
 # Each storage namespace under watch takes a connection, or several on a Cluster.
 _WATCHED_AT_ONCE = 50

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from raywarden.adapters import logs
+from raywarden.platform import logs
 
 output_option = click.option(
     "-o",

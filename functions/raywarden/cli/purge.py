@@ -10,15 +10,7 @@ from pathlib import Path
 
 import click
 
-from raywarden.adapters import redis_state
-from raywarden.adapters.redis_errors import (
-    BadCertificates,
-    InUse,
-    RedisFailure,
-    Refused,
-    Unreachable,
-)
-from raywarden.adapters.redis_server import open_server
+from raywarden.cleanup.routes.job_spec import Exit
 from raywarden.cli.output import output_option, print_json, report_option, say, write_report
 from raywarden.cli.redis_options import (
     BadRedisSettings,
@@ -27,11 +19,19 @@ from raywarden.cli.redis_options import (
     timeout_option,
     watch_seconds_option,
 )
-from raywarden.rules.access import Credentials
-from raywarden.rules.addresses import Address
-from raywarden.rules.fault_tolerance import STORAGE_VARIABLE
-from raywarden.rules.jobs import Exit
-from raywarden.rules.names import TROUBLESHOOTING_GUIDE
+from raywarden.platform.addresses import Address
+from raywarden.platform.credentials import Credentials
+from raywarden.platform.names import TROUBLESHOOTING_GUIDE
+from raywarden.platform.redis_errors import (
+    BadCertificates,
+    InUse,
+    RedisFailure,
+    Refused,
+    Unreachable,
+)
+from raywarden.platform.redis_server import open_server
+from raywarden.ray import redis_state
+from raywarden.ray.fault_tolerance import STORAGE_VARIABLE
 
 _EXITS: dict[type[Exception], Exit] = {
     BadRedisSettings: Exit.BAD_SETTINGS,

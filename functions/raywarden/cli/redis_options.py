@@ -5,10 +5,11 @@ from pathlib import Path
 
 import click
 
-from raywarden.rules import access
-from raywarden.rules.access import Credentials, credentials_from
-from raywarden.rules.addresses import Address, BadAddress, parse_address
-from raywarden.rules.fault_tolerance import ADDRESS_VARIABLE, PASSWORD_VARIABLE, USERNAME_VARIABLE
+from raywarden.cleanup import access
+from raywarden.cleanup.access import credentials_from
+from raywarden.platform.addresses import Address, BadAddress, parse_address
+from raywarden.platform.credentials import Credentials
+from raywarden.ray.fault_tolerance import ADDRESS_VARIABLE, PASSWORD_VARIABLE, USERNAME_VARIABLE
 
 address_option = click.option(
     "--address",

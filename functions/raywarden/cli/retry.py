@@ -4,14 +4,14 @@ import time
 
 import click
 
+from raywarden.cleanup.claim import Claim, Phase
+from raywarden.cleanup.visit import Visit, save
 from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.output import confirm, output_option, print_json, yes_option
-from raywarden.handlers.cleanup.visit import Visit, save
-from raywarden.handlers.context import until_fresh
-from raywarden.rules.claims import Claim, Phase
-from raywarden.rules.names import Annotation
-from raywarden.rules.objects import mapping
-from raywarden.rules.policy import Mode
+from raywarden.platform.context import until_fresh
+from raywarden.platform.names import Annotation
+from raywarden.platform.objects import mapping
+from raywarden.platform.settings import Mode
 
 
 @click.command()

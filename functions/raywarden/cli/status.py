@@ -4,14 +4,14 @@ import time
 
 import click
 
-from raywarden.adapters.kube import RAY_CLUSTERS
+from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.messages import deadline_of
+from raywarden.cleanup.policy import decide_policy, recorded_annotations
 from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.output import output_option, print_json, print_table, say
-from raywarden.rules.addresses import is_listed
-from raywarden.rules.claims import Claim
-from raywarden.rules.deadlines import deadline_of
-from raywarden.rules.fault_tolerance import wants_claim
-from raywarden.rules.objects import (
+from raywarden.platform.addresses import is_listed
+from raywarden.platform.kube import RAY_CLUSTERS
+from raywarden.platform.objects import (
     Obj,
     is_deleting,
     is_held,
@@ -20,9 +20,9 @@ from raywarden.rules.objects import (
     text,
     uid_of,
 )
-from raywarden.rules.policy import Mode, RouteChoice, decide_policy, recorded_annotations
-from raywarden.rules.settings import Settings
-from raywarden.rules.times import format_duration
+from raywarden.platform.settings import Mode, RouteChoice, Settings
+from raywarden.platform.times import format_duration
+from raywarden.ray.fault_tolerance import wants_claim
 
 
 @click.command()
@@ -61,7 +61,7 @@ def status(connection: Connection, output: str) -> None:
 
 
 def _row(claim: Claim | None, cluster: Obj | None, settings: Settings, now: float) -> Obj:
-    defaults = settings.default_policy
+    defaults = settings
     policy = (
         claim.policy(defaults)
         if claim

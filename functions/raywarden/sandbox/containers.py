@@ -5,11 +5,11 @@ import re
 import sys
 from pathlib import Path
 
-from raywarden.adapters.kube import CONFIG_MAPS, SECRETS, SERVICES, Kube
-from raywarden.handlers.context import secret_data
-from raywarden.rules.access import volume_sources
-from raywarden.rules.environment import Environment, Unreadable, plain
-from raywarden.rules.objects import Obj, entries, mapping, name_of, namespace_of, text
+from raywarden.cleanup.access import volume_sources
+from raywarden.platform.context import secret_data
+from raywarden.platform.environment import Environment, Unreadable, plain
+from raywarden.platform.kube import CONFIG_MAPS, SECRETS, SERVICES, Kube
+from raywarden.platform.objects import Obj, entries, mapping, name_of, namespace_of, text
 from raywarden.sandbox.files import RESOLVER
 
 _METADATA_FIELDS = ("name", "namespace", "uid")

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import trustme
 
-from raywarden.adapters import kube
-from raywarden.rules.objects import Obj, namespace_of, text
+from raywarden.platform import kube
+from raywarden.platform.objects import Obj, namespace_of, text
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import LOOPBACK, Process, SandboxError, free_port
 from raywarden.sandbox.tools import find_tool

@@ -1,7 +1,7 @@
 """Small stand-ins for KubeRay's and Knative's CRDs: the real names, and no schema."""
 
-from raywarden.adapters.kube import RAY_CLUSTERS, RAY_JOBS, RAY_SERVICES, Resource
-from raywarden.rules.objects import Obj
+from raywarden.platform.kube import RAY_CLUSTERS, RAY_JOBS, RAY_SERVICES, Resource
+from raywarden.platform.objects import Obj
 
 RAY = (RAY_CLUSTERS, RAY_SERVICES, RAY_JOBS)
 

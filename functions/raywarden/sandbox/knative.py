@@ -6,8 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from raywarden.adapters import kube
-from raywarden.adapters.knative import (
+from raywarden.platform import kube
+from raywarden.platform.environment import Unreadable
+from raywarden.platform.knative import (
     API_SOURCES,
     BROKERS,
     KNATIVE,
@@ -16,9 +17,8 @@ from raywarden.adapters.knative import (
     SINK_BINDINGS,
     TRIGGERS,
 )
-from raywarden.adapters.kube import KubeError, Resource
-from raywarden.rules.environment import Unreadable
-from raywarden.rules.objects import (
+from raywarden.platform.kube import KubeError, Resource
+from raywarden.platform.objects import (
     Obj,
     annotations_of,
     digest,

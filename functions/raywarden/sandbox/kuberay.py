@@ -10,8 +10,8 @@ from pathlib import Path
 
 import yaml
 
-from raywarden.rules import names
-from raywarden.rules.objects import Obj, first_container
+from raywarden.platform import names
+from raywarden.platform.objects import Obj, first_container
 from raywarden.sandbox.processes import LOOPBACK, SandboxError, free_port
 from raywarden.sandbox.tools import cached_once, find_tool
 

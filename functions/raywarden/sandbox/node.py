@@ -13,9 +13,9 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from raywarden.adapters.kube import PODS, SERVICES, Gone, KubeError
-from raywarden.rules.environment import Unreadable
-from raywarden.rules.objects import (
+from raywarden.platform.environment import Unreadable
+from raywarden.platform.kube import PODS, SERVICES, Gone, KubeError
+from raywarden.platform.objects import (
     Obj,
     entries,
     finalizers_of,
@@ -28,7 +28,7 @@ from raywarden.rules.objects import (
     text,
     uid_of,
 )
-from raywarden.rules.times import format_time
+from raywarden.platform.times import format_time
 from raywarden.sandbox.containers import Container, host_variables, python_module, terminated
 from raywarden.sandbox.control_plane import ControlPlane
 from raywarden.sandbox.kuberay import KubeRay

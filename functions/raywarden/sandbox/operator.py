@@ -4,10 +4,9 @@ import secrets
 
 import redis
 
-from raywarden.adapters.kube import NAMESPACES, PODS, RAY_CLUSTERS, SERVICE_ACCOUNTS, Kube
-from raywarden.rules import names
-from raywarden.rules.fault_tolerance import STORAGE_VARIABLE, head_pod_spec, options_of, uses_redis
-from raywarden.rules.objects import (
+from raywarden.platform import names
+from raywarden.platform.kube import NAMESPACES, PODS, RAY_CLUSTERS, SERVICE_ACCOUNTS, Kube
+from raywarden.platform.objects import (
     Obj,
     annotations_of,
     entries,
@@ -18,6 +17,7 @@ from raywarden.rules.objects import (
     text,
     uid_of,
 )
+from raywarden.ray.fault_tolerance import STORAGE_VARIABLE, head_pod_spec, options_of, uses_redis
 from raywarden.sandbox.processes import wait_for
 
 _IMAGE = "rayproject/ray:2.52.0"

@@ -13,8 +13,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from raywarden.adapters.kube import SERVICES, Kube
-from raywarden.rules.objects import Obj, mapping, name_of, namespace_of, text
+from raywarden.platform.kube import SERVICES, Kube
+from raywarden.platform.objects import Obj, mapping, name_of, namespace_of, text
 from raywarden.sandbox.isolation import is_isolated, run_tool, system_tool
 from raywarden.sandbox.processes import Process, SandboxError
 

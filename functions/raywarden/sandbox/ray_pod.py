@@ -14,10 +14,10 @@ from pathlib import Path
 
 import urllib3
 
-from raywarden.adapters.kube import KubeError
-from raywarden.rules import names
-from raywarden.rules.environment import Unreadable
-from raywarden.rules.objects import (
+from raywarden.platform import names
+from raywarden.platform.environment import Unreadable
+from raywarden.platform.kube import KubeError
+from raywarden.platform.objects import (
     Obj,
     entries,
     first_container,
@@ -27,7 +27,7 @@ from raywarden.rules.objects import (
     namespace_of,
     text,
 )
-from raywarden.rules.times import format_time
+from raywarden.platform.times import format_time
 from raywarden.sandbox.containers import Container, terminated
 from raywarden.sandbox.control_plane import ControlPlane
 from raywarden.sandbox.pod_network import NODE_IP, Attachment, PodNetwork

@@ -13,11 +13,11 @@ from urllib.parse import urlsplit
 
 import yaml
 
-from raywarden.adapters.knative import KNATIVE
-from raywarden.adapters.kube import DEFINITIONS, SERVICE_ACCOUNTS, Kube
-from raywarden.rules import names
-from raywarden.rules.objects import Obj, name_of, text, true_condition
-from raywarden.rules.settings import PREFIX, BadSettings, parse_settings
+from raywarden.platform import names
+from raywarden.platform.knative import KNATIVE
+from raywarden.platform.kube import DEFINITIONS, SERVICE_ACCOUNTS, Kube
+from raywarden.platform.objects import Obj, name_of, text, true_condition
+from raywarden.platform.settings import PREFIX, BadSettings, parse_settings
 from raywarden.sandbox.broker import Broker
 from raywarden.sandbox.control_plane import ControlPlane
 from raywarden.sandbox.crds import RAY, small_crd

@@ -7,10 +7,10 @@ import uuid
 
 import urllib3
 
-from raywarden.adapters.kube import NAMESPACES, Kube, Resource
-from raywarden.rules import names
-from raywarden.rules.objects import Obj, entries, mapping, name_of, namespace_of, text
-from raywarden.rules.times import format_time
+from raywarden.platform import names
+from raywarden.platform.kube import NAMESPACES, Kube, Resource
+from raywarden.platform.objects import Obj, entries, mapping, name_of, namespace_of, text
+from raywarden.platform.times import format_time
 from raywarden.sandbox.watch import Watch
 
 _VERBS = {"ADDED": "add", "MODIFIED": "update", "DELETED": "delete"}

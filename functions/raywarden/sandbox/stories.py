@@ -4,11 +4,11 @@ import json
 import textwrap
 from collections.abc import Callable
 
-from raywarden.adapters.kube import CLAIMS, EVENTS, PODS, RAY_CLUSTERS
-from raywarden.rules import names
-from raywarden.rules.claims import Claim, Phase, cluster_selector
-from raywarden.rules.names import Annotation, Reason
-from raywarden.rules.objects import Obj, finalizers_of, name_of, text, uid_of
+from raywarden.cleanup.claim import Claim, Phase, cluster_selector
+from raywarden.platform import names
+from raywarden.platform.kube import CLAIMS, EVENTS, PODS, RAY_CLUSTERS
+from raywarden.platform.names import Annotation, Reason
+from raywarden.platform.objects import Obj, finalizers_of, name_of, text, uid_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import SandboxError, wait_for
 from raywarden.sandbox.sandbox import Sandbox

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from urllib3.exceptions import HTTPError
 
-from raywarden.adapters.kube import Kube, KubeError, Resource
-from raywarden.rules.objects import Obj, version_of
+from raywarden.platform.kube import Kube, KubeError, Resource
+from raywarden.platform.objects import Obj, version_of
 
 
 class Watch:

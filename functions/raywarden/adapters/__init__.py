@@ -1,1 +1,0 @@
-"""The outside world: Kubernetes, Redis, the Ray dashboard, CloudEvents and Pub/Sub."""

@@ -1,0 +1,1 @@
+"""Turning audit logs into CloudEvents."""

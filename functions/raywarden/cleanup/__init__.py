@@ -1,0 +1,1 @@
+"""Claiming a cluster's Redis state, and purging it once nothing needs it."""

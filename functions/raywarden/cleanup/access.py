@@ -1,0 +1,181 @@
+"""What it takes to get into a cluster's Redis, in a form that a claim may hold.
+
+The record names every piece of secret text by a key, and says where the original lives. The text
+itself, the "material", goes only into the claim's Secret.
+"""
+
+import posixpath
+from contextlib import suppress
+
+from raywarden.platform.addresses import BadAddress, parse_address
+from raywarden.platform.credentials import Credentials
+from raywarden.platform.environment import (
+    KEY_REFS,
+    Unreadable,
+    describe_source,
+    lacks,
+    plain,
+    read_source,
+)
+from raywarden.platform.objects import Obj, entries, mapping, text
+from raywarden.ray.fault_tolerance import (
+    ADDRESS_VARIABLE,
+    PASSWORD_VARIABLE,
+    USERNAME_VARIABLE,
+    Head,
+)
+
+Material = dict[str, str]
+
+CA_CERT = "RAY_REDIS_CA_CERT"
+CLIENT_CERT = "RAY_REDIS_CLIENT_CERT"
+CLIENT_KEY = "RAY_REDIS_CLIENT_KEY"
+SERVER_NAME = "RAY_REDIS_SERVER_NAME"
+OPENSSL_CA_CERT = "SSL_CERT_FILE"
+CA_DIRECTORY = "RAY_REDIS_CA_PATH"
+PEM_FILES = (CA_CERT, CLIENT_CERT, CLIENT_KEY, OPENSSL_CA_CERT)
+_PATHS = (*PEM_FILES, CA_DIRECTORY, "SSL_CERT_DIR")
+
+# The volume types that Pod Security `restricted` allows, less those that only the head fills.
+_JOB_VOLUMES = ("secret", "configMap", "projected", "csi", "persistentVolumeClaim")
+_JOB_POD_FIELDS = ("imagePullSecrets", "tolerations", "dnsPolicy", "dnsConfig", "hostAliases")
+
+
+def credentials_from(values: dict[str, str]) -> Credentials:
+    """From values named by Ray's variables, with each file's content in place of its path."""
+    username, password = values.get(USERNAME_VARIABLE, ""), values.get(PASSWORD_VARIABLE, "")
+    with suppress(BadAddress):
+        url = parse_address(values.get(ADDRESS_VARIABLE, ""))
+        username, password = username or url.username, password or url.password
+    return Credentials(
+        username=username,
+        password=password,
+        ca=values.get(CA_CERT) or values.get(OPENSSL_CA_CERT, ""),
+        certificate=values.get(CLIENT_CERT, ""),
+        key=values.get(CLIENT_KEY, ""),
+        server_name=values.get(SERVER_NAME, ""),
+        ca_directory=values.get(CA_DIRECTORY, ""),
+    )
+
+
+def describe_access(head: Head, *, tls: bool) -> tuple[Obj, Material]:
+    """The record for a claim, and as much of its material as can be read now."""
+    material: Material = {}
+    variables: Obj = {}
+    for variable, value in head.credentials().items():
+        variables[variable] = []
+        for index, part in enumerate(value):
+            key = f"{variable}.{index}"
+            variables[variable].append({"key": key, **(part.source or {})})
+            if part.text is not None:
+                material[key] = part.text
+    # As written, so that a Job resolves it as the head did: by search domain or host alias too.
+    record: Obj = {
+        "address": head.written_url(),
+        "variables": variables,
+        "pod": _pod_fields(head.pod_spec),
+    }
+    if tls:
+        _describe_tls(head, record, material)
+    return record, material
+
+
+def _pod_fields(pod_spec: Obj) -> Obj:
+    fields = {name: pod_spec[name] for name in _JOB_POD_FIELDS if pod_spec.get(name)}
+    account = text(pod_spec, "serviceAccountName") or text(pod_spec, "serviceAccount")
+    return fields | {"serviceAccountName": account or "default"}
+
+
+def _describe_tls(head: Head, record: Obj, material: Material) -> None:
+    def read(variable: str) -> str:
+        return plain(head.environment.get(variable) or (), f"env {variable}")
+
+    record |= {"files": {}, "volumes": [], "volumeMounts": []}
+    if server_name := read(SERVER_NAME):
+        record["serverName"] = server_name
+    for variable in _PATHS:
+        if not (path := read(variable)):
+            continue
+        record["files"][variable] = entry = {"path": path}
+        mount, volume, inner_path = _mounted_at(head, posixpath.normpath(path))
+        if any(kind in volume for kind in _JOB_VOLUMES) and mount not in record["volumeMounts"]:
+            record["volumeMounts"].append(mount)
+            if volume not in record["volumes"]:
+                record["volumes"].append(volume)
+        if variable in PEM_FILES and (source := _file_source(head, volume, inner_path)):
+            entry |= {"key": variable, **source}
+            if (content := read_source(source, head.lookup)) is not None:
+                material[variable] = content
+
+
+def _mounted_at(head: Head, path: str) -> tuple[Obj, Obj, str]:
+    """The mount and the volume that hold `path`, and the path inside that volume."""
+    mounts = entries(head.container, "volumeMounts")
+    for mount in sorted(mounts, key=lambda each: -len(text(each, "mountPath"))):
+        root = text(mount, "mountPath").rstrip("/")
+        if path == root or path.startswith(f"{root}/"):
+            volumes = entries(head.pod_spec, "volumes")
+            volume = next((each for each in volumes if each.get("name") == mount.get("name")), {})
+            inner = posixpath.normpath(f"{text(mount, 'subPath')}/{path[len(root) :]}".strip("/"))
+            kept = {key: mount[key] for key in ("name", "mountPath", "subPath") if key in mount}
+            return kept | {"readOnly": True}, volume, inner
+    return {}, {}, ""
+
+
+def volume_sources(volume: Obj) -> list[tuple[str, str, list[Obj]]]:
+    """(key reference type, object name, key-to-path items) for each object behind a volume."""
+    found = []
+    for holder in entries(volume, "projected", "sources") or [volume]:
+        for kind in ("secret", "configMap"):
+            if ref := mapping(holder, kind):
+                name = text(ref, "secretName") or text(ref, "name")
+                found.append((f"{kind}KeyRef", name, entries(ref, "items")))
+    return found
+
+
+def _file_source(head: Head, volume: Obj, inner_path: str) -> Obj | None:
+    candidates: list[Obj] = []
+    for ref_name, name, items in volume_sources(volume):
+        keys = [text(item, "key") for item in items if item.get("path") == inner_path]
+        candidates += [{ref_name: {"name": name, "key": key}} for key in keys]
+        if not items:
+            candidates.append({ref_name: {"name": name, "key": inner_path}})
+    present = (each for each in candidates if read_source(each, head.lookup) is not None)
+    return next(present, candidates[0] if candidates else None)
+
+
+def pieces_of(record: Obj) -> list[Obj]:
+    """Every piece of material that the record calls for."""
+    parts = [part for parts in mapping(record, "variables").values() for part in parts]
+    return parts + [file for file in mapping(record, "files").values() if "key" in file]
+
+
+def source_of(piece: Obj) -> Obj | None:
+    return next(({name: piece[name]} for name in KEY_REFS if name in piece), None)
+
+
+def missing_piece(record: Obj, material: Material) -> str:
+    """Says what `material` lacks, or nothing if it is whole."""
+    for piece in pieces_of(record):
+        source = source_of(piece)
+        optional = any(mapping(source, name).get("optional") for name in KEY_REFS)
+        if piece["key"] not in material and not optional:
+            what = describe_source(source) if source else "the text written in the RayCluster"
+            return lacks(piece["key"].partition(".")[0], what)
+    return ""
+
+
+def files_out_of_reach(record: Obj) -> list[str]:
+    """Files that only a pod can read. A function never opens a path that a tenant names."""
+    return [name for name, file in mapping(record, "files").items() if "key" not in file]
+
+
+def assemble(record: Obj, material: Material) -> Credentials:
+    if problem := missing_piece(record, material):
+        raise Unreadable(problem)
+    values = {
+        variable: "".join(material.get(part["key"], "") for part in parts)
+        for variable, parts in mapping(record, "variables").items()
+    }
+    values |= {name: material[name] for name in PEM_FILES if name in material}
+    return credentials_from(values | {SERVER_NAME: text(record, "serverName")})

@@ -1,0 +1,128 @@
+"""KubeRay's own cleanup Job. Unless it is switched off, it purges a deleted cluster too."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from raywarden.platform import names
+from raywarden.platform.objects import (
+    Obj,
+    deleted_at,
+    dig,
+    entries,
+    finalizers_of,
+    is_deleting,
+    label_of,
+    name_of,
+    namespace_of,
+    owner_reference,
+    text,
+    true_condition,
+)
+from raywarden.platform.settings import Settings
+from raywarden.ray.fault_tolerance import State, head_pod_spec, uses_redis
+
+NODE_TYPE = "redis-cleanup"
+# With its cleanup on, the operator deletes a deleted cluster's head well within this time.
+_OPERATOR_REACTION = 10
+
+
+class Stage(Enum):
+    NONE = "there is no Job, and none will come"
+    EXPECTED = "the operator may still make the Job"
+    ACTIVE = "the Job may start a pod"
+    SUSPENDED = "the Job starts no pod unless a queue lets it"
+    STOPPED = "the Job starts no pod"
+    SUCCEEDED = "the Job has succeeded"
+
+
+@dataclass(frozen=True)
+class KubeRayJob:
+    """`state` is what the Job purges, where that can be read."""
+
+    stage: Stage = Stage.NONE
+    body: Obj | None = None
+    state: State | None = None
+
+    def has_purged(self, state: State) -> bool:
+        return self.stage is Stage.SUCCEEDED and self.state == state
+
+    def may_purge(self, state: State) -> bool:
+        is_ahead = self.stage in (Stage.EXPECTED, Stage.ACTIVE, Stage.SUSPENDED)
+        return is_ahead or self.has_purged(state)
+
+    def regardless(self, state: State) -> str:
+        """What to add to the news that keys were kept."""
+        said = f" KubeRay's cleanup Job {name_of(self.body)} has purged the keys regardless."
+        return said if self.has_purged(state) else ""
+
+
+def stage_of(job: Obj) -> Stage:
+    if true_condition(job, "Complete", "SuccessCriteriaMet"):
+        return Stage.SUCCEEDED
+    # The condition shows that the Job controller has seen the suspension.
+    if dig(job, "spec", "suspend") and true_condition(job, "Suspended"):
+        return Stage.SUSPENDED
+    is_placeholder = dig(job, "spec", "parallelism") == 0
+    if is_placeholder or true_condition(job, "Failed", "FailureTarget"):
+        return Stage.STOPPED
+    return Stage.ACTIVE
+
+
+def is_its_pod(pod: Obj) -> bool:
+    return label_of(pod, names.RAY_NODE_TYPE_LABEL) == NODE_TYPE
+
+
+def can_run(pod: Obj) -> bool:
+    return text(pod, "status", "phase") not in ("Succeeded", "Failed")
+
+
+def job_name(cluster: Obj) -> str:
+    """As the operator spells it."""
+    name = f"{name_of(cluster)}-{NODE_TYPE}"[-63:]
+    return name if name[0].isalnum() else f"r{name[1:]}"
+
+
+def placeholder(cluster: Obj, image: str) -> Obj:
+    """A Job that makes no pod. While it has the name of the operator's, that cannot be made."""
+    pod = {"restartPolicy": "Never", "containers": [{"name": "never-started", "image": image}]}
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {
+            "name": job_name(cluster),
+            "namespace": namespace_of(cluster),
+            "ownerReferences": [owner_reference(cluster)],
+        },
+        # It goes with its cluster. The times are for one that `--cascade=orphan` leaves behind.
+        "spec": {
+            "parallelism": 0,
+            "activeDeadlineSeconds": 3600,
+            "ttlSecondsAfterFinished": 0,
+            "template": {"spec": pod},
+        },
+    }
+
+
+def may_reach_loopback(cluster: Obj, heads: list[Obj], now: float) -> bool:
+    """Whether the operator's Job may yet purge a Redis that is on the head pod's loopback.
+
+    The Job has the head's host network and native sidecars, but none of its other containers.
+    """
+    pod = head_pod_spec(cluster)
+    has_way = pod.get("hostNetwork") or any(
+        each.get("restartPolicy") == "Always" for each in entries(pod, "initContainers")
+    )
+    has_reacted = not heads or any(map(is_deleting, heads))
+    is_early = now < (deleted_at(cluster) or now) + _OPERATOR_REACTION
+    return bool(uses_redis(cluster) and has_way and (has_reacted or is_early))
+
+
+def kuberay_risk(cluster: Obj, settings: Settings) -> str:
+    """What to add to a promise that keys stay. The finalizer outlasts the operator's setting."""
+    if settings.take_over or names.KUBERAY_FINALIZER not in finalizers_of(cluster):
+        return ""
+    return (
+        " This cluster has KubeRay's cleanup finalizer. If that cleanup is still on, it may purge "
+        f"the keys regardless: set {names.KUBERAY_CLEANUP_VARIABLE}=false on the operator, or "
+        "install raywarden with --take-over."
+    )

@@ -1,0 +1,1 @@
+"""The two ways to a Redis: a direct connection, and a Job."""

@@ -1,6 +1,0 @@
-"""One handler per function: gather, decide, act."""
-
-import gc
-
-# Here, to come before the imports. At its default the collector takes 8% of their time.
-gc.set_threshold(20_000)

@@ -1,0 +1,1 @@
+"""Passing outcomes on to Pub/Sub."""

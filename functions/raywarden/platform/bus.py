@@ -1,0 +1,107 @@
+"""CloudEvents over HTTP: reading a request, and sending to the broker."""
+
+import json
+import threading
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import quote
+
+import urllib3
+from cloudevents.conversion import to_binary
+from cloudevents.http import CloudEvent, from_http
+
+from raywarden.platform import logs, names
+from raywarden.platform.errors import Unavailable
+from raywarden.platform.hints import Malformed
+from raywarden.platform.names import Function
+from raywarden.platform.objects import mapping
+
+_TIMEOUT = urllib3.Timeout(connect=2, read=5)
+_RETRIES = urllib3.Retry(total=1, redirect=False, respect_retry_after_header=False)
+_MOST_QUEUED = 2000
+# What the CloudEvents HTTP binding lets a header hold as it is.
+_HEADER_SAFE = "".join(chr(code) for code in range(0x21, 0x7F) if chr(code) not in '"%')
+
+
+class BusError(Unavailable):
+    """The broker has not taken the event."""
+
+
+def parse_event(headers: Mapping[str, str], body: bytes) -> CloudEvent:
+    if "cloudevents-batch" in headers.get("Content-Type", "").lower():
+        raise Malformed("batched CloudEvents are not accepted; send one a request")
+    try:
+        return from_http(headers, body)
+    except RecursionError:
+        raise Malformed("the body is nested too deeply") from None
+    except Exception:
+        # The SDK fails in many ways on bad input, and its messages quote the body.
+        raise Malformed("the request is not a valid CloudEvent") from None
+
+
+def binary_message(event: CloudEvent) -> tuple[dict[str, str], bytes]:
+    headers, body = to_binary(event)
+    return {
+        name: quote(str(value), safe=_HEADER_SAFE, errors="replace")
+        if name.startswith("ce-")
+        else value
+        for name, value in headers.items()
+    }, body
+
+
+def new_event(event_type: str, source: str, data: object, **attributes: str) -> CloudEvent:
+    fixed = {"type": event_type, "source": source, "datacontenttype": "application/json"}
+    return CloudEvent(fixed | attributes, data)
+
+
+def revisit_event(function: Function, kind: str, namespace: str, name: str) -> CloudEvent:
+    target = {"kind": kind, "namespace": namespace, "name": name}
+    return new_event(names.REVISIT_TYPE, "/raywarden", target, function=str(function), **target)
+
+
+class Bus:
+    """Sends to the sink that a SinkBinding injects. Without one, sending is an error."""
+
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self.sink = variables.get("K_SINK", "")
+        self._extensions = mapping(
+            json.loads(variables.get("K_CE_OVERRIDES") or "{}"), "extensions"
+        )
+        self._pool = urllib3.PoolManager(
+            maxsize=32, ca_cert_data=variables.get("K_CA_CERTS") or None
+        )
+        self._sender = ThreadPoolExecutor(2, thread_name_prefix="bus")
+        self._room = threading.BoundedSemaphore(_MOST_QUEUED)
+
+    def send_later(self, event: CloudEvent) -> None:
+        """For what must not hold up a release, and can be lost without harm."""
+
+        def send() -> None:
+            try:
+                self.send(event)
+            except BusError as error:
+                logs.warning(f"dropped an event: {error}", type=event["type"])
+            finally:
+                self._room.release()
+
+        if not self.sink:
+            return
+        if self._room.acquire(blocking=False):
+            self._sender.submit(send)
+        else:
+            logs.warning("dropped an event: too many are waiting", type=event["type"])
+
+    def send(self, event: CloudEvent) -> None:
+        if not self.sink:
+            raise BusError("K_SINK is not set, so there is no broker to send to")
+        for name, value in self._extensions.items():
+            event[name] = value
+        headers, body = binary_message(event)
+        try:
+            response = self._pool.request(
+                "POST", self.sink, body=body, headers=headers, timeout=_TIMEOUT, retries=_RETRIES
+            )
+        except urllib3.exceptions.HTTPError as error:
+            raise BusError(f"the broker did not answer ({type(error).__name__})") from None
+        if not 200 <= response.status < 300:
+            raise BusError(f"the broker answered {response.status}")

@@ -1,0 +1,97 @@
+"""What a handler works with, built once for each process."""
+
+import base64
+import os
+import random
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from raywarden.platform import logs
+from raywarden.platform.bus import Bus, revisit_event
+from raywarden.platform.environment import Lookup
+from raywarden.platform.kube import CONFIG_MAPS, SECRETS, Kube, KubeError, Stale, connect
+from raywarden.platform.memo import Memo
+from raywarden.platform.names import Function, is_object_name
+from raywarden.platform.objects import Obj, mapping
+from raywarden.platform.recorder import Recorder
+from raywarden.platform.settings import Settings
+from raywarden.platform.shared_read import SharedRead
+from raywarden.platform.startup import load_settings
+
+T = TypeVar("T")
+
+_TRIES = 6
+
+
+class Context:
+    def __init__(self, settings: Settings, kube: Kube, bus: Bus) -> None:
+        self.settings = settings
+        self.bus = bus
+        # RAYWARDEN_DRY_RUN has one exception, which needs the client as it was given.
+        self.unrehearsed = kube
+        self.kube = kube.rehearsing() if settings.dry_run else kube
+        self.recorder = Recorder(self.kube, bus)
+        # By claim name, the end of the lease that this process last took.
+        self.leases: Memo[float | None] = Memo(1000, 600)
+        self.fleet_read: SharedRead[tuple[str, str], list[Any]] = SharedRead()
+
+    def revisit(
+        self, function: Function, namespace: str, name: str, kind: str = "RayCluster"
+    ) -> None:
+        """Sooner than the next sweep would."""
+        if self.kube.dry_run:
+            logs.info(f"dry run: would ask {function} to look at {namespace}/{name}")
+        else:
+            self.bus.send_later(revisit_event(function, kind, namespace, name))
+
+    def lookup(self, namespace: str) -> Lookup:
+        """Reads each Secret or ConfigMap at most once. Make a new one for each visit."""
+        seen: dict[tuple[str, str], dict[str, str] | None] = {}
+
+        def read(kind: str, name: str) -> dict[str, str] | None:
+            if (kind, name) not in seen:
+                seen[kind, name] = self._read_data(kind, namespace, name)
+            return seen[kind, name]
+
+        return read
+
+    def _read_data(self, kind: str, namespace: str, name: str) -> dict[str, str] | None:
+        if not is_object_name(name):
+            return None
+        try:
+            found = self.kube.get(SECRETS if kind == "Secret" else CONFIG_MAPS, namespace, name)
+        except KubeError as error:
+            if not error.is_refusal:
+                raise
+            logs.info(f"cannot read {kind} {namespace}/{name}: {error}")
+            return None
+        if found is None:
+            return None
+        return secret_data(found) if kind == "Secret" else mapping(found, "data")
+
+
+def load_context() -> Context:
+    settings = load_settings()
+    try:
+        return Context(settings, connect(), Bus(os.environ))
+    except KubeError as error:
+        sys.exit(f"raywarden: {error}")
+
+
+def secret_data(secret: Obj | None) -> dict[str, str]:
+    return {
+        key: base64.b64decode(value or "").decode(errors="surrogateescape")
+        for key, value in mapping(secret, "data").items()
+    }
+
+
+def until_fresh(work: Callable[[], T]) -> T:
+    """Runs `work` again, from its first read, when somebody else wrote in between."""
+    for attempt in range(_TRIES - 1):
+        try:
+            return work()
+        except Stale:
+            time.sleep(random.uniform(0, 0.01 * 2**attempt))
+    return work()

@@ -1,0 +1,189 @@
+"""A container's environment, resolved as the kubelet and then the shell would resolve it.
+
+A value remembers where each of its parts came from. A claim can then refer to a password, and a
+Job receive it, without either holding text that was read from a Secret.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from raywarden.platform.objects import Obj, entries, mapping, text
+
+# Gives the data of a "Secret" or "ConfigMap" in the pod's namespace, or None if there is none.
+Lookup = Callable[[str, str], dict[str, str] | None]
+
+KEY_REFS = {"secretKeyRef": "Secret", "configMapKeyRef": "ConfigMap"}
+_WHOLE_REFS = {"secretRef": "secretKeyRef", "configMapRef": "configMapKeyRef"}
+_KUBELET_TOKEN = re.compile(r"\$\$|\$\(([^()$]*)\)")
+_SHELL_TOKEN = re.compile(r"""\$\{(\w+)\}|\$([A-Za-z_]\w*)|\\.|['"]|[^$\\'"]+|.""", re.DOTALL)
+_MOST_PARTS = 32
+_LONGEST = 16_384
+_DEEPEST = 16
+_MISSING = ", which is missing"
+
+
+class Unreadable(ValueError):
+    """Names a field and says what is wrong with it, without repeating its value."""
+
+
+def lacks(field_name: str, what: str) -> str:
+    return f"{field_name} needs {what}{_MISSING}"
+
+
+def is_a_lack(problem: str) -> bool:
+    """Whether `lacks` worded it, so that it may pass without an edit of the cluster."""
+    return problem.endswith(_MISSING)
+
+
+@dataclass(frozen=True)
+class Part:
+    """`text` is None when the object that `source` names cannot be read just now."""
+
+    text: str | None = field(repr=False)
+    source: Obj | None = None
+
+
+Value = tuple[Part, ...]
+
+
+def describe_source(source: Obj) -> str:
+    field_name = next(name for name in KEY_REFS if name in source)
+    ref = source[field_name]
+    return f"key {ref['key']!r} of {KEY_REFS[field_name]} {ref['name']!r}"
+
+
+def read_source(source: Obj, lookup: Lookup) -> str | None:
+    for field_name, kind in KEY_REFS.items():
+        if ref := mapping(source, field_name):
+            return (lookup(kind, text(ref, "name")) or {}).get(text(ref, "key"))
+    return None
+
+
+def plain(value: Value, field_name: str) -> str:
+    for part in value:
+        if part.text is None and part.source:
+            raise Unreadable(lacks(field_name, describe_source(part.source)))
+    return "".join(part.text or "" for part in value)
+
+
+def escape_for_kubelet(value: str) -> str:
+    return value.replace("$", "$$")
+
+
+def _joined(parts: list[Part], field_name: str) -> Value:
+    merged: list[Part] = []
+    for part in parts:
+        if part.source is None and merged and merged[-1].source is None:
+            merged[-1] = Part(f"{merged[-1].text}{part.text}")
+        elif part.source or part.text:
+            merged.append(part)
+        if len(merged) > _MOST_PARTS or sum(len(each.text or "") for each in merged) > _LONGEST:
+            raise Unreadable(f"{field_name} expands to something too long")
+    return tuple(merged)
+
+
+class Environment:
+    """Resolves on demand, so that only the Secrets that matter are ever read."""
+
+    def __init__(self, container: Obj, pod_fields: dict[str, str], lookup: Lookup) -> None:
+        self._env = entries(container, "env")
+        self._env_from = entries(container, "envFrom")
+        self._pod_fields = pod_fields
+        self._lookup = lookup
+        self._resolved: dict[int, Value] = {}
+        self._positions: dict[str, list[int]] = {}
+        for position, entry in enumerate(self._env):
+            self._positions.setdefault(text(entry, "name"), []).append(position)
+
+    def get(self, name: str) -> Value | None:
+        return self._before(name, len(self._env), 0)
+
+    def expand(self, template: str, field_name: str) -> Value:
+        """A container's argument: the kubelet replaces `$(VAR)` in it."""
+        return self._expand(template, field_name, len(self._env), 0)
+
+    def shell_word(self, word: str, field_name: str) -> Value:
+        """A start parameter: KubeRay puts it into a bash command line as it stands."""
+        parts: list[Part] = []
+        quote = ""
+        for piece in self.expand(word, field_name):
+            if piece.source:
+                parts.append(piece)
+                continue
+            for match in _SHELL_TOKEN.finditer(piece.text or ""):
+                token, variable = match[0], match[1] or match[2]
+                if token in ("'", '"') and quote in ("", token):
+                    quote = "" if quote else token
+                elif quote == "'":
+                    parts.append(Part(token))
+                elif variable:
+                    value = self.get(variable)
+                    if value is None:
+                        raise Unreadable(f"{field_name} uses a $VARIABLE that the head lacks")
+                    parts.extend(value)
+                elif len(token) == 2 and token[0] == "\\" and (not quote or token[1] in '$`"\\'):
+                    parts.append(Part(token[1]))
+                else:
+                    parts.append(Part(token))
+        return _joined(parts, field_name)
+
+    def _before(self, name: str, limit: int, depth: int) -> Value | None:
+        """The last definition wins, and an entry sees only those above it and `envFrom`."""
+        position = max((at for at in self._positions.get(name, ()) if at < limit), default=None)
+        if position is None:
+            return self._imported(name)
+        if position not in self._resolved:
+            self._resolved[position] = self._entry(position, depth)
+        return self._resolved[position]
+
+    def _entry(self, position: int, depth: int) -> Value:
+        entry = self._env[position]
+        field_name = f"env {text(entry, 'name')[:64]}"
+        if depth > _DEEPEST:
+            raise Unreadable(f"{field_name} nests variables too deeply")
+        if not isinstance(entry.get("value") or "", str):
+            raise Unreadable(f"{field_name} is not a string")
+        value_from = mapping(entry, "valueFrom")
+        if text(entry, "value") or not value_from:
+            return self._expand(text(entry, "value"), field_name, position, depth + 1)
+        for ref_name in KEY_REFS:
+            if ref := mapping(value_from, ref_name):
+                source: Obj = {ref_name: {"name": text(ref, "name"), "key": text(ref, "key")}}
+                if ref.get("optional") is True:
+                    source[ref_name]["optional"] = True
+                return (Part(read_source(source, self._lookup), source),)
+        path = text(value_from, "fieldRef", "fieldPath")
+        if path in self._pod_fields:
+            return (Part(self._pod_fields[path]),)
+        raise Unreadable(f"{field_name} has a valueFrom that only a running pod can resolve")
+
+    def _imported(self, name: str) -> Value | None:
+        for entry in reversed(self._env_from):
+            prefix = text(entry, "prefix")
+            for whole, single in _WHOLE_REFS.items():
+                ref = mapping(entry, whole)
+                if not ref or not name.startswith(prefix):
+                    continue
+                kind, holder, key = KEY_REFS[single], text(ref, "name"), name[len(prefix) :]
+                data = self._lookup(kind, holder)
+                if data is None and ref.get("optional") is not True:
+                    raise Unreadable(lacks("envFrom", f"{kind} {holder!r}"))
+                if data and key in data:
+                    return (Part(data[key], {single: {"name": holder, "key": key}}),)
+        return None
+
+    def _expand(self, template: str, field_name: str, limit: int, depth: int) -> Value:
+        if len(template) > _LONGEST:
+            raise Unreadable(f"{field_name} is too long")
+        parts: list[Part] = []
+        done = 0
+        for match in _KUBELET_TOKEN.finditer(template):
+            parts.append(Part(template[done : match.start()]))
+            done = match.end()
+            if match[1] is None:
+                parts.append(Part("$"))
+            else:
+                value = self._before(match[1], limit, depth)
+                parts.extend((Part(match[0]),) if value is None else value)
+        return _joined([*parts, Part(template[done:])], field_name)

@@ -1,0 +1,95 @@
+"""The HTTP side of every function: its routes, its limits, and the answers that Knative expects.
+
+The functions are declared as HTTP functions. The framework's CloudEvent kind answers `200 OK`,
+which Knative's broker turns into a 502, and answers a batch with a 500.
+"""
+
+import time
+from collections.abc import Callable
+
+import flask
+from cloudevents.http import CloudEvent
+from werkzeug.exceptions import HTTPException
+
+from raywarden.platform import logs, metrics
+from raywarden.platform.bus import parse_event
+from raywarden.platform.errors import Unavailable
+from raywarden.platform.hints import Malformed
+
+# etcd stores at most 1.5 MiB an object, which grows a little as JSON.
+LARGEST_EVENT = 8 * 2**20
+
+Endpoint = Callable[[flask.Request], flask.Response]
+EventHandler = Callable[[CloudEvent], None]
+
+
+class Rejected(Exception):
+    def __init__(self, status: int, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+def event_endpoint(handle: EventHandler) -> Endpoint:
+    def receive(request: flask.Request) -> None:
+        event = parse_event(dict(request.headers), read_body(request, LARGEST_EVENT))
+        with logs.bound(event=str(event["id"])[:100]):
+            handle(event)
+
+    return endpoint(receive)
+
+
+def read_body(request: flask.Request, limit: int) -> bytes:
+    body = bytearray()
+    if (request.content_length or 0) <= limit:
+        while len(body) <= limit and (chunk := request.stream.read(2**16)):
+            body += chunk
+        if len(body) <= limit:
+            return bytes(body)
+    raise Rejected(413, f"the body is larger than {limit // 2**20} MiB")
+
+
+def endpoint(receive: Callable[[flask.Request], None]) -> Endpoint:
+    def answer(request: flask.Request) -> flask.Response:
+        if request.method != "POST":
+            return _observe(request)
+        started = time.monotonic()
+        status, reason = _outcome(receive, request)
+        metrics.REQUEST_SECONDS.labels(status).observe(time.monotonic() - started)
+        return flask.Response(status=204) if status == 204 else _refusal(status, reason)
+
+    return answer
+
+
+def _observe(request: flask.Request) -> flask.Response:
+    if request.method in ("GET", "HEAD") and not request.content_length:
+        if request.path == "/healthz":
+            return flask.Response("ok\n", mimetype="text/plain")
+        if request.path == "/metrics":
+            return flask.Response(metrics.exposition(), content_type="text/plain; version=0.0.4")
+    return _refusal(405, "POST an event, or GET /healthz or /metrics")
+
+
+def _outcome(receive: Callable[[flask.Request], None], request: flask.Request) -> tuple[int, str]:
+    try:
+        receive(request)
+    except Malformed as error:
+        return 400, str(error)
+    except Rejected as error:
+        return error.status, str(error)
+    except HTTPException:
+        return 400, "the body could not be read"
+    except Unavailable as error:
+        logs.warning(f"will be retried: {error}")
+        return 503, "a dependency failed; try again"
+    except Exception as error:
+        logs.crash(error)
+        return 503, "unexpected error; see the function's log"
+    return 204, ""
+
+
+def _refusal(status: int, reason: str) -> flask.Response:
+    # Streamed, or the framework would first read the whole request into memory, however large.
+    # Short, because Knative copies the body into a dead letter's header.
+    body = f"{reason[:300]}\n".encode()
+    headers = {"Content-Length": str(len(body))}
+    return flask.Response(iter([body]), status, headers, mimetype="text/plain")

@@ -1,0 +1,292 @@
+"""The Kubernetes API, as plain JSON over the official client's connection pool.
+
+The typed API classes would double a cold start and add nothing: the rules read plain data.
+"""
+
+import json
+import logging
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import urllib3
+from kubernetes import client, config
+
+from raywarden.platform import logs
+from raywarden.platform.errors import Unavailable
+from raywarden.platform.objects import Obj, name_of, namespace_of, text, uid_of, version_of
+
+# It warns of each retry in plain text. A request that fails for good is reported by its caller.
+logging.getLogger("urllib3").setLevel(logging.ERROR)
+
+PAGE_SIZE = 250
+_TIMEOUT = urllib3.Timeout(connect=3, read=20)
+# One more try mends a kept-alive connection that the server has just closed. urllib3 repeats no
+# POST or PATCH that may have been received.
+_RETRIES = urllib3.Retry(total=1, redirect=False, respect_retry_after_header=False)
+_JSON = "application/json"
+METADATA_ONLY = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+
+
+@dataclass(frozen=True)
+class Resource:
+    api_version: str
+    kind: str
+    plural: str
+
+    def path(self, namespace: str = "", name: str = "") -> str:
+        root = "/api" if self.api_version == "v1" else "/apis"
+        scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
+        item = f"/{quote(name, safe='')}" if name else ""
+        return f"{root}/{self.api_version}{scope}/{self.plural}{item}"
+
+
+RAY_CLUSTERS = Resource("ray.io/v1", "RayCluster", "rayclusters")
+RAY_SERVICES = Resource("ray.io/v1", "RayService", "rayservices")
+RAY_JOBS = Resource("ray.io/v1", "RayJob", "rayjobs")
+CLAIMS = Resource("raywarden.dev/v1alpha1", "RedisClaim", "redisclaims")
+PODS = Resource("v1", "Pod", "pods")
+SERVICES = Resource("v1", "Service", "services")
+SECRETS = Resource("v1", "Secret", "secrets")
+CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
+NAMESPACES = Resource("v1", "Namespace", "namespaces")
+SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
+EVENTS = Resource("v1", "Event", "events")
+JOBS = Resource("batch/v1", "Job", "jobs")
+DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
+REVISIONS = Resource("apps/v1", "ControllerRevision", "controllerrevisions")
+DEFINITIONS = Resource(
+    "apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions"
+)
+OWNERS = {"RayService": RAY_SERVICES, "RayJob": RAY_JOBS}
+
+
+class KubeError(Unavailable):
+    """`status` is 0 when the API server did not answer."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def is_refusal(self) -> bool:
+        """The same request would get the same answer."""
+        return self.status in (400, 403, 404, 422)
+
+
+class Stale(KubeError):
+    """The object is not as it was read: changed, already there, or gone."""
+
+
+class Gone(Stale):
+    """The API server says that this very object does not exist."""
+
+
+class NamespaceGone(KubeError):
+    """A write into a namespace that does not exist. One removed by force leaves objects behind."""
+
+
+def connect(kubeconfig: str | None = None, context: str | None = None) -> "Kube":
+    configuration = client.Configuration()
+    configuration.connection_pool_maxsize = 64
+    kubeconfig = kubeconfig or os.environ.get("KUBECONFIG")
+    try:
+        if "KUBERNETES_SERVICE_HOST" in os.environ and not (kubeconfig or context):
+            config.load_incluster_config(configuration)
+        else:
+            config.load_kube_config(kubeconfig, context, configuration, persist_config=False)
+    except Exception as error:
+        # A parser's message quotes the line that it failed on, which may be a token.
+        known = isinstance(error, config.ConfigException | OSError)
+        cause = error if known else "it is not a valid kubeconfig"
+        raise KubeError(0, f"cannot load the Kubernetes configuration: {cause}") from None
+    return Kube(client.ApiClient(configuration))
+
+
+class Kube:
+    def __init__(self, api: client.ApiClient, *, dry_run: bool = False) -> None:
+        self.api = api
+        self.dry_run = dry_run
+
+    def rehearsing(self) -> "Kube":
+        """A client that logs each write in place of making it."""
+        return Kube(self.api, dry_run=True)
+
+    def send(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        query: dict[str, str] | None = None,
+        headers: dict[str, str] | None = None,
+        stream: bool = False,
+    ) -> urllib3.HTTPResponse:
+        configuration = self.api.configuration
+        signed = {auth["key"]: auth["value"] for auth in configuration.auth_settings().values()}
+        try:
+            response: urllib3.HTTPResponse = self.api.rest_client.pool_manager.request(
+                method,
+                configuration.host + path + (f"?{urlencode(query)}" if query else ""),
+                body=None if body is None else _compact(body),
+                headers={"User-Agent": "raywarden"} | (headers or {}) | signed,
+                timeout=_TIMEOUT,
+                retries=_RETRIES,
+                redirect=False,
+                preload_content=not stream,
+            )
+        except urllib3.exceptions.HTTPError as error:
+            cause = type(getattr(error, "reason", None) or error).__name__
+            message = f"the API server at {configuration.host} did not answer ({cause})"
+            raise KubeError(0, message) from None
+        return response
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        query: dict[str, str] | None = None,
+        accept: str = _JSON,
+    ) -> Obj:
+        """A PATCH is a merge patch."""
+        content_type = "application/merge-patch+json" if method == "PATCH" else _JSON
+        headers = {"Accept": accept, "Content-Type": content_type}
+        response = self.send(method, path, body, query=query, headers=headers)
+        try:
+            answer: Obj = json.loads(response.data)
+        except ValueError:
+            answer = {}
+        if response.status < 300 and answer:
+            return answer
+        message = text(answer, "message") or f"{method} {path} answered {response.status}"
+        # A 404 without a name is about the resource type. It must not pass for a deleted cluster.
+        if response.status == 404 and text(answer, "details", "name"):
+            is_write = method not in ("GET", "DELETE")
+            is_namespace = text(answer, "details", "kind") == NAMESPACES.plural
+            raise (NamespaceGone if is_write and is_namespace else Gone)(404, message)
+        raise (Stale if response.status == 409 else KubeError)(response.status, message)
+
+    def get(self, resource: Resource, namespace: str, name: str) -> Obj | None:
+        try:
+            return self.request("GET", resource.path(namespace, name))
+        except Gone:
+            return None
+
+    def scan(
+        self,
+        resource: Resource,
+        namespace: str = "",
+        *,
+        labels: str = "",
+        fields: str = "",
+        metadata_only: bool = False,
+    ) -> Iterator[Obj]:
+        """A consistent list, a page at a time."""
+        query = {"labelSelector": labels, "fieldSelector": fields, "limit": str(PAGE_SIZE)}
+        accept = METADATA_ONLY if metadata_only else _JSON
+        while True:
+            page = self.request("GET", resource.path(namespace), query=query, accept=accept)
+            yield from _items(resource, page)
+            query["continue"] = text(page, "metadata", "continue")
+            if not query["continue"]:
+                return
+
+    def scan_if_served(self, resource: Resource, namespace: str = "", **how: Any) -> Iterator[Obj]:
+        """Nothing where the resource type is not installed."""
+        try:
+            yield from self.scan(resource, namespace, **how)
+        except KubeError as error:
+            if error.status != 404:
+                raise
+
+    def cached(
+        self,
+        resource: Resource,
+        namespace: str = "",
+        *,
+        labels: str,
+        since: str = "",
+        will_do: Callable[[list[Obj]], bool] | None = None,
+    ) -> list[Obj]:
+        """From the watch cache, and no older than resourceVersion `since` unless it `will_do`.
+
+        The answer's own version shows whether the cache has come that far. Asking the server to
+        wait would cost seconds whenever `since` belongs to another resource type.
+        """
+        query = {"labelSelector": labels, "resourceVersion": "0"}
+        page = self.request("GET", resource.path(namespace), query=query)
+        reached, items = version_of(page), _items(resource, page)
+        is_fresh = since.isdigit() and reached.isdigit() and int(reached) >= int(since)
+        if not since or is_fresh or (will_do and will_do(items)):
+            return items
+        return list(self.scan(resource, namespace, labels=labels))
+
+    def cached_after(
+        self, resource: Resource, written: Obj, *, labels: str, namespace: str = ""
+    ) -> list[Obj]:
+        """From the watch cache, once that has caught up with `written`, which is of this type."""
+        query = {
+            "labelSelector": labels,
+            "resourceVersion": version_of(written) or "0",
+            "resourceVersionMatch": "NotOlderThan",
+        }
+        return _items(resource, self.request("GET", resource.path(namespace), query=query))
+
+    def create(self, resource: Resource, obj: Obj) -> Obj:
+        if self._rehearse("create", resource, obj):
+            return obj
+        return self.request("POST", resource.path(namespace_of(obj)), obj)
+
+    def replace(self, resource: Resource, obj: Obj) -> Obj:
+        if self._rehearse("update", resource, obj):
+            return obj
+        return self.request("PUT", resource.path(namespace_of(obj), name_of(obj)), obj)
+
+    def patch(self, resource: Resource, obj: Obj, changes: Obj) -> Obj:
+        """A merge patch that applies only to the object exactly as it was read."""
+        if self._rehearse("patch", resource, obj):
+            return obj
+        guard = {"uid": uid_of(obj), "resourceVersion": version_of(obj)}
+        body = changes | {"metadata": changes.get("metadata", {}) | guard}
+        path = resource.path(namespace_of(obj), name_of(obj))
+        return self.request("PATCH", path, body)
+
+    def delete(self, resource: Resource, obj: Obj, *, only_as_read: bool = False) -> None:
+        """Deletes this very object, never a namesake. One that is already gone is no error."""
+        if self._rehearse("delete", resource, obj):
+            return
+        guard = {"uid": uid_of(obj)}
+        if only_as_read:
+            guard["resourceVersion"] = version_of(obj)
+        options = {"preconditions": guard, "propagationPolicy": "Background"}
+        try:
+            self.request("DELETE", resource.path(namespace_of(obj), name_of(obj)), options)
+        except Gone:
+            return
+        except Stale:
+            if uid_of(self.get(resource, namespace_of(obj), name_of(obj))) == uid_of(obj):
+                raise
+
+    def _rehearse(self, verb: str, resource: Resource, obj: Obj) -> bool:
+        action = f"{verb} {resource.kind} {namespace_of(obj)}/{name_of(obj)}"
+        if self.dry_run:
+            logs.info(f"dry run: would {action}")
+        else:
+            logs.debug(action)
+        return self.dry_run
+
+
+def _compact(body: object) -> bytes:
+    """As Go writes it. A ControllerRevision's data is compared byte by byte, so with spaces in it
+    the garbage collector could not orphan one, and `--cascade=orphan` would hang."""
+    return json.dumps(body, separators=(",", ":")).encode()
+
+
+def _items(resource: Resource, page: Obj) -> list[Obj]:
+    """The items of a built-in type's list lack their kind."""
+    identity = {"apiVersion": resource.api_version, "kind": resource.kind}
+    return [item | identity for item in page.get("items") or ()]

@@ -1,0 +1,81 @@
+"""The names that users and their programs rely on. None of them may change once released."""
+
+import re
+from enum import StrEnum
+
+SYSTEM_NAMESPACE = "raywarden-system"
+
+FINALIZER = "raywarden.dev/redis-cleanup"
+KUBERAY_FINALIZER = "ray.io/gcs-ft-redis-cleanup-finalizer"
+KUBERAY_CLEANUP_VARIABLE = "ENABLE_GCS_FT_REDIS_CLEANUP"
+
+CLAIMED_LABEL = "raywarden.dev/claimed"
+JOB_LABEL = "raywarden.dev/cleanup-job"
+BASELINE_LABEL = "raywarden.dev/worker-groups"
+CREDENTIALS_LABEL = "raywarden.dev/credentials"
+PART_OF_SELECTOR = "app.kubernetes.io/part-of=raywarden"
+
+RAY_CLUSTER_LABEL = "ray.io/cluster"
+RAY_GROUP_LABEL = "ray.io/group"
+RAY_NODE_TYPE_LABEL = "ray.io/node-type"
+HEAD_SELECTOR = f"{RAY_NODE_TYPE_LABEL}=head"
+
+CLUSTER_ANNOTATION = "raywarden.dev/cluster"
+FT_ENABLED_ANNOTATION = "ray.io/ft-enabled"
+STORAGE_NAMESPACE_ANNOTATION = "ray.io/external-storage-namespace"
+
+AUDIT_TYPE = "dev.raywarden.audit"
+REVISIT_TYPE = "dev.raywarden.revisit"
+OUTCOME_PREFIX = "dev.raywarden.outcome."
+PING_TYPE = "dev.knative.sources.ping"
+
+TROUBLESHOOTING_GUIDE = "docs/troubleshooting.md"
+
+
+class Function(StrEnum):
+    FINALIZER_CLEANUP = "finalizer_cleanup"
+    CLEANUP_DEADLINE = "cleanup_deadline"
+    WORKER_GROUP_GUARD = "worker_group_guard"
+    SERVE_CONFIG = "serve_config"
+    SWEEP = "sweep"
+    AUDIT_INGRESS = "audit_ingress"
+    PUBSUB_PUBLISHER = "pubsub_publisher"
+
+
+class Annotation(StrEnum):
+    CLEANUP = "raywarden.dev/cleanup"
+    TIMEOUT = "ray.io/gcs-ft-deletion-timeout"
+    ROUTE = "raywarden.dev/cleanup-route"
+    KEY_TTL = "raywarden.dev/key-ttl"
+    ALLOW_REMOVAL = "raywarden.dev/allow-worker-group-removal"
+    SERVE_CONFIG = "raywarden.dev/serve-config"
+
+
+class Reason(StrEnum):
+    SUCCEEDED = "RedisCleanupSucceeded"
+    SKIPPED = "RedisCleanupSkipped"
+    FAILED = "RedisCleanupFailed"
+    DEADLINE_EXCEEDED = "RedisCleanupDeadlineExceeded"
+    SHARED = "SharedStorageNamespace"
+    HEAD_HELD = "HeadHeld"
+    GROUP_REMOVED = "WorkerGroupRemoved"
+    SERVE_DRIFT = "ServeConfigDrift"
+    SERVE_REPAIRED = "ServeConfigRepaired"
+    INVALID_SETTING = "InvalidSetting"
+
+    @property
+    def is_warning(self) -> bool:
+        return self not in (Reason.SUCCEEDED, Reason.SKIPPED, Reason.SERVE_REPAIRED)
+
+
+_OBJECT_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
+
+
+def is_object_name(name: object) -> bool:
+    return isinstance(name, str) and _OBJECT_NAME.fullmatch(name) is not None
+
+
+def derived_name(base: str, suffix: str) -> str:
+    """`base-suffix`, cut to fit a label value, since Kubernetes copies a Job's name into one."""
+    stem = base.replace(".", "-")[: 62 - len(suffix)].rstrip("-")
+    return f"{stem}-{suffix}"

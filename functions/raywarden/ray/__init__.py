@@ -1,0 +1,1 @@
+"""What Ray and KubeRay mean: Redis settings, key layouts, pods and worker groups."""

@@ -1,0 +1,53 @@
+"""Every Ray storage namespace on a Redis, found in one pass over its keys."""
+
+from collections.abc import Callable
+
+from raywarden.platform.redis_node import Node, is_denied
+from raywarden.platform.redis_server import Server
+from raywarden.ray import keys as layouts
+from raywarden.ray.redis_state import Found, holds_single_hash, scan
+
+
+def count_keys(server: Server) -> int:
+    sizes = (node.attempt([("DBSIZE",)])[0] for node in server.primaries)
+    return sum(size for size in sizes if isinstance(size, int))
+
+
+def census(server: Server, on_progress: Callable[[int], None]) -> list[Found]:
+    groups: dict[bytes, dict[Node, set[bytes]]] = {}
+    for node in server.primaries:
+        for batch in scan(node):
+            for key in _written_by_ray(node, batch):
+                groups.setdefault(layouts.possible_storage(key), {}).setdefault(node, set()).add(
+                    key
+                )
+            on_progress(len(batch))
+    return [
+        Found(storage, {node: sorted(keys) for node, keys in by_node.items()})
+        for storage, by_node in sorted(groups.items())
+    ]
+
+
+def _written_by_ray(node: Node, batch: list[bytes]) -> list[bytes]:
+    expected = {key: layouts.expected_type(key, layouts.possible_storage(key)) for key in batch}
+    named = [key for key, kind in expected.items() if kind]
+    types = node.attempt([("TYPE", key) for key in named])
+    # One field of each rules out nearly every other key without a round trip of its own.
+    plain = [key for key in batch if b"@" not in key]
+    samples = node.attempt([("HRANDFIELD", key) for key in plain])
+    return [key for key, kind in zip(named, types, strict=True) if kind == expected[key]] + [
+        key
+        for key, field in zip(plain, samples, strict=True)
+        if (is_denied(field) or (isinstance(field, bytes) and field.startswith(key + b"@")))
+        and holds_single_hash(node, key)
+    ]
+
+
+def size_of(found: Found) -> int:
+    """Redis's own estimate in bytes; 0 where it refuses to give one."""
+    return sum(
+        size
+        for node, keys in found.keys.items()
+        for size in node.attempt([("MEMORY", "USAGE", key) for key in keys])
+        if isinstance(size, int)
+    )

@@ -1,0 +1,1 @@
+"""Comparing a RayService's Serve config with what runs."""

@@ -1,0 +1,1 @@
+"""Finding what is out of line, whatever events were lost."""

@@ -1,0 +1,136 @@
+"""sweep: finds what is out of line, and sends a revisit for each.
+
+It dials no Redis and writes nothing. As the one function that stays warm, it is also where dead
+letters are logged and counted.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from cloudevents.http import CloudEvent
+
+from raywarden.cleanup.claim import Claim, Phase
+from raywarden.platform import kube, logs, metrics, names
+from raywarden.platform.bus import BusError, revisit_event
+from raywarden.platform.context import Context
+from raywarden.platform.memo import Memo
+from raywarden.platform.objects import Obj
+from raywarden.platform.settings import Mode
+from raywarden.platform.times import HOUR, growing_interval
+from raywarden.sweep.decide import Revisit, Survey, Urgency
+
+_SENDERS = 8
+# Shorter than the PingSource's period, so that resting never costs a sweep.
+_LONGEST_REST = 10
+_LONGEST_PACE = 120
+
+
+class Sweep:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._running = threading.Lock()
+        self._rest_until = 0.0
+        # When each paced revisit was first and last sent.
+        self._sent: Memo[tuple[float, float]] = Memo(50_000, HOUR)
+
+    def __call__(self, event: CloudEvent) -> None:
+        if event.get("knativeerrordest") or event.get("knativeerrorcode"):
+            _note_dead_letter(event)
+        elif event["type"] != names.PING_TYPE:
+            logs.debug("not an event for this function")
+        # Anyone may send a ping, and a sweep lists the whole fleet. Most of the time goes unspent.
+        elif time.monotonic() >= self._rest_until and self._running.acquire(blocking=False):
+            started = time.monotonic()
+            try:
+                self.sweep()
+                took = time.monotonic() - started
+                self._rest_until = started + min(5 * took, _LONGEST_REST)
+            finally:
+                self._running.release()
+
+    def sweep(self) -> int:
+        """Returns how many revisits were due."""
+        started = time.time()
+        survey = self._survey(started)
+        revisits = [each for each in survey.finish() if self._is_due(each, started)]
+        with ThreadPoolExecutor(_SENDERS) as senders:
+            failures = [error for error in senders.map(self._send, revisits) if error]
+
+        for phase in Phase:
+            metrics.CLAIMS.labels(phase).set(survey.tally.claims[phase])
+            metrics.OLDEST_CLAIM.labels(phase).set(survey.tally.oldest.get(phase, 0))
+        for mode in Mode:
+            metrics.STUCK_CLUSTERS.labels(mode).set(survey.tally.stuck[mode])
+        metrics.KEY_TTL_FAILURES.labels("sweep").set(survey.tally.key_ttl_failures)
+        if failures:
+            # The next sweep is the retry.
+            logs.warning(
+                f"{len(failures)} of {len(revisits)} revisits were not sent: {failures[0]}"
+            )
+            return len(revisits)
+        metrics.LAST_SWEEP.labels("sweep").set(time.time())
+        metrics.SWEEP_SECONDS.labels("sweep").set(time.time() - started)
+        logs.debug("swept", revisits=len(revisits))
+        return len(revisits)
+
+    def _survey(self, now: float) -> Survey:
+        api, settings = self._context.kube, self._context.settings
+        survey = Survey(settings, now)
+        for body in api.scan(kube.CLAIMS, settings.namespace):
+            survey.add_claim(Claim(body))
+        # None of these may keep the deadlines from being found.
+        self._try(survey.add_baseline, kube.REVISIONS, names.BASELINE_LABEL)
+        self._try(survey.add_head, kube.PODS, names.HEAD_SELECTOR)
+        self._try(survey.add_owner, kube.RAY_SERVICES)
+        self._try(survey.add_owner, kube.RAY_JOBS)
+        for cluster in api.scan(kube.RAY_CLUSTERS):
+            survey.add_cluster(cluster)
+        return survey
+
+    def _try(self, add: Callable[[Obj], None], resource: kube.Resource, labels: str = "") -> None:
+        needs_spec = resource is kube.RAY_SERVICES
+        try:
+            for obj in self._context.kube.scan(
+                resource, labels=labels, metadata_only=not needs_spec
+            ):
+                add(obj)
+        except kube.KubeError as error:
+            logs.warning(f"swept without the {resource.plural}: {error}")
+
+    def _is_due(self, revisit: Revisit, now: float) -> bool:
+        if revisit.urgency < Urgency.UNCLAIMED:
+            return True
+        settings = self._context.settings
+        key = _pace_key(revisit)
+        first, last = self._sent.get(key) or (now, 0)
+        if revisit.urgency is Urgency.SERVE:
+            interval = min(settings.serve_grace, settings.serve_cache_expiry) / 3
+        else:
+            interval = growing_interval(last - first, least=0, most=_LONGEST_PACE)
+        if now - last < interval:
+            return False
+        self._sent.put(key, (first, now))
+        return True
+
+    def _send(self, revisit: Revisit) -> BusError | None:
+        target = (revisit.kind, revisit.namespace, revisit.name)
+        try:
+            self._context.bus.send(revisit_event(revisit.function, *target))
+        except BusError as error:
+            self._sent.drop(_pace_key(revisit))
+            return error
+        return None
+
+
+def _pace_key(revisit: Revisit) -> Revisit:
+    """A service's status changes all the time, and is no reason to look sooner."""
+    return revisit._replace(version="") if revisit.urgency is Urgency.SERVE else revisit
+
+
+def _note_dead_letter(event: CloudEvent) -> None:
+    """Attributes only: the data is a whole object, and may hold a password."""
+    shown = ("type", "subject", "name", "namespace", "knativeerrordest", "knativeerrorcode")
+    logs.warning("dead letter", **{key: str(event[key])[:300] for key in shown if event.get(key)})
+    metrics.DEAD_LETTERS.inc()

@@ -1,0 +1,1 @@
+"""Refusing and reporting the removal of a worker group."""

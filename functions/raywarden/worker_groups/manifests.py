@@ -1,0 +1,131 @@
+"""The Ray objects in a file as people have it: any encoding, YAML or JSON, lists, other kinds."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+
+from raywarden.platform.hints import RAY_KINDS
+from raywarden.platform.objects import Obj, dig, name_of, namespace_of, text
+from raywarden.platform.safe_yaml import BadYaml, load_documents
+from raywarden.ray.groups import SPEC_PATHS
+
+Identity = tuple[str, str, str]
+
+_MOST_NODES = 2_000_000
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+class BadManifest(ValueError):
+    pass
+
+
+def decode(content: bytes) -> str:
+    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), None)
+    try:
+        decoded = content.decode(encoding or json.detect_encoding(content))
+    except UnicodeDecodeError:
+        if encoding:
+            raise BadManifest(f"starts as {encoding.upper()} but is not") from None
+        # A Windows code page. Everything that is compared is ASCII.
+        decoded = content.decode("latin-1").translate(dict.fromkeys(range(0x7F, 0xA0), "?"))
+    # Files joined with `cat` keep the mark of each.
+    return decoded.replace("\ufeff", "")
+
+
+def ray_objects(content: bytes) -> dict[Identity, Obj]:
+    """By kind, namespace and name."""
+    source = decode(content)
+    found: dict[Identity, Obj] = {}
+    for obj in (each for document in _documents(source) for each in _flatten(document, "", 0)):
+        if obj["kind"] not in RAY_KINDS or not text(obj, "apiVersion").startswith("ray.io/"):
+            continue
+        name = name_of(obj) or text(obj, "metadata", "generateName")
+        if not name:
+            raise BadManifest(f"has a {obj['kind']} without a name")
+        identity = (obj["kind"], namespace_of(obj), name)
+        _check_groups(obj, f"{obj['kind']} {name}")
+        if found.setdefault(identity, obj) != obj and name_of(obj):
+            raise BadManifest(f"defines {obj['kind']} {name} twice, differently")
+    return found
+
+
+def _documents(source: str) -> list[object]:
+    # `helm install --dry-run` and `helm get all` put a report around the manifests.
+    if helm := re.search(r"^MANIFEST:\r?$(.*?)(^NOTES:|\Z)", source, re.MULTILINE | re.DOTALL):
+        source = helm[1]
+    source = re.sub(r"\A(?:(?:Pulled|Digest): .*\n)+", "", source)
+    try:
+        return _json_stream(source)
+    except (ValueError, RecursionError):
+        pass
+    try:
+        return list(load_documents(source, most_nodes=_MOST_NODES))
+    except BadYaml as error:
+        hint = "; render Helm templates first" if "{{" in source else ""
+        raise BadManifest(f"{error}{hint}") from None
+
+
+def _json_stream(source: str) -> list[object]:
+    documents, decoder, position = [], json.JSONDecoder(), 0
+    while start := re.compile(r"\S").search(source, position):
+        document, position = decoder.raw_decode(source, start.start())
+        documents.append(document)
+    return documents
+
+
+def _flatten(document: object, item_kind: str, depth: int) -> Iterator[Obj]:
+    if document is None:
+        return
+    if depth > 10:
+        raise BadManifest("has lists that are nested too deeply")
+    kind = text(document, "kind") or item_kind
+    items = document if isinstance(document, list) else dig(document, "items")
+    if isinstance(items, list) and (kind.endswith("List") or not kind):
+        for item in items:
+            yield from _flatten(item, kind.removesuffix("List"), depth + 1)
+    elif isinstance(document, dict) and kind:
+        if kind in RAY_KINDS and not (text(document, "apiVersion") or item_kind):
+            raise BadManifest(f"has a {kind} without an apiVersion")
+        yield {"apiVersion": "ray.io/v1"} | document | {"kind": kind}
+    else:
+        raise BadManifest("holds something that is not a Kubernetes object: it has no kind")
+
+
+def _check_groups(obj: Obj, subject: str) -> None:
+    """A list that cannot be read must not pass for a list from which nothing was removed."""
+    if not isinstance(obj.get("spec"), dict):
+        raise BadManifest(f"has no spec in {subject}")
+    groups = dig(obj, *SPEC_PATHS[obj["kind"]], "workerGroupSpecs")
+    if groups is not None and not isinstance(groups, list):
+        raise BadManifest(f"has workerGroupSpecs that are not a list in {subject}")
+    for position, group in enumerate(groups or ()):
+        if not isinstance(dig(group, "groupName"), str):
+            raise BadManifest(
+                f"has a groupName that is missing or not text, in workerGroupSpecs[{position}] "
+                f"of {subject}"
+            )
+
+
+def pair_up(old: dict[Identity, Obj], new: dict[Identity, Obj]) -> list[tuple[Obj, Obj]]:
+    """A manifest often leaves out the namespace that `kubectl get` prints."""
+    pairs = []
+    for (kind, namespace, name), obj in new.items():
+        matches = (
+            [old[kind, namespace, name]]
+            if (kind, namespace, name) in old
+            else [
+                earlier
+                for key, earlier in old.items()
+                if (key[0], key[2]) == (kind, name)
+                and not (key[1] and namespace)
+                and key not in new
+            ]
+        )
+        pairs += [(earlier, obj) for earlier in matches]
+    return pairs
