@@ -43,7 +43,8 @@ class Dashboard:
         metrics.DASHBOARD_REQUESTS.labels("submitted").inc()
 
     def _request(self, method: str, body: bytes | None, deadline: float) -> bytes:
-        headers = {"Content-Type": "application/json"}
+        # Ray 2.9 answers 500 to a request without a User-Agent.
+        headers = {"Content-Type": "application/json", "User-Agent": "raywarden"}
         if self._token:
             if not (self._token.isascii() and self._token.isprintable()):
                 raise self._failure("refused", "cannot be sent its token, which is not plain text")
