@@ -1,0 +1,32 @@
+"""Every write of serve_config: Events, and the config that it submits."""
+
+from raywarden.platform import logs
+from raywarden.platform.context import Context
+from raywarden.platform.kube import RAY_SERVICES
+from raywarden.platform.objects import name_of, namespace_of, reference, uid_of
+from raywarden.serve.config import service_digest
+from raywarden.serve.dashboard import Dashboard, DashboardError
+from raywarden.serve.decide import Plan, Report, Snapshot
+
+
+def apply(context: Context, snapshot: Snapshot, dashboard: Dashboard | None, plan: Plan) -> None:
+    service = snapshot.service
+
+    def report(each: Report) -> None:
+        context.recorder.record(reference(service), each.reason, each.message, key=each.key)
+
+    for each in plan.reports:
+        report(each)
+    if not (plan.repaired and dashboard and snapshot.config):
+        return
+    # The dashboard may have been slow to answer, and an upgrade may have begun meanwhile.
+    latest = context.kube.get(RAY_SERVICES, namespace_of(service), name_of(service)) or {}
+    if uid_of(latest) != uid_of(service) or service_digest(latest) != snapshot.version.service:
+        return
+    try:
+        if not context.kube.dry_run:
+            dashboard.submit(snapshot.config)
+    except DashboardError as error:
+        logs.warning(f"cannot submit the Serve config: {error}")
+    else:
+        report(plan.repaired)

@@ -1,0 +1,98 @@
+"""Every read of serve_config: the service, its head pod, and the dashboard on that pod."""
+
+from msgspec.structs import replace
+
+from raywarden.platform import logs, metrics
+from raywarden.platform.context import Context
+from raywarden.platform.environment import Environment, Unreadable, plain
+from raywarden.platform.kube import RAY_CLUSTERS
+from raywarden.platform.names import is_object_name
+from raywarden.platform.objects import (
+    Obj,
+    dig,
+    entries,
+    first_container,
+    integer,
+    is_deleting,
+    is_head,
+    is_owned_by,
+    mapping,
+    name_of,
+    namespace_of,
+    text,
+    uid_of,
+)
+from raywarden.platform.settings import ServeMode
+from raywarden.ray.pods import list_pods
+from raywarden.serve.config import (
+    BadServeConfig,
+    active_cluster,
+    compare,
+    dashboard_port,
+    parse_config,
+    serve_mode,
+    service_digest,
+    unsettled_because,
+)
+from raywarden.serve.dashboard import Dashboard, DashboardError
+from raywarden.serve.decide import Snapshot, Version
+
+
+def observe(
+    context: Context, service: Obj, healthy: Version | None
+) -> tuple[Snapshot, Dashboard | None]:
+    """The dashboard is not asked about the version that is known to be `healthy`."""
+    mode, problem = serve_mode(service, context.settings.default_serve_config)
+    problems, config = [problem] if problem else [], None
+    written = dig(service, "spec", "serveConfigV2")
+    try:
+        config = parse_config(written) if written and mode is not ServeMode.OFF else None
+    except BadServeConfig as error:
+        problems.append(f"spec.serveConfigV2 {error}, so it is not compared with what runs.")
+    snapshot = Snapshot(service, mode, Version(service_digest(service)), problems, config)
+    unsettled = unsettled_because(service)
+    found = _find_head(context, service) if config and not unsettled else None
+    if config is None or found is None:
+        logs.debug(f"not judged: {unsettled or 'it is off, or has no config or running head'}")
+        return snapshot, None
+
+    cluster, head = found
+    restarts = sum(integer(c, "restartCount") for c in entries(head, "status", "containerStatuses"))
+    version = Version(snapshot.version.service, f"{uid_of(head)} {restarts}")
+    metrics.SERVE_CACHE.labels("hit" if version == healthy else "miss").inc()
+    if version == healthy:
+        return replace(snapshot, version=version), None
+    try:
+        dashboard = _dashboard(context, cluster, head)
+        drift = compare(config, dashboard.applications())
+    except (DashboardError, Unreadable) as error:
+        # No drift, and no health either. What was being timed was not seen to last.
+        logs.warning(f"cannot check the Serve config: {error}")
+        return snapshot, None
+    return replace(snapshot, version=version, drift=drift), dashboard
+
+
+def _find_head(context: Context, service: Obj) -> tuple[Obj, Obj] | None:
+    """Only a pod of the service's own cluster is ever dialled."""
+    namespace, name = namespace_of(service), active_cluster(service)
+    cluster = context.kube.get(RAY_CLUSTERS, namespace, name) if is_object_name(name) else None
+    if not cluster or not is_owned_by(cluster, uid_of(service)):
+        return None
+    if is_deleting(cluster) or dig(cluster, "spec", "suspend"):
+        return None
+    for pod in list_pods(context, namespace, name, ""):
+        is_up = text(pod, "status", "phase") == "Running" and text(pod, "status", "podIP")
+        if is_head(pod) and is_owned_by(pod, uid_of(cluster)) and is_up and not is_deleting(pod):
+            return cluster, pod
+    return None
+
+
+def _dashboard(context: Context, cluster: Obj, head: Obj) -> Dashboard:
+    lookup = context.lookup(namespace_of(cluster))
+    value = Environment(first_container(mapping(head, "spec")), {}, lookup).get("RAY_AUTH_TOKEN")
+    token = plain(value or (), "env RAY_AUTH_TOKEN")
+    options = mapping(cluster, "spec", "authOptions")
+    if not token and options.get("mode") == "token":
+        secret = lookup("Secret", text(options, "secretName") or name_of(cluster))
+        token = (secret or {}).get("auth_token", "")
+    return Dashboard(text(head, "status", "podIP"), dashboard_port(cluster, head), token.strip())
