@@ -1,7 +1,7 @@
 import flask
 import functions_framework
 
-from raywarden.cleanup.deadline_handler import CleanupDeadline
+from raywarden.cleanup.handler import CleanupDeadline
 from raywarden.platform.context import load_context
 from raywarden.platform.http import event_endpoint
 

@@ -96,6 +96,7 @@ spec:
                 settled: {type: boolean, description: Ends once the cluster is released.}
                 observedGeneration: {type: integer, description: The cluster's generation.}
                 keyTTLSeconds: {type: integer, description: Set while the keys may carry a TTL.}
+                keyTTLFailed: {type: boolean, description: The TTL could not be renewed or cleared.}
                 serviceMissingSince: {type: string, format: date-time}
                 jobsStarted: {type: integer}
                 job:

@@ -6,8 +6,7 @@ import threading
 
 import pytest
 
-from raywarden.cleanup.deadline_handler import CleanupDeadline
-from raywarden.cleanup.handler import FinalizerCleanup
+from raywarden.cleanup.handler import CleanupDeadline, FinalizerCleanup
 from raywarden.platform import kube as api
 from raywarden.platform import names
 from raywarden.platform.names import Annotation
@@ -38,7 +37,7 @@ def test_status_and_explain_follow_a_stuck_cluster(tenant):
     assert heading.split()[:4] == ["NAMESPACE", "CLUSTER", "CLAIM", "PHASE"]
     assert re.search(r"Cleaning +direct +[1-5]m(\d+s)? +waiting for head pod", line), line
     told = as_json(tenant.cli("explain", "ray", "-o", "json"))
-    assert tenant.claims()[0].status["deadline"] in told["next"]
+    assert tenant.claims()[0].deadline in told["next"]
     assert (
         told["claims"][0]["why"]
         == f"head pod {name_of(cluster.head)} is still Terminating, with finalizers {HOLD}."

@@ -38,7 +38,7 @@ def test_no_password_shows_anywhere(tenant, live, servers, written):
 
     (claim,) = tenant.claims()
     jobs = [job["spec"]["template"]["spec"]["containers"][0] for job in tenant.all(api.JOBS)]
-    shown = [claim.body, tenant.all(api.EVENTS), [pod["status"] for pod in tenant.all(api.PODS)]]
+    shown = [claim.stored, tenant.all(api.EVENTS), [pod["status"] for pod in tenant.all(api.PODS)]]
     shown += jobs if written == "secret" else [job["args"] for job in jobs]
     assert password not in json.dumps(shown)
     for log in (live.directory / "logs").iterdir():

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from raywarden.cleanup.claim import JobStage
 from raywarden.platform import kube as api
 from raywarden.platform import names
 from raywarden.platform.context import until_fresh
@@ -80,7 +81,7 @@ def test_the_jobs_pod_stays_pending(tenant):
     pod["volumes"] = [{"name": "tls", "secret": {"secretName": "absent"}}]
     cluster = tenant.launch(manifest)
     released_with_warning(tenant, cluster, "RedisCleanupDeadlineExceeded", "its pod is Pending")
-    tenant.kube.delete(api.CLAIMS, tenant.claims()[0].body)
+    tenant.kube.delete(api.CLAIMS, tenant.claims()[0].stored)
 
 
 @pytest.mark.parametrize("limited", ["pods", "count/jobs.batch"])
@@ -98,7 +99,7 @@ def test_the_job_is_deleted(tenant, servers):
     cluster = tenant.start(redis=redis)
     redis.stop()
     tenant.delete("ray")
-    wait_for(lambda: tenant.claims()[0].job.get("uid"), "the Job")
+    wait_for(lambda: tenant.claims()[0].job_stage is JobStage.STARTED, "the Job")
     tenant.kube.delete(api.JOBS, tenant.all(api.JOBS)[0])
     tenant.wait_until_gone(cluster)
     tenant.event("ray", "RedisCleanupFailed", "was deleted before it finished")

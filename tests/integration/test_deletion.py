@@ -8,10 +8,12 @@ import pytest
 from raywarden.platform import kube as api
 from raywarden.platform import names
 from raywarden.platform.bus import new_event
+from raywarden.platform.names import Annotation
 from raywarden.platform.objects import finalizers_of, is_deleting, label_of, name_of, version_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 from tests.support.in_process import watch_event
+from tests.support.servers import OTHER_IP
 from tests.support.tenant import HOLD, Tenant, from_secret, head_container, let_it_act, post
 
 
@@ -265,9 +267,7 @@ def test_a_forged_event_changes_nothing(tenant, live):
             assert post(live.knative.functions[name].urls[0], event).status == 204
     assert victim.is_intact
     assert version_of(tenant.get(api.RAY_CLUSTERS, "ray")) == version_of(before)
-    assert [(claim.phase, claim.status.get("deletedBy")) for claim in tenant.claims()] == [
-        ("Active", None)
-    ]
+    assert [(claim.phase, claim.deleted_by) for claim in tenant.claims()] == [("Active", "")]
     assert (tenant.claims("invented"), tenant.events("ray")) == ([], [])
 
 
@@ -323,3 +323,49 @@ def test_an_unreadable_address_is_named_and_never_quoted(tenant):
     message = tenant.event("ray", "InvalidSetting")["message"]
     assert "spec.gcsFaultToleranceOptions.redisAddress has a port" in message
     assert "hunter2" not in message
+
+
+@pytest.mark.parametrize("written", ["besteffort", "retain"])
+def test_only_a_valid_retain_takes_a_retained_claim_over(tenant, pinned, written):
+    kept = tenant.start("kept", storage=pinned, annotations={Annotation.CLEANUP: "retain"})
+    tenant.delete("kept")
+    tenant.wait_until_gone(kept)
+    successor = tenant.start(storage=pinned, annotations={Annotation.CLEANUP: written})
+    if written == "retain":
+        tenant.event("kept", "RedisCleanupSkipped", "now retains it")
+        return
+    let_it_act(tenant.box)
+    tenant.annotate("ray", Annotation.CLEANUP, "best-effort")
+    tenant.delete("ray")
+    tenant.wait_until_gone(successor)
+    assert (kept.is_intact, [each.phase for each in tenant.claims("kept")]) == (True, ["Retained"])
+
+
+def test_our_label_on_a_copy_hides_no_sharer(tenant, drop):
+    original = tenant.start()
+    drop(lambda _, event: event.get("name", "").startswith("copy"))
+    copy = tenant.manifest("copy", storage=original.uid)
+    copied = tenant.get(api.RAY_CLUSTERS, "ray")["metadata"]
+    copy["metadata"] |= {key: copied[key] for key in ("labels", "finalizers")}
+    tenant.kube.create(api.RAY_CLUSTERS, copy)
+    tenant.delete("ray")
+    tenant.claim_in(original, "Owed", "in use by RayCluster")
+    assert original.is_intact
+
+
+def test_one_dotted_name_in_two_namespaces_is_two_servers(live, servers, pinned):
+    clusters = []
+    for tenant, redis in (
+        (Tenant(live), live.redis),
+        (Tenant(live), servers.redis(host=OTHER_IP, port=live.redis.port)),
+    ):
+        tenant.service("redis-headless", clusterIP="None", selector={"app": "redis"})
+        metadata = {"name": "redis-0", "namespace": tenant.namespace, "labels": {"app": "redis"}}
+        spec = {"hostname": "redis-0", "containers": [{"name": "redis", "image": "redis"}]}
+        tenant.kube.create(api.PODS, {"metadata": metadata, "spec": spec})
+        address = f"redis-0.redis-headless:{redis.port}"
+        clusters.append((tenant, tenant.start(redis=redis, address=address, storage=pinned)))
+    (first, leaving), (second, staying) = clusters
+    first.delete("ray")
+    first.wait_until_clean(leaving)
+    assert (staying.is_intact, second.events("ray")) == (True, [])

@@ -6,9 +6,8 @@ from contextlib import suppress
 
 import pytest
 
-from raywarden.cleanup import attempt
-from raywarden.cleanup.deadline_handler import CleanupDeadline
-from raywarden.cleanup.handler import FinalizerCleanup
+from raywarden.cleanup import decide
+from raywarden.cleanup.handler import CleanupDeadline, FinalizerCleanup
 from raywarden.platform import kube as api
 from raywarden.platform import names
 from raywarden.platform.names import Annotation
@@ -46,7 +45,7 @@ class Saboteur:
 @pytest.mark.parametrize("is_made", [False, True], ids=["before", "after"])
 @pytest.mark.parametrize("story", STORIES)
 def test_it_converges(manual, monkeypatch, story, is_made):
-    monkeypatch.setattr(attempt, "_LEASE", 0.2)
+    monkeypatch.setattr(decide, "LEASE", 0.2)
     manual.secret("redis", password="unneeded")
     for failing in itertools.count():
         saboteur = Saboteur(failing, is_made)

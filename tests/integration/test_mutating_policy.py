@@ -49,8 +49,11 @@ def mutating(tenant, name):
         }
         body = {"metadata": {"name": tenant.namespace}, "webhooks": [webhook]}
         installed = tenant.kube.create(WEBHOOKS, body)
-        trial = ("label", f"raycluster/{name}", "a=b", "--dry-run=server", "-o", "json")
-        wait_for(lambda: "injected" in tenant.kubectl(*trial).stdout, "the webhook")
+        path, dry_run = api.RAY_CLUSTERS.path(tenant.namespace, name), {"dryRun": "All"}
+        wait_for(
+            lambda: "injected" in tenant.kube.request("PATCH", path, {}, query=dry_run)["spec"],
+            "the webhook",
+        )
         yield
         tenant.kube.delete(WEBHOOKS, installed)
 

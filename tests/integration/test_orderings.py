@@ -1,11 +1,14 @@
 """The orders of reads and writes that safety rests on. Others act between any two requests."""
 
 import itertools
+from contextlib import closing
 
 import pytest
 
-from raywarden.cleanup.deadline_handler import CleanupDeadline
-from raywarden.cleanup.handler import FinalizerCleanup
+from raywarden.cleanup import steps
+from raywarden.cleanup.handler import CleanupDeadline, FinalizerCleanup
+from raywarden.cleanup.observe import observe, read
+from raywarden.cleanup.routes.direct import Session
 from raywarden.platform import kube as api
 from raywarden.platform.names import Annotation
 from raywarden.sandbox.processes import wait_for
@@ -91,7 +94,7 @@ def test_a_claim_names_its_job_before_the_job_exists(manual, by_job):
 
     def around(method, path, send):
         if method == "POST" and path.endswith("/jobs"):
-            named.append(manual.claims()[0].body["status"]["job"]["name"])
+            named.append(manual.claims()[0].stored["status"]["job"]["name"])
         return send()
 
     deliver(manual, by_job.name, around)
@@ -107,10 +110,26 @@ def test_a_job_is_marked_cancelled_before_it_is_deleted(manual, by_job):
     def around(method, path, send):
         answer = send()
         if method == "DELETE" and "/jobs/" in path:
-            marks.append(manual.claims()[0].body["status"]["job"].get("cancelled"))
+            marks.append(manual.claims()[0].stored["status"]["job"].get("cancelled"))
             wait_for(lambda: not manual.all(api.PODS), "the Job's pod to go")
             deadline(revisit(manual))
         return answer
 
     deliver(manual, by_job.name, around)
     assert (marks, manual.events("ray", "RedisCleanupFailed")) == ([True], [])
+
+
+def test_observing_only_reads(manual):
+    cluster = manual.start(wait=False, storage=manual.namespace)
+    context = context_for(manual.box, "finalizer-cleanup")
+    snapshot = observe(context, manual.namespace, "ray")
+    (claim,) = snapshot.claims
+    reads = [
+        each for each in vars(steps).values() if getattr(each, "__name__", "").startswith("Need")
+    ]
+    with closing(Session(context)) as session:
+        for kind in reads:
+            step = kind(claim) if issubclass(kind, steps.ClaimStep) else kind()
+            snapshot = read(context, session, snapshot, step)
+    assert (len(reads), snapshot.facts(claim).keys) == (9, len(cluster.keys))
+    assert {method for method, _ in context.kube.requests} == {"GET"}

@@ -303,5 +303,5 @@ def test_a_forged_job_of_the_same_name_does_not_count(manual, servers):
     manual.create(api.JOBS, name_of(real), spec={"template": {"spec": pod}})
     wait_for(lambda: manual.get(api.JOBS, name_of(real))["status"].get("succeeded"), "the forgery")
     handler(revisit(manual))
-    assert manual.claims()[0].has_failed
+    assert manual.claims()[0].failed
     assert not manual.events("ray", "RedisCleanupSucceeded")

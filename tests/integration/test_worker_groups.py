@@ -236,3 +236,17 @@ def test_strays_from_before_install_are_reported_once_and_kept(manual):
     context.kube.requests.clear()
     guard(watch_event("update", cluster | {"status": {"state": "ready"}}))
     assert context.kube.requests == []
+
+
+@pytest.mark.parametrize("has_consent", [True, False])
+def test_a_pod_that_appears_just_after_its_groups_removal(unguarded, has_consent):
+    tenant, pods = unguarded()
+    tenant.kube.delete(api.PODS, pods["small-group-2"])
+    if has_consent:
+        tenant.annotate("ray", Annotation.ALLOW_REMOVAL, "small-group-2")
+    tenant.kubectl("patch", "raycluster", "ray", "--type=json", "-p", REMOVE_SECOND)
+    tenant.event("ray", "WorkerGroupRemoved", "No pod is stranded")
+    late = operator.create_worker(tenant.kube, tenant.get(api.RAY_CLUSTERS, "ray"), "small-group-2")
+    fate = "Deleting" if has_consent else "Stranded:"
+    tenant.event("ray", "WorkerGroupRemoved", f"{fate} 1 pod ({name_of(late)})")
+    wait_for(lambda: bool(tenant.get(api.PODS, name_of(late))) != has_consent, "its fate")

@@ -153,7 +153,7 @@ def test_a_stuck_head_is_named_on_the_next_cluster_of_its_name(team):
 def test_at_rest_nobody_writes_and_drift_is_still_found(team):
     service = team.apply(team.ray_service("a"))
     claim, _ = team.serve(service, "a")
-    head = team.await_ready(claim.cluster_name)
+    head = team.await_ready(claim.cluster.name)
     # An edit that changes no status, and so leaves the oldest operator's observedGeneration stale.
     edit = {"serveConfigV2": service["spec"]["serveConfigV2"] + "\n"}
     team.patch(api.RAY_SERVICES, "app", {"spec": edit})

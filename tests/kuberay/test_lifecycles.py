@@ -16,7 +16,7 @@ def test_an_upgrade_leaves_only_the_new_clusters_keys(team):
     changed = team.cluster()
     head_container(changed)["env"].append({"name": "RELEASE", "value": "2"})
     team.patch(api.RAY_SERVICES, "app", {"spec": {"rayClusterConfig": changed["spec"]}})
-    new, _ = team.serve(service, "a", besides=old.cluster_uid)
+    new, _ = team.serve(service, "a", besides=old.cluster.uid)
     written = team.keys(new)
     team.await_clean(old)
     assert written <= team.keys(new)
@@ -34,12 +34,12 @@ def test_each_try_of_a_job_is_cleaned_and_the_finished_job_is_not_held(team):
     }
     job = team.apply(cluster | {"kind": "RayJob", "spec": spec})
     first = team.await_state(team.cluster_of(job))
-    second = team.await_state(team.cluster_of(job, besides=first.cluster_uid))
+    second = team.await_state(team.cluster_of(job, besides=first.cluster.uid))
     team.await_clean(first)
     wait_for(
         lambda: names.FINALIZER in finalizers_of(team.get(api.RAY_JOBS, "job")), "the finalizer"
     )
-    team.await_gone(second.cluster_name, timeout=PATIENCE)
+    team.await_gone(second.cluster.name, timeout=PATIENCE)
     team.await_clean(second)
     assert team.get(api.RAY_JOBS, "job")["status"]["failed"] == 2
     wait_for(
@@ -50,7 +50,7 @@ def test_each_try_of_a_job_is_cleaned_and_the_finished_job_is_not_held(team):
 def test_a_suspended_cluster_keeps_its_state_and_a_deleted_namespace_does_not(team):
     neighbour = Team(team.box)
     claim, kept = team.run(team.cluster()), neighbour.run(neighbour.cluster())
-    table = f"RAY{claim.state.storage_namespace}@NODE"
+    table = f"RAY{claim.storage_namespace}@NODE"
     wait_for(lambda: team.box.redis.client.hlen(table) == 1, "the head to register")
     team.patch(api.RAY_CLUSTERS, "ray", {"spec": {"suspend": True}})
     wait_for(
@@ -75,7 +75,7 @@ def test_a_suspended_service_keeps_its_state_only_under_retain(team):
     team.patch(api.RAY_SERVICES, "app", {"spec": {"suspend": False}})
     second = team.await_state(team.cluster_of(service))
     team.patch(api.RAY_SERVICES, "app", {"spec": {"suspend": True}})
-    team.await_gone(second.cluster_name)
+    team.await_gone(second.cluster.name)
     wait_for(lambda: not team.all(api.PODS), "the head to end")
     written = team.keys(second)
     team.patch(api.RAY_SERVICES, "app", {"spec": {"suspend": False}})
@@ -87,7 +87,7 @@ def test_a_suspended_service_keeps_its_state_only_under_retain(team):
 def test_retain_on_a_services_cluster_outlasts_an_update_in_place(team):
     service = team.apply(team.ray_service("a"))
     claim, _ = team.serve(service, "a")
-    name, groups = claim.cluster_name, []
+    name, groups = claim.cluster.name, []
 
     def append_a_group():
         groups.append(operator.worker_group(f"group-{len(groups)}") | {"replicas": 0})
@@ -107,7 +107,7 @@ def test_retain_on_a_services_cluster_outlasts_an_update_in_place(team):
         team.annotate(name, Annotation.CLEANUP, mode)
         wait_for(
             lambda: (
-                team.claims(name)[0].body["spec"].get("annotations", {}).get(Annotation.CLEANUP)
+                team.claims(name)[0].stored["spec"].get("annotations", {}).get(Annotation.CLEANUP)
                 == mode
             ),
             "the claim to follow",

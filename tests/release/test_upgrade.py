@@ -76,7 +76,7 @@ def test_todays_code_finishes_what_the_release_began(release, box, servers):
     no_patch = [{"op": "replace", "path": "/rules/0/verbs", "value": ["get", "list"]}]
     box.plane.kubectl("patch", *role, "-p", json.dumps(no_patch))
     tenant.delete("settled")
-    wait_for(lambda: tenant.claims("settled")[0].body["status"].get("settled"), "a settled claim")
+    wait_for(lambda: tenant.claims("settled")[0].stored["status"].get("settled"), "a settled claim")
     assert finalizers_of(tenant.get(api.RAY_SERVICES, "app")) == [names.FINALIZER]
     stored = {name_of(each): each for each in box.kube.scan(api.CLAIMS)}
 

@@ -11,8 +11,10 @@ from pathlib import Path
 import urllib3
 from functions_framework._cli import _cli
 
-from raywarden.cleanup import attempt, visit
-from raywarden.cleanup import handler as finalizer_cleanup
+from raywarden.cleanup import checks, decide
+from raywarden.cleanup.claim import Outcome
+from raywarden.cleanup.snapshot import Snapshot
+from raywarden.cleanup.steps import Succeed
 from raywarden.platform.kube import Kube
 
 FAULT_RATE = 0.02
@@ -35,11 +37,20 @@ def add_faults(switch):
 
 def take_out(rule):
     if rule == "the wait for the head":
-        visit.Visit.heads_of = lambda *_: []
+        checks.CHECKS.remove(checks.own_head)
     elif rule == "the shared-state rule":
-        attempt.strongest = lambda _: None
+        for check in (checks.live_sharer, checks.retaining_sharer, checks.sharers_head):
+            checks.CHECKS.remove(check)
     elif rule == "the claim":
-        finalizer_cleanup.advance = lambda _, claim: claim.set_status(settled=True)
+        step = decide.claim_step
+        decide.claim_step = lambda snapshot, claim, now: (
+            step(snapshot, claim, now)
+            if snapshot.cluster_of(claim) or claim.settled
+            else Succeed(claim.with_outcome(Outcome.SETTLED))
+        )
+    elif rule == "the punctual deadline":
+        deadline = Snapshot.deadline.fget
+        Snapshot.deadline = property(lambda snapshot: deadline(snapshot) + 15)
 
 
 if __name__ == "__main__":

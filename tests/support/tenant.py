@@ -117,10 +117,10 @@ class Tenant:
                     with suppress(api.Stale):
                         self.kube.delete(resource, obj)
                         self.patch(resource, name_of(obj), {"metadata": {"finalizers": None}})
-            for claim in map(Claim, self.kube.scan_if_served(api.CLAIMS)):
-                if claim.namespace == self.namespace:
+            for claim in map(Claim.read, self.kube.scan_if_served(api.CLAIMS)):
+                if claim.cluster.namespace == self.namespace:
                     found = True
-                    self.kube.delete(api.CLAIMS, claim.body)
+                    self.kube.delete(api.CLAIMS, claim.stored)
             return not found
 
         wait_for(is_empty, f"namespace {self.namespace} to be emptied", 120)
@@ -156,8 +156,8 @@ class Tenant:
     def wait_until_claimed(self, cluster):
         def is_claimed():
             held = names.FINALIZER in finalizers_of(self.get(api.RAY_CLUSTERS, cluster.name))
-            own = [claim for claim in self.claims(cluster.name) if claim.cluster_uid == cluster.uid]
-            return held and own and all(claim.heads and claim.next_attempt for claim in own)
+            own = [claim for claim in self.claims(cluster.name) if claim.cluster.uid == cluster.uid]
+            return held and own and all(claim.head_pods and claim.next_attempt for claim in own)
 
         wait_for(is_claimed, f"{cluster.name} to be claimed")
 
@@ -221,10 +221,10 @@ class Tenant:
 
     def claims(self, name="ray"):
         labels = cluster_selector(self.namespace, name)
-        return [Claim(body) for body in self.kube.scan(api.CLAIMS, labels=labels)]
+        return [Claim.read(body) for body in self.kube.scan(api.CLAIMS, labels=labels)]
 
     def claims_of(self, cluster):
-        return [claim for claim in self.claims(cluster.name) if claim.cluster_uid == cluster.uid]
+        return [claim for claim in self.claims(cluster.name) if claim.cluster.uid == cluster.uid]
 
     def claim_in(self, cluster, phase, error=""):
         def find():

@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from raywarden.audit import records as audit
+from raywarden.audit import decide as audit
+from raywarden.audit.record import AuditRecord
 from raywarden.sandbox.files import ROOT
-from raywarden.worker_groups.baseline import Removal, credit
+from raywarden.worker_groups.baseline import Removal
+from raywarden.worker_groups.decide import credit
 from tests.support import gke
 
 ITEMS = json.loads((ROOT / "events/audit-webhook.json").read_text())["items"]
@@ -67,9 +69,7 @@ def test_gke_entries(change, count):
 
 
 def write(user, time, generation=0, groups=None):
-    return audit.AuditRecord(
-        "id", "patch", "a", "b", user, time, generation=generation, groups=groups
-    )
+    return AuditRecord("id", "patch", "a", "b", user, time, generation=generation, groups=groups)
 
 
 @pytest.mark.parametrize(
@@ -106,5 +106,5 @@ def test_a_removal_is_credited_alike_in_any_order(writes, expected):
     for order in itertools.permutations(writes):
         removal = Removal(["y"], "key", after_generation=1, generation=4, after_time=10, time=20)
         for record in order:
-            credit(removal, record)
+            removal = credit(removal, record)
         assert removal.user == expected

@@ -5,6 +5,7 @@ import re
 import click
 import pytest
 
+from raywarden.cleanup.checks import CHECKS
 from raywarden.cli.main import main
 from raywarden.platform import metrics, names
 from raywarden.platform.settings import Settings, parse_settings, variable_names
@@ -68,3 +69,9 @@ def test_links_and_settings_on_a_page_exist(page):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_command_has_an_example(name):
     assert "Example" in main.get_command(click.Context(main), name).help
+
+
+def test_the_table_of_checks_is_the_list_of_checks():
+    section = (ROOT / "docs/architecture.md").read_text().split("### When are keys deleted?")[1]
+    rows = re.findall(r"^\| `(\w+)` \| (.*) \|$", section.split("\n### ")[0], re.MULTILINE)
+    assert rows == [(check.__name__, check.__doc__) for check in CHECKS]

@@ -1,10 +1,9 @@
 """Settings, resolved as KubeRay, the kubelet, the shell and Ray resolve them."""
 
-import json
-
+import msgspec
 import pytest
 
-from raywarden.cleanup.access import assemble, describe_access, files_out_of_reach
+from raywarden.cleanup.access import assemble, describe_access
 from raywarden.platform.environment import Unreadable
 from raywarden.ray.fault_tolerance import Head, uses_redis
 
@@ -151,7 +150,11 @@ def test_the_password_is_resolved_and_stays_out_of_the_record(settings, expected
     options = {"redisAddress": "redis"} | settings.get("options", {})
     record, material = describe_access(head(**settings | {"options": options}), tls=False)
     assert assemble(record, material).password == expected
-    assert not any(piece in json.dumps(record) for piece in material.values() if len(piece) > 3)
+    assert not any(
+        piece in msgspec.json.encode(record).decode()
+        for piece in material.values()
+        if len(piece) > 3
+    )
 
 
 @pytest.mark.parametrize(
@@ -187,7 +190,9 @@ def test_a_certificate_is_read_from_the_api_or_not_at_all(volume, mount, path, i
         "volumeMounts": mounts,
     }
     record, material = describe_access(head({"redisAddress": "rediss://a"}, **settings), tls=True)
-    assert files_out_of_reach(record) == ([] if is_readable else ["RAY_REDIS_CA_CERT"])
+    assert [name for name, file in record.files.items() if not file.key] == (
+        [] if is_readable else ["RAY_REDIS_CA_CERT"]
+    )
     assert assemble(record, material).ca == ("the CA" if is_readable else "")
 
 

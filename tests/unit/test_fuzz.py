@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raywarden.audit import records as audit
+from raywarden.audit import decide as audit
+from raywarden.audit.record import AuditRecord
 from raywarden.cleanup.access import describe_access
 from raywarden.platform.addresses import BadAddress, parse_address, parse_host_patterns
 from raywarden.platform.bus import parse_event
@@ -23,10 +24,10 @@ from raywarden.serve import config as serve
 from raywarden.worker_groups.baseline import (
     Baseline,
     Removal,
-    credit,
     read_baseline,
     revision_holding,
 )
+from raywarden.worker_groups.decide import credit
 from raywarden.worker_groups.manifests import BadManifest, ray_objects
 from tests.support import gke
 
@@ -86,10 +87,39 @@ def test_an_address_reads_back_or_is_refused(written):
 
 
 @given(ADDRESSES)
-def test_no_host_pattern_but_a_star_admits_a_stranger(written):
+def test_host_patterns_are_read_or_refused(written):
     with suppress(ValueError):
-        patterns = parse_host_patterns(written)
-        assert "*" in written or not any(each.matches("stranger.example", 1) for each in patterns)
+        assert len(parse_host_patterns(written)) == sum(bool(p.strip()) for p in written.split(","))
+
+
+LABELS = st.lists(st.text("abc", min_size=1, max_size=3), min_size=2, max_size=3)
+
+
+@given(LABELS, st.sampled_from(["", "*.", "x-*."]), st.sampled_from(["", ":1"]))
+def test_a_name_pattern_admits_its_host_and_no_lookalike(labels, wildcard, port):
+    domain = ".".join(labels)
+    (pattern,) = parse_host_patterns(f"{wildcard}{domain}{port}")
+    host = wildcard.replace("*", "own") + domain
+    strangers = [
+        f"{host}.stranger.example",
+        f"{host}x",
+        f"stranger{domain}",
+        host.replace(".", "-"),
+    ]
+    strangers += [] if wildcard == "*." else [f"stranger.{host}", f"x-own.stranger.{domain}"]
+    assert pattern.matches(host, 1)
+    assert pattern.matches(host, 2) == (not port)
+    assert [each for each in strangers if pattern.matches(each, 1)] == []
+
+
+@given(st.lists(st.integers(0, 254), min_size=4, max_size=4), st.integers(1, 3))
+def test_an_address_pattern_admits_no_name_that_begins_like_it(octets, fixed):
+    prefix = ".".join(map(str, octets[:fixed]))
+    (pattern,) = parse_host_patterns(f"{prefix}.*")
+    neighbour = [*octets[: fixed - 1], octets[fixed - 1] + 1, *octets[fixed:]]
+    assert pattern.matches(".".join(map(str, octets)), 1)
+    for stranger in (f"{prefix}.example", f"{prefix}.1.example", ".".join(map(str, neighbour))):
+        assert not pattern.matches(stranger, 1)
 
 
 @given(spelled_with("1", "24", ".", "h", "d", "m", "-", "e9", " ", "9" * 12))
@@ -151,7 +181,7 @@ def test_cloudevents(name, data):
         event = parse_event({"Content-Type": "application/cloudevents+json"}, body)
         if hint := read_hint(event.get_attributes(), event.data):
             assert is_object_name(hint.namespace)
-            assert audit.AuditRecord.from_hint(hint).name == hint.name
+            assert AuditRecord.from_hint(hint).name == hint.name
 
 
 CONFIG = {
@@ -227,7 +257,8 @@ def test_cluster_settings(cluster):
     with suppress(Unreadable):
         head = Head(cluster, lambda *_: {"k": "redis"})
         assert "@" not in head.state("cluster.local").storage_namespace
-        assert json.dumps(describe_access(head, tls=True))
+        access, material = describe_access(head, tls=True)
+        assert material.keys() <= {piece.key for piece in access.pieces}
 
 
 @given(
@@ -248,12 +279,15 @@ STORED = revision_holding(
 
 
 @given(damaged(json.loads(STORED["metadata"]["annotations"]["raywarden.dev/baseline"])))
-def test_baselines(stored):
-    if baseline := read_baseline(
-        {"metadata": {"annotations": {"raywarden.dev/baseline": json.dumps(stored)}}}
-    ):
-        assert isinstance(baseline.generation > 1, bool)
-        for removal in baseline.removals:
-            assert isinstance(
-                credit(removal, audit.AuditRecord("", "patch", "a", "b", "u", 1.5)), str
-            )
+def test_a_baseline_that_is_read_says_what_was_stored_and_credits_only_within_its_window(stored):
+    revision = {"metadata": {"annotations": {"raywarden.dev/baseline": json.dumps(stored)}}}
+    baseline = read_baseline(revision)
+    if baseline is None:
+        assert stored != json.loads(STORED["metadata"]["annotations"]["raywarden.dev/baseline"])
+        return
+    assert (baseline.groups, baseline.generation) == (stored["groups"], stored["generation"])
+    assert read_baseline(revision_holding(baseline, CLUSTER, None)) == baseline
+    for removal in baseline.removals:
+        credited = credit(removal, AuditRecord("", "patch", "a", "b", "editor", 1.5))
+        is_better = removal.after_time <= 1.5 <= removal.time and removal.user_rank < [1, 1.5]
+        assert credited.user == ("editor" if is_better else removal.user)

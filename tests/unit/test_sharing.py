@@ -1,18 +1,23 @@
 import pytest
+from msgspec.structs import replace
 
-from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.claim import Claim, Ref
 from raywarden.cleanup.sharing import Server, compare_servers
+from raywarden.cleanup.snapshot import Snapshot
+from raywarden.platform.settings import Settings
 
 
-def claim(namespace, address, service=None, generation=1):
+def claim(namespace, address, service=None, generation=1, **pod):
     spec = {
         "cluster": {"namespace": namespace, "uid": "own"},
         "namespaceUID": f"{namespace}{generation}",
         "redis": address,
+        "storageNamespace": "shared",
+        "access": {"pod": pod},
     }
     if service:
-        spec["service"] = {"namespace": service[:-1], "namespaceUID": service}
-    return Claim({"spec": spec})
+        spec["service"] = {"namespace": service[:-1], "name": "r", "namespaceUID": service}
+    return Claim.read({"spec": spec})
 
 
 @pytest.mark.parametrize(
@@ -26,6 +31,15 @@ def claim(namespace, address, service=None, generation=1):
         (claim("a", "r.a.svc:1", "a1"), claim("a", "r.a.svc:1", "a2", 2), Server.DIFFERENT),
         (claim("a", "r.a.svc:1"), claim("a", "r.a.svc:1", None, 2), Server.UNKNOWN),
         (claim("a", "r.db.svc:1", "db1"), claim("b", "r.db.svc:1", "db2"), Server.UNKNOWN),
+        (claim("a", "p.r:1", "a1"), claim("b", "p.r:1", "b1"), Server.DIFFERENT),
+        (claim("a", "p.r:1", "a1"), claim("b", "p.r:1"), Server.UNKNOWN),
+        (claim("a", "p.r:1", "a1"), claim("a", "p.r:1", "a1"), Server.SAME),
+        (
+            claim("a", "x.y:1", hostAliases=[{"ip": "10.0.0.1"}]),
+            claim("b", "x.y:1"),
+            Server.UNKNOWN,
+        ),
+        (claim("a", "x.y:1", dnsConfig={"searches": ["z"]}), claim("b", "x.y:1"), Server.UNKNOWN),
     ],
 )
 def test_servers_differ_only_when_that_is_known(one, other, expected):
@@ -55,6 +69,7 @@ def pod(uid, owner=None, role="head"):
     ],
 )
 def test_which_heads_may_still_write(candidate, survives):
-    ours = claim("a", "r:1")
-    ours.set_spec(headPods=[{"name": "head", "uid": "recorded"}])
-    assert bool(ours.surviving_heads([candidate], {"a-namesakes-orphan"})) is survives
+    ours = claim("a", "r:1").with_heads([pod("recorded")])
+    namesake = replace(ours, cluster=Ref(uid="namesake")).with_heads([pod("a-namesakes-orphan")])
+    snapshot = Snapshot(Settings(), "a", "ray", claims=(ours, namesake), pods=(candidate,))
+    assert bool(snapshot.heads_of(ours)) is survives

@@ -2,7 +2,7 @@
 
 import pytest
 
-from raywarden.cleanup.claim import Claim, Phase
+from raywarden.cleanup.claim import Claim
 from raywarden.platform import names
 from raywarden.platform.addresses import Address
 from raywarden.platform.settings import Settings
@@ -24,19 +24,16 @@ def revisited(metadata, status, *, groups=("small-group",), head="head", is_gone
         "finalizers": [names.FINALIZER],
         "labels": {names.CLAIMED_LABEL: "true"},
     }
-    claim = Claim.draft(cluster, State(Address("redis"), "uid"), "home")
-    claim.set_spec(headPods=[{"name": "head", "uid": "head"}])
-    claim.set_status(
-        **{"phase": Phase.ACTIVE, "observedGeneration": 1, "nextAttempt": format_time(NOW + 9)}
-        | status
-    )
+    claim = Claim.draft(cluster, State(Address("redis"), "uid"), NOW - 60).body("home")
+    claim["spec"]["headPods"] = [{"name": "head", "uid": "head"}]
+    claim["status"] |= {"observedGeneration": 1, "nextAttempt": format_time(NOW + 9)} | status
     survey = Survey(Settings(), NOW)
     survey.add_claim(claim)
     survey.add_baseline(revision_holding(Baseline([], watched_digest(cluster)), cluster, None))
     if head:
-        survey.add_head(
-            {"metadata": {"uid": head, "ownerReferences": [{"kind": "RayCluster", "uid": "uid"}]}}
-        )
+        owner = {"kind": "RayCluster", "name": "ray", "uid": "uid"}
+        identity = {"name": "head", "namespace": "team", "uid": head}
+        survey.add_head({"metadata": identity | {"ownerReferences": [owner]}})
     cluster["metadata"] |= metadata
     cluster["spec"]["workerGroupSpecs"] = [{"groupName": name} for name in groups]
     if not is_gone:

@@ -7,17 +7,19 @@ itself, the "material", goes only into the claim's Secret.
 import posixpath
 from contextlib import suppress
 
+import msgspec
+
 from raywarden.platform.addresses import BadAddress, parse_address
 from raywarden.platform.credentials import Credentials
 from raywarden.platform.environment import (
     KEY_REFS,
-    Unreadable,
+    Missing,
     describe_source,
-    lacks,
     plain,
     read_source,
 )
 from raywarden.platform.objects import Obj, entries, mapping, text
+from raywarden.platform.stored import Stored
 from raywarden.ray.fault_tolerance import (
     ADDRESS_VARIABLE,
     PASSWORD_VARIABLE,
@@ -41,6 +43,43 @@ _JOB_VOLUMES = ("secret", "configMap", "projected", "csi", "persistentVolumeClai
 _JOB_POD_FIELDS = ("imagePullSecrets", "tolerations", "dnsPolicy", "dnsConfig", "hostAliases")
 
 
+class KeyRef(Stored, frozen=True):
+    name: str = ""
+    key: str = ""
+    optional: bool = False
+
+
+class Piece(Stored, frozen=True):
+    """Secret text, by its key in the material. A file that only a pod can read has no key."""
+
+    key: str = ""
+    path: str = ""
+    secret_key_ref: KeyRef | None = None
+    config_map_key_ref: KeyRef | None = None
+
+    @property
+    def source(self) -> Obj | None:
+        """As a container's `valueFrom`. None for text that is written in the RayCluster."""
+        return {k: ref for k, ref in msgspec.to_builtins(self).items() if k in KEY_REFS} or None
+
+
+class Access(Stored, frozen=True):
+    # As written, so that a Job resolves it as the head did: by search domain or host alias too.
+    address: str = ""
+    variables: dict[str, list[Piece]] = {}
+    files: dict[str, Piece] = {}
+    server_name: str = ""
+    # These go into the Job's pod as they are.
+    pod: Obj = {}
+    volumes: list[Obj] = []
+    volume_mounts: list[Obj] = []
+
+    @property
+    def pieces(self) -> list[Piece]:
+        parts = [part for parts in self.variables.values() for part in parts]
+        return parts + [file for file in self.files.values() if file.key]
+
+
 def credentials_from(values: dict[str, str]) -> Credentials:
     """From values named by Ray's variables, with each file's content in place of its path."""
     username, password = values.get(USERNAME_VARIABLE, ""), values.get(PASSWORD_VARIABLE, "")
@@ -58,7 +97,7 @@ def credentials_from(values: dict[str, str]) -> Credentials:
     )
 
 
-def describe_access(head: Head, *, tls: bool) -> tuple[Obj, Material]:
+def describe_access(head: Head, *, tls: bool) -> tuple[Access, Material]:
     """The record for a claim, and as much of its material as can be read now."""
     material: Material = {}
     variables: Obj = {}
@@ -69,15 +108,14 @@ def describe_access(head: Head, *, tls: bool) -> tuple[Obj, Material]:
             variables[variable].append({"key": key, **(part.source or {})})
             if part.text is not None:
                 material[key] = part.text
-    # As written, so that a Job resolves it as the head did: by search domain or host alias too.
-    record: Obj = {
+    record = {
         "address": head.written_url(),
         "variables": variables,
         "pod": _pod_fields(head.pod_spec),
     }
     if tls:
         _describe_tls(head, record, material)
-    return record, material
+    return msgspec.convert(record, Access), material
 
 
 def _pod_fields(pod_spec: Obj) -> Obj:
@@ -144,38 +182,22 @@ def _file_source(head: Head, volume: Obj, inner_path: str) -> Obj | None:
     return next(present, candidates[0] if candidates else None)
 
 
-def pieces_of(record: Obj) -> list[Obj]:
-    """Every piece of material that the record calls for."""
-    parts = [part for parts in mapping(record, "variables").values() for part in parts]
-    return parts + [file for file in mapping(record, "files").values() if "key" in file]
-
-
-def source_of(piece: Obj) -> Obj | None:
-    return next(({name: piece[name]} for name in KEY_REFS if name in piece), None)
-
-
-def missing_piece(record: Obj, material: Material) -> str:
-    """Says what `material` lacks, or nothing if it is whole."""
-    for piece in pieces_of(record):
-        source = source_of(piece)
-        optional = any(mapping(source, name).get("optional") for name in KEY_REFS)
-        if piece["key"] not in material and not optional:
+def missing_piece(access: Access, material: Material) -> Missing | None:
+    for piece in access.pieces:
+        ref = piece.secret_key_ref or piece.config_map_key_ref
+        if piece.key not in material and not (ref and ref.optional):
+            source = piece.source
             what = describe_source(source) if source else "the text written in the RayCluster"
-            return lacks(piece["key"].partition(".")[0], what)
-    return ""
+            return Missing(piece.key.partition(".")[0], what)
+    return None
 
 
-def files_out_of_reach(record: Obj) -> list[str]:
-    """Files that only a pod can read. A function never opens a path that a tenant names."""
-    return [name for name, file in mapping(record, "files").items() if "key" not in file]
-
-
-def assemble(record: Obj, material: Material) -> Credentials:
-    if problem := missing_piece(record, material):
-        raise Unreadable(problem)
+def assemble(access: Access, material: Material) -> Credentials:
+    if problem := missing_piece(access, material):
+        raise problem
     values = {
-        variable: "".join(material.get(part["key"], "") for part in parts)
-        for variable, parts in mapping(record, "variables").items()
+        variable: "".join(material.get(part.key, "") for part in parts)
+        for variable, parts in access.variables.items()
     }
     values |= {name: material[name] for name in PEM_FILES if name in material}
-    return credentials_from(values | {SERVER_NAME: text(record, "serverName")})
+    return credentials_from(values | {SERVER_NAME: access.server_name})

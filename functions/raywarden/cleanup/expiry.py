@@ -1,76 +1,62 @@
-"""Key expiry: the opt-in backstop for the day the whole Kubernetes cluster is lost."""
+"""The steps of key expiry, the opt-in backstop for the day a Kubernetes cluster is lost. No I/O."""
 
-from raywarden.cleanup.claim import Claim, key_ttl_failure
+from msgspec.structs import replace
+
+from raywarden.cleanup import messages, steps
+from raywarden.cleanup.claim import Claim
 from raywarden.cleanup.routes.allowed import NotAllowed
-from raywarden.cleanup.routes.direct import DIRECT_FAILURES, connect
-from raywarden.cleanup.sharers import gather_peers, sharers
 from raywarden.cleanup.sharing import agreed_key_ttl
-from raywarden.cleanup.visit import Visit, save
-from raywarden.platform import logs
+from raywarden.cleanup.snapshot import Facts, Snapshot
+from raywarden.cleanup.steps import Step
 from raywarden.platform.names import Annotation
 from raywarden.platform.settings import Mode, RouteChoice
 
 
-def renew_expiry(visit: Visit, claim: Claim) -> str:
-    """Sets, renews or clears the TTL of a live cluster's keys. Says what went wrong."""
-    defaults = visit.context.settings
-    policy = claim.policy(defaults)
+def renew(snapshot: Snapshot, claim: Claim) -> Step | None:
+    """Sets, renews or clears the TTL of a live cluster's keys."""
+    facts, policy = snapshot.facts(claim), claim.policy(snapshot.settings)
     if not policy.key_ttl or policy.mode is Mode.RETAIN:
-        return clear_expiry(visit, claim)
-    had_ttl = claim.key_ttl
-    try:
-        if policy.route is RouteChoice.JOB:
-            raise NotAllowed(f"{Annotation.ROUTE} is job")
-        with connect(visit, claim) as server:
-            from raywarden.ray import redis_state
+        return clear(snapshot, claim)
+    if obstacle := _obstacle(claim, facts, policy.route):
+        said = messages.invalid(snapshot, f"{Annotation.KEY_TTL} is ignored: {obstacle}.")
+        return snapshot.once(said) or clear(snapshot, claim)
+    if facts.failure or facts.ttl_error is not None:
+        return None
+    if facts.eviction_policies is None:
+        return steps.NeedEvictionPolicy(claim)
+    if facts.users is None:
+        return steps.NeedUsers(claim)
+    if claim.key_ttl != policy.key_ttl:
+        # On record before any key has a TTL, so that whoever comes later knows to clear it.
+        return steps.Update(replace(claim, key_ttl=policy.key_ttl))
+    if facts.sharers is None:
+        return steps.NeedSharers(claim, may_dial=True)
+    return steps.SetTTL(claim, agreed_key_ttl(policy, facts.sharers, snapshot.settings))
 
-            policies = server.eviction_policies()
-            if unsafe := [name for name in policies if not name or name.startswith("volatile-")]:
-                visit.report_invalid(
-                    f"{Annotation.KEY_TTL} is ignored: the maxmemory-policy of Redis at "
-                    f"{claim.state.address} is {unsafe[0][:32] or 'hidden from INFO'}, and under a "
-                    "volatile-* policy a TTL would let Redis evict live keys."
-                )
-                return clear_expiry(visit, claim)
-            # On record before any key has a TTL, so that whoever comes later knows to clear it.
-            claim.set_status(keyTTLSeconds=policy.key_ttl)
-            peers = gather_peers(visit, claim, consistent=True)
-            seconds = agreed_key_ttl(policy, sharers(visit, claim, peers, may_dial=True), defaults)
-            if visit.context.kube.dry_run:
-                logs.info(f"dry run: would set a TTL of {seconds} s on {claim.describe_state()}")
-            elif seconds or had_ttl:
-                found = redis_state.find(server, claim.state.storage_namespace)
-                redis_state.set_expiry(found, seconds)
-            claim.set_status(keyTTLSeconds=seconds)
-    except NotAllowed as error:
-        visit.report_invalid(
-            f"{Annotation.KEY_TTL} is ignored: it needs the direct route, but {error}."
-        )
-        return clear_expiry(visit, claim)
-    except DIRECT_FAILURES as error:
-        return _warn(claim, key_ttl_failure("renew", error))
+
+def _obstacle(claim: Claim, facts: Facts, route: RouteChoice) -> str:
+    if route is RouteChoice.JOB or isinstance(facts.failure, NotAllowed):
+        return f"it needs the direct route, but {facts.failure or f'{Annotation.ROUTE} is job'}"
+    for name in sorted(facts.eviction_policies or ()):
+        if not name or name.startswith("volatile-"):
+            return (
+                f"the maxmemory-policy of Redis at {claim.state.address} is "
+                f"{name[:32] or 'hidden from INFO'}, and under a volatile-* policy a TTL would let "
+                "Redis evict live keys"
+            )
     return ""
 
 
-def clear_expiry(visit: Visit, claim: Claim) -> str:
-    """Says what went wrong, if anything."""
-    if not claim.key_ttl:
-        return ""
-    if visit.context.kube.dry_run:
-        logs.info(f"dry run: would clear the TTL of {claim.describe_state()}")
-        return ""
-    try:
-        with connect(visit, claim) as server:
-            from raywarden.ray import redis_state
-
-            redis_state.set_expiry(redis_state.find(server, claim.state.storage_namespace), 0)
-    except DIRECT_FAILURES as error:
-        return _warn(claim, key_ttl_failure("clear", error))
-    claim.set_status(keyTTLSeconds=None)
-    save(visit.context, claim)
-    return ""
+def clear(snapshot: Snapshot, claim: Claim) -> Step | None:
+    return (
+        steps.ClearTTL(claim) if claim.key_ttl and snapshot.facts(claim).ttl_error is None else None
+    )
 
 
-def _warn(claim: Claim, message: str) -> str:
-    logs.warning(message, claim=claim.name)
-    return message
+def error(facts: Facts) -> str:
+    has_failed = facts.failure and not isinstance(facts.failure, NotAllowed)
+    return facts.ttl_error or (f"cannot renew the keys' TTL: {facts.failure}" if has_failed else "")
+
+
+def concerns(snapshot: Snapshot, claim: Claim) -> bool:
+    return bool(claim.key_ttl or claim.policy(snapshot.settings).key_ttl)

@@ -1,27 +1,19 @@
-"""finalizer_cleanup: claims a cluster's Redis state, and purges it when the cluster is deleted."""
+"""The two cleanup functions. An event only says which cluster or owner to look at."""
 
 from cloudevents.http import CloudEvent
 
-from raywarden.audit.records import AuditRecord
-from raywarden.cleanup.adoption import adopt, restore_annotations
+from raywarden.audit.record import AuditRecord
 from raywarden.cleanup.attribution import record_deleter
-from raywarden.cleanup.departure import advance, close, depart
-from raywarden.cleanup.owners import (
-    cluster_names,
-    pins_its_clusters,
-    release_idle_owner,
-    release_owner,
-    warn_if_pinned,
-)
+from raywarden.cleanup.claim import Outcome
+from raywarden.cleanup.decide import deadline_step
+from raywarden.cleanup.observe import cluster_names, observe
 from raywarden.cleanup.policy import recorded_annotations
-from raywarden.cleanup.release import despite_dry_run, let_go_unpurged
-from raywarden.cleanup.visit import Visit
+from raywarden.cleanup.reconcile import reconcile, reconcile_owner, release_despite_dry_run
 from raywarden.platform import logs, names
 from raywarden.platform.context import Context, until_fresh
 from raywarden.platform.hints import Cause, Hint, read_hint
 from raywarden.platform.kube import OWNERS
 from raywarden.platform.memo import Memo
-from raywarden.platform.names import Function
 from raywarden.platform.objects import (
     Obj,
     annotations_of,
@@ -31,7 +23,6 @@ from raywarden.platform.objects import (
     is_deleting,
     is_held,
     label_of,
-    name_of,
     owner_of,
     uid_of,
 )
@@ -42,25 +33,23 @@ from raywarden.ray.fault_tolerance import wants_claim
 _FINISHED = "finished"
 
 
-def fingerprint(cluster: Obj) -> str:
+def _fingerprint(cluster: Obj) -> str:
     """Changes with anything on the cluster that its claim depends on; not with status or scale."""
-    return digest(
-        uid_of(cluster),
-        dig(cluster, "spec", "gcsFaultToleranceOptions"),
-        dig(cluster, "spec", "headGroupSpec"),
-        dig(cluster, "spec", "managedBy"),
-        recorded_annotations(cluster),
-        finalizers_of(cluster),
-        label_of(cluster, names.CLAIMED_LABEL),
-        owner_of(cluster, "RayService", "RayJob"),
+    spec = (
+        dig(cluster, "spec", key)
+        for key in ("gcsFaultToleranceOptions", "headGroupSpec", "managedBy")
     )
+    marks = (finalizers_of(cluster), label_of(cluster, names.CLAIMED_LABEL))
+    return digest(*spec, *marks, recorded_annotations(cluster), owner_of(cluster, *OWNERS))
 
 
 def _owner_fingerprint(owner: Obj) -> str:
-    return digest(recorded_annotations(owner), pins_its_clusters(owner), is_held(owner))
+    return digest(recorded_annotations(owner), dig(owner, "metadata", "generation"), is_held(owner))
 
 
 class FinalizerCleanup:
+    """Claims a cluster's Redis state, and purges it when the cluster is deleted."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._turns = Turns(self._can_skip)
@@ -77,7 +66,7 @@ class FinalizerCleanup:
             return
         if hint.kind in OWNERS:
             key = (hint.kind, hint.namespace, hint.name)
-            self._turns.run(key, hint, lambda: until_fresh(lambda: self._visit_owner(hint)))
+            self._turns.run(key, hint, lambda: until_fresh(lambda: self._reconcile_owner(hint)))
             return
         self._take_turn(hint)
         if hint.cause is Cause.AUDIT:
@@ -88,7 +77,7 @@ class FinalizerCleanup:
     def _take_turn(self, hint: Hint) -> None:
         def work() -> None:
             with logs.bound(cluster=f"{hint.namespace}/{hint.name}"):
-                until_fresh(lambda: self._visit_cluster(hint.namespace, hint.name))
+                until_fresh(lambda: self._reconcile(hint.namespace, hint.name))
 
         self._turns.run((hint.namespace, hint.name), hint, work)
 
@@ -107,45 +96,50 @@ class FinalizerCleanup:
             return self._handled.get(uid) == _owner_fingerprint(payload)
         if not (wants_claim(payload) or is_held(payload) or label_of(payload, names.CLAIMED_LABEL)):
             return True
-        return self._handled.get(uid) == (_FINISHED if is_leaving else fingerprint(payload))
+        return self._handled.get(uid) == (_FINISHED if is_leaving else _fingerprint(payload))
 
-    def _visit_cluster(self, namespace: str, name: str) -> None:
-        visit = Visit(self._context, namespace, name)
-        restore_annotations(visit)
-        cluster = visit.cluster
-        left_behind = [claim for claim in visit.claims if not visit.cluster_of(claim)]
-        if cluster is None:
-            logs.debug("the cluster does not exist", claims=len(left_behind))
-        elif not is_deleting(cluster):
-            adopt(visit, cluster)
-            self._handled.put(uid_of(cluster), fingerprint(visit.cluster or cluster))
-        else:
-            self._handled.drop(uid_of(cluster))
-            depart(visit, cluster)
-            if self._context.settings.dry_run:
-                let_go_unpurged(despite_dry_run(self._context), namespace, name)
-            elif visit.own_claims and all(claim.is_settled for claim in visit.own_claims):
-                self._handled.put(uid_of(cluster), _FINISHED)
-        for claim in left_behind:
-            advance(visit, claim)
-            close(visit, claim)
-        was_released = is_deleting(cluster) and is_held(cluster) and not is_held(visit.cluster)
-        if was_released and visit.owner and not is_deleting(visit.owner):
-            owner = visit.owner
-            self._context.revisit(
-                Function.FINALIZER_CLEANUP, namespace, name_of(owner), owner["kind"]
-            )
+    def _reconcile(self, namespace: str, name: str) -> None:
+        snapshot = observe(self._context, namespace, name)
+        uid = uid_of(snapshot.cluster)
+        self._handled.drop(uid)
+        snapshot = reconcile(self._context, snapshot)
+        release_despite_dry_run(self._context, namespace, name)
+        outcomes = {claim.outcome for claim in snapshot.own_claims}
+        if snapshot.cluster and snapshot.is_live and not snapshot.refusal:
+            self._handled.put(uid, _fingerprint(snapshot.cluster))
+        elif outcomes == {Outcome.SETTLED} and not snapshot.is_waiting:
+            self._handled.put(uid, _FINISHED)
 
-    def _visit_owner(self, hint: Hint) -> None:
+    def _reconcile_owner(self, hint: Hint) -> None:
+        if owner := self._context.kube.get(OWNERS[hint.kind], hint.namespace, hint.name):
+            for name in () if is_deleting(owner) else cluster_names(self._context, owner):
+                self._take_turn(Hint(Cause.REVISIT, "RayCluster", hint.namespace, name))
+            reconcile_owner(self._context, owner)
+            self._handled.put(uid_of(owner), _owner_fingerprint(owner))
+
+
+class CleanupDeadline:
+    """Warns, then releases a cluster whose cleanup failed or took too long.
+
+    It dials no Redis and starts no Job, so nothing that holds up finalizer_cleanup can hold it up.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def __call__(self, event: CloudEvent) -> None:
+        if hint := read_hint(event.get_attributes(), event.data):
+            with logs.bound(cluster=f"{hint.namespace}/{hint.name}"):
+                until_fresh(lambda: self._reconcile(hint))
+
+    def _reconcile(self, hint: Hint) -> None:
         context = self._context
-        owner = context.kube.get(OWNERS[hint.kind], hint.namespace, hint.name)
-        if owner is None:
-            return
-        if is_deleting(owner):
-            release_owner(despite_dry_run(context), owner)
-            return
-        warn_if_pinned(context, owner)
-        for name in cluster_names(context, owner):
-            self._take_turn(Hint(Cause.REVISIT, "RayCluster", hint.namespace, name))
-        release_idle_owner(despite_dry_run(context), owner)
-        self._handled.put(uid_of(owner), _owner_fingerprint(owner))
+        if hint.kind in OWNERS:
+            owner = context.kube.get(OWNERS[hint.kind], hint.namespace, hint.name)
+            if owner and is_deleting(owner):
+                reconcile_owner(context, owner)
+        elif (snapshot := observe(context, hint.namespace, hint.name)).is_waiting:
+            reconcile(context, snapshot, deadline_step)
+            release_despite_dry_run(context, hint.namespace, hint.name)
+        else:
+            logs.debug("no cluster of that name is waiting to be released")

@@ -50,11 +50,6 @@ class KubeRayJob:
         is_ahead = self.stage in (Stage.EXPECTED, Stage.ACTIVE, Stage.SUSPENDED)
         return is_ahead or self.has_purged(state)
 
-    def regardless(self, state: State) -> str:
-        """What to add to the news that keys were kept."""
-        said = f" KubeRay's cleanup Job {name_of(self.body)} has purged the keys regardless."
-        return said if self.has_purged(state) else ""
-
 
 def stage_of(job: Obj) -> Stage:
     if true_condition(job, "Complete", "SuccessCriteriaMet"):

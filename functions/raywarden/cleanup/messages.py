@@ -1,75 +1,197 @@
-"""When raywarden stops waiting for a deleted cluster, and what it says then."""
+"""What the cleanup says, in Events and in `explain`. No decision reads any of it."""
 
-from raywarden.cleanup.claim import Claim, Phase
+from collections.abc import Iterator
+
+from raywarden.cleanup.claim import Claim, Job, Outcome, Phase
+from raywarden.cleanup.kuberay_job import kuberay_risk
 from raywarden.cleanup.policy import Policy
+from raywarden.cleanup.sharing import Sharer
+from raywarden.cleanup.snapshot import Snapshot
+from raywarden.cleanup.steps import Report
+from raywarden.platform.environment import Missing
 from raywarden.platform.names import Annotation, Reason
 from raywarden.platform.objects import (
     Obj,
-    deleted_at,
+    created_at,
     finalizers_of,
     is_deleting,
+    is_head,
+    is_owned_by,
     listing,
+    mapping,
     name_of,
-    text,
+    namespace_of,
+    reference,
     uid_of,
 )
-from raywarden.platform.settings import Mode
+from raywarden.platform.settings import Mode, Settings
+from raywarden.platform.times import format_duration, format_time, parse_time
+from raywarden.ray.fault_tolerance import pins_storage, uses_redis
 
-DELETED_BY = " (deleted by "
-
-
-def deadline_of(cluster: Obj, policy: Policy) -> float:
-    """Only meaningful once the cluster is being deleted."""
-    return (deleted_at(cluster) or 0.0) + policy.timeout
+# `kubectl apply` creates a cluster before the Secret that follows it in the same file.
+_GRACE_FOR_MISSING_OBJECTS = 3
 
 
-def reason_to_give_up(
-    cluster: Obj, policy: Policy, now: float, *, has_failed: bool
-) -> Reason | None:
-    if now >= deadline_of(cluster, policy):
-        return Reason.DEADLINE_EXCEEDED
-    return Reason.FAILED if has_failed else None
+def warnings(snapshot: Snapshot, now: float) -> Iterator[Report]:
+    """What is better said early."""
+    cluster, problem, policy = snapshot.cluster or {}, snapshot.problem, snapshot.policy
+    is_young = snapshot.is_live and now - created_at(cluster) < _GRACE_FOR_MISSING_OBJECTS
+    matters = snapshot.is_live or not snapshot.own_claims
+    if problem and matters and not (is_young and isinstance(problem, Missing)):
+        yield invalid(snapshot, f"The Redis settings cannot be read: {problem}.")
+    for each in policy.problems if snapshot.own_claims else ():
+        yield invalid(snapshot, each)
+    if not snapshot.is_live or not snapshot.claims:
+        return
+    heads = list(filter(is_head, snapshot.pods))
+    if heads and not any(is_owned_by(head, uid_of(cluster)) for head in heads):
+        said = (
+            f"An earlier cluster of this name left its head behind: {describe_head(heads[0])}. "
+            "KubeRay counts it as this cluster's head, and starts no other until it is gone."
+        )
+        yield Report(Reason.HEAD_HELD, said, uid_of(heads[0]), reference(cluster))
+    if policy.mode is Mode.RETAIN and (risk := kuberay_risk(cluster, snapshot.settings)):
+        yield invalid(snapshot, f"{Annotation.CLEANUP} is retain.{risk}")
+    if snapshot.owner and not is_deleting(snapshot.owner):
+        yield from owner_warnings(snapshot.owner, snapshot.settings)
 
 
-def give_up_message(claim: Claim, policy: Policy, reason: Reason) -> str:
-    what = (
-        f"did not finish within {policy.timeout} s"
-        if reason is Reason.DEADLINE_EXCEEDED
-        else "failed"
+def owner_warnings(owner: Obj, settings: Settings) -> Iterator[Report]:
+    future = {"metadata": owner.get("metadata"), "spec": mapping(owner, "spec", "rayClusterConfig")}
+    is_pinned = owner.get("kind") == "RayService" and uses_redis(future) and pins_storage(future)
+    if is_pinned and settings.watches(namespace_of(owner)):
+        said = (
+            "This RayService pins its storage namespace, so the old and the new cluster of an "
+            "upgrade share one state, and a later service that uses the name may come up with "
+            "this one's apps. Remove the setting to give each cluster its own."
+        )
+        yield Report(Reason.SHARED, said, "pinned", reference(owner))
+
+
+def invalid(snapshot: Snapshot, problem: str) -> Report:
+    return Report(Reason.INVALID_SETTING, problem, problem, reference(snapshot.cluster or {}))
+
+
+def shared(snapshot: Snapshot, cluster: Obj | None, claim: Claim, other: Claim) -> Report:
+    """Tells `cluster`, whose claim is `claim`, that `other` names the same state."""
+    risk = kuberay_risk(cluster or {}, snapshot.settings)
+    said = (
+        f"{claim.cluster.name} shares {claim.describe_state()} with {_whose(other, claim)}, and "
+        f"may come up with its apps and actors. The keys stay until the last of them is gone.{risk}"
     )
+    return Report(Reason.SHARED, said, f"{claim.name}{bool(risk)}", reference(cluster or {}))
+
+
+def _whose(other: Claim, reader: Claim) -> str:
+    """A tenant is not told what runs in other namespaces. The claim, for administrators, is."""
+    is_neighbour = other.cluster.namespace == reader.cluster.namespace
+    return f"RayCluster {other.cluster.name}" if is_neighbour else "a cluster in another namespace"
+
+
+def kept_for(snapshot: Snapshot, claim: Claim, sharer: Sharer) -> str:
+    kept = f"Kept {claim.describe_state()}: it {sharer.need.value} {_whose(sharer.claim, claim)}"
+    fate = (
+        ", whose claim now accounts for it"
+        if sharer.can_inherit
+        else f". Claim {claim.name} stays owed"
+    )
+    return f"{kept}{fate}.{_regardless(snapshot, claim)}"
+
+
+def retained(snapshot: Snapshot, claim: Claim) -> Report:
+    said = (
+        f"Kept {claim.describe_state()}, because the cleanup mode is retain."
+        f"{_regardless(snapshot, claim)} Claim {claim.name} lists it; to purge it later: "
+        f"raywarden retry --purge-retained {claim.name}{deleted_by(claim)}"
+    )
+    return Report(Reason.SKIPPED, said, "retained")
+
+
+def _regardless(snapshot: Snapshot, claim: Claim) -> str:
+    said = (
+        f" KubeRay's cleanup Job {name_of(snapshot.kuberay.body)} has purged the keys regardless."
+    )
+    return said if snapshot.kuberay.has_purged(claim.state) else ""
+
+
+def kuberay_purged(snapshot: Snapshot, claim: Claim) -> str:
+    return (
+        f"KubeRay's cleanup Job {name_of(snapshot.kuberay.body)} purged {claim.describe_state()}."
+    )
+
+
+def orphaned(claim: Claim, head: Obj) -> Report:
+    said = (
+        f"Kept {claim.describe_state()}: head pod {name_of(head)} was orphaned and still uses it. "
+        f"Claim {claim.name} stays owed until that pod ends."
+    )
+    return Report(Reason.SKIPPED, said, "orphaned")
+
+
+def nothing_to_purge(cluster: Obj) -> Report:
+    why = "its Redis is inside its head pod" if uses_redis(cluster) else "it uses no Redis"
+    said = f"Nothing to purge: {why}. KubeRay's cleanup finalizer is removed."
+    return Report(Reason.SKIPPED, said, "no purge", reference(cluster))
+
+
+def gave_up(snapshot: Snapshot, claim: Claim, reason: Reason, key: str = "") -> Report:
+    what = "failed" if reason is Reason.FAILED else _too_slow(snapshot)
+    fate = f"The cluster is released, and claim {claim.name} stays owed and is retried."
     if claim.phase is Phase.CLEANING:
-        following = (
+        fate = (
             f"The cluster stays, because {Annotation.CLEANUP} is strict; to release it, set "
             "best-effort wherever strict is set."
         )
-    else:
-        following = f"The cluster is released, and claim {claim.name} stays owed and is retried."
-    return (
-        f"Cleanup of {claim.describe_state()} {what}: {claim.last_error.rstrip('.')}. {following} "
-        f"To finish by hand: `{claim.purge_command()}`{deleted_by(claim)}"
+    said = f"Cleanup of {claim.describe_state()} {what}: {claim.last_error.rstrip('.')}. {fate}"
+    return Report(
+        reason, f"{said} To finish by hand: `{claim.purge_command()}`{deleted_by(claim)}", key
     )
 
 
-def no_claim_message(policy: Policy, problem: str) -> str:
-    cause = problem or "it has no Redis that can be reached from outside its head pod"
-    fate = "stays, because the mode is strict" if policy.mode is Mode.STRICT else "is released"
-    return (
-        f"Cleanup did not finish within {policy.timeout} s, and no claim can be derived: {cause}. "
-        f"The cluster {fate}. To look for keys that it left: raywarden orphans --help"
+def _too_slow(snapshot: Snapshot) -> str:
+    return f"did not finish within {snapshot.policy.timeout} s"
+
+
+def no_claim(snapshot: Snapshot, reason: Reason) -> Report:
+    cause = snapshot.problem or "it has no Redis that can be reached from outside its head pod"
+    is_strict = snapshot.policy.mode is Mode.STRICT
+    said = (
+        f"Cleanup {_too_slow(snapshot)}, and no claim can be derived: {cause}. The cluster "
+        f"{'stays, because the mode is strict' if is_strict else 'is released'}. To look for keys "
+        "that it left: raywarden orphans --help"
     )
+    return Report(reason, said, "no claim", reference(snapshot.cluster or {}))
 
 
-def unrecorded_message(claim: Claim, policy: Policy, refusal: str, *, stays: bool) -> str:
+def unrecorded(snapshot: Snapshot, claim: Claim, *, stays: bool) -> Report:
+    mode = snapshot.policy.mode
     if stays:
-        fate = f"The cluster stays until that is mended, because the mode is {policy.mode}."
-    elif not uid_of(claim.body):
+        fate = f"The cluster stays until that is mended, because the mode is {mode}."
+    elif not claim.stored:
         fate = "The cluster is released, and no claim lists its keys."
     else:
         fate = f"The cluster is released, and claim {claim.name} is retried once that is mended."
-    by_hand = "" if policy.mode is Mode.RETAIN else f" To finish by hand: `{claim.purge_command()}`"
+    by_hand = "" if mode is Mode.RETAIN else f" To finish by hand: `{claim.purge_command()}`"
+    said = (
+        f"Cleanup of {claim.describe_state()} {_too_slow(snapshot)}: "
+        f"{snapshot.refusal[:600].rstrip('.')}. {fate}{by_hand}{deleted_by(claim)}"
+    )
+    key = f"{claim.name}unrecorded {stays}"
+    return Report(Reason.DEADLINE_EXCEEDED, said, key, reference(snapshot.cluster or {}))
+
+
+def owner_stays(snapshot: Snapshot, owner: Obj) -> Report:
+    said = (
+        f"This {owner['kind']} stays until its cleanup mode, {snapshot.policy.mode}, is on record"
+    )
+    return Report(Reason.FAILED, f"{said}: {snapshot.refusal}", "unrecorded", reference(owner))
+
+
+def not_marked(kind: str, refusal: object) -> str:
     return (
-        f"Cleanup of {claim.describe_state()} did not finish within {policy.timeout} s: "
-        f"{refusal[:600].rstrip('.')}. {fate}{by_hand}{deleted_by(claim)}"
+        f"raywarden cannot set its finalizer and label on this {kind}, so a deletion may not wait "
+        "for the cleanup. If a mutating admission policy would change the spec, any edit of your "
+        f"own, such as a new label, ends that. The API server said: {refusal}"
     )
 
 
@@ -79,10 +201,40 @@ def describe_head(pod: Obj) -> str:
     return f"head pod {name_of(pod)} {state}{finalizers}"
 
 
+def waiting_for_head(claim: Claim, head: Obj) -> str:
+    """The same words before and after the pod's deletion, so that the change costs no write."""
+    is_failed = claim.outcome is Outcome.FAILED
+    return describe_head(head) if is_failed else f"waiting for head pod {name_of(head)} to end"
+
+
+def job_progress(job: Job) -> str:
+    progress = f"Job {job.name} has not finished: {job.last_seen or 'it has no pod yet'}"
+    return "; ".join(filter(None, (job.because, progress)))
+
+
+def job_outcome(claim: Claim) -> str:
+    return f"the outcome of Job {claim.cluster.namespace}/{claim.job.name}" if claim.job else ""
+
+
+def on_deletion(policy: Policy) -> str:
+    if policy.mode is Mode.RETAIN:
+        return "the keys are kept when the cluster is deleted"
+    return "the keys are purged when the cluster is deleted, unless another needs them"
+
+
+def next_attempt(claim: Claim, now: float) -> str:
+    when = at(parse_time(claim.next_attempt) or 0, now)
+    return f"another attempt {when}. Sooner: raywarden retry {claim.name}"
+
+
+def at(instant: float, now: float) -> str:
+    left = f"at {format_time(instant)} (in {format_duration(instant - now)})"
+    return left if instant > now else "at the next sweep"
+
+
 def deleted_by(claim: Claim) -> str:
-    user = text(claim.status, "deletedBy")
-    return attribution(user) if user else ""
+    return attribution(claim.deleted_by) if claim.deleted_by else ""
 
 
 def attribution(user: str) -> str:
-    return f"{DELETED_BY}{user})"
+    return f" (deleted by {user})"

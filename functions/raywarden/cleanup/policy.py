@@ -29,6 +29,8 @@ class Policy:
     route: RouteChoice = RouteChoice.AUTO
     key_ttl: int = 0
     problems: tuple[str, ...] = ()
+    # Somebody wrote `retain`. A misspelling and the fleet's default retain too, but do not say so.
+    is_retain_explicit: bool = False
 
 
 def _parse_key_ttl(value: str) -> int:
@@ -109,4 +111,8 @@ def decide_policy(
         route=max(routes, key=list(RouteChoice).index, default=settings.default_route),
         key_ttl=max(ttls) if ttls and all(ttls) else 0,
         problems=tuple(dict.fromkeys(problems)),
+        is_retain_explicit=any(
+            each.get(Annotation.CLEANUP, "").strip().lower() == Mode.RETAIN
+            for each in (cluster, owner)
+        ),
     )

@@ -1,12 +1,13 @@
 """Who else needs a claim's state. The last one out purges."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from enum import Enum
+
+from msgspec import Struct
 
 from raywarden.cleanup.claim import Claim, Phase
 from raywarden.cleanup.policy import Policy
-from raywarden.platform.addresses import service_name
+from raywarden.platform.addresses import ip_of
 from raywarden.platform.objects import Obj, is_deleting
 from raywarden.platform.settings import Mode, Settings
 from raywarden.ray.fault_tolerance import State
@@ -24,8 +25,7 @@ class Need(Enum):
     HEAD = "is still used by the head pod of"
 
 
-@dataclass(frozen=True)
-class User:
+class User(Struct, frozen=True):
     """A cluster whose manifest, or whose head pod, names a state. It may have no claim."""
 
     cluster: Obj
@@ -33,17 +33,17 @@ class User:
     heads: list[Obj]
 
 
-@dataclass(frozen=True)
-class Sharer:
+class Sharer(Struct, frozen=True):
     """`claim` is only a draft, never stored, for a cluster that has none yet."""
 
     claim: Claim
+    cluster: Obj | None
     need: Need
     server: Server
-    is_claimed: bool
 
     def __str__(self) -> str:
-        return f"{self.need.value} RayCluster {self.claim.namespace}/{self.claim.cluster_name}"
+        cluster = self.claim.cluster
+        return f"{self.need.value} RayCluster {cluster.namespace}/{cluster.name}"
 
     @property
     def can_inherit(self) -> bool:
@@ -52,50 +52,61 @@ class Sharer:
         A cluster that is leaving too cannot inherit: each might hand the state to the other.
         """
         stays = self.need is Need.LIVE or self.claim.phase is Phase.RETAINED
-        return stays and self.is_claimed and self.server is Server.SAME
+        return stays and bool(self.claim.stored) and self.server is Server.SAME
 
 
 def compare_servers(ours: Claim, theirs: Claim) -> Server:
-    """What the claims alone tell. Two addresses may well be one server."""
+    """What the claims alone tell. Two addresses may well be one server, and one address two."""
+    home, is_neighbour = ours.cluster.namespace, ours.cluster.namespace == theirs.cluster.namespace
     if ours.service and theirs.service:
-        if ours.service["namespace"] != theirs.service["namespace"]:
+        if ours.service.namespace != theirs.service.namespace:
             return Server.DIFFERENT
-        if ours.service.get("namespaceUID") != theirs.service.get("namespaceUID"):
+        if ours.service.namespace_uid != theirs.service.namespace_uid:
             # A cluster elsewhere outlives that namespace, and goes on with the new one's Redis.
-            are_inside = ours.namespace == theirs.namespace == ours.service["namespace"]
+            are_inside = is_neighbour and home == ours.service.namespace
             return Server.DIFFERENT if are_inside else Server.UNKNOWN
-    if str(ours.state.address) != str(theirs.state.address):
+    if str(ours.state.address) != str(theirs.state.address) or _lookup(ours) != _lookup(theirs):
         return Server.UNKNOWN
-    service = service_name(ours.state.address.host)
-    recreated = ours.namespace == theirs.namespace and ours.namespace_uid != theirs.namespace_uid
-    if service and service.namespace == ours.namespace and recreated:
+    service, is_recreated = ours.service_name, ours.namespace_uid != theirs.namespace_uid
+    if service and service.namespace == home and is_neighbour and is_recreated:
         return Server.UNKNOWN
     return Server.SAME
 
 
-def need_of(claim: Claim, cluster: Obj | None, policy: Policy, *, has_head: bool) -> Need | None:
+def _lookup(claim: Claim) -> object:
+    """What can make one host name lead elsewhere in another pod."""
+    host, pod = claim.state.address.host, claim.access.pod
+    is_plain = ip_of(host) or host.endswith(".svc")
+    return (
+        None if is_plain else (claim.qualified(host), pod.get("hostAliases"), pod.get("dnsConfig"))
+    )
+
+
+def may_share(claim: Claim, other: Claim) -> bool:
+    is_other = other.cluster.uid != claim.cluster.uid
+    return is_other and compare_servers(claim, other) is not Server.DIFFERENT
+
+
+def need_of(
+    claim: Claim, cluster: Obj | None, settings: Settings, *, has_head: bool = False
+) -> Need | None:
     if cluster is not None and not is_deleting(cluster):
         return Need.LIVE
-    if claim.phase is Phase.RETAINED or policy.mode is Mode.RETAIN:
+    if claim.phase is Phase.RETAINED or claim.policy(settings).mode is Mode.RETAIN:
         return Need.RETAINED
     return Need.HEAD if has_head else None
 
 
-def strongest(sharers: Iterable[Sharer]) -> Sharer | None:
-    """One that can inherit, if there is one; otherwise any. Stops reading at the first heir."""
-    found = None
-    for sharer in sharers:
-        if sharer.can_inherit:
-            return sharer
-        found = found or sharer
-    return found
+def strongest(sharers: Sequence[Sharer]) -> Sharer:
+    """One that can inherit, if there is one."""
+    return next((sharer for sharer in sharers if sharer.can_inherit), sharers[0])
 
 
-def agreed_key_ttl(ours: Policy, sharers: Iterable[Sharer], defaults: Settings) -> int:
+def agreed_key_ttl(ours: Policy, sharers: Iterable[Sharer], settings: Settings) -> int:
     """State that is shared expires only if every sharer asked for that, and at the latest time."""
-    ttls = [0 if ours.mode is Mode.RETAIN else ours.key_ttl]
+    ttls = [ours.key_ttl]
     for sharer in sharers:
-        policy = sharer.claim.policy(defaults)
+        policy = sharer.claim.policy(settings)
         asked = sharer.need is Need.LIVE and policy.mode is not Mode.RETAIN
         ttls.append(policy.key_ttl if asked else 0)
     return max(ttls) if all(ttls) else 0

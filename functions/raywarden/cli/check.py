@@ -290,7 +290,7 @@ def _permissions(connection: Connection) -> Iterator[Finding]:
 def _sweeping(connection: Connection) -> Iterator[Finding]:
     cutoff = time.time() - _OVERDUE
     overdue = [
-        claim.name for claim in connection.claims() if (claim.next_attempt or cutoff) < cutoff
+        each.name for each in connection.claims() if each.next_attempt and each.is_due(cutoff)
     ]
     yield _verdict(
         not overdue,

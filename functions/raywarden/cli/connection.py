@@ -68,13 +68,15 @@ class Connection:
         except BadSettings as error:
             raise click.ClickException(f"bad settings: {error}") from None
 
-    def context(self, *, rehearse: bool, bus: Bus | None = None) -> Context:
-        kube = self.kube.rehearsing() if rehearse else self.kube
-        return Context(replace(self.settings, dry_run=rehearse), kube, bus or Bus({}))
+    def context(self, *, dry_run: bool, bus: Bus | None = None) -> Context:
+        kube = self.kube.as_dry_run() if dry_run else self.kube
+        return Context(replace(self.settings, dry_run=dry_run), kube, bus or Bus({}))
 
     def claims(self) -> list[Claim]:
         """In every namespace. There are none where raywarden is not installed."""
-        return [Claim(body) for body in self.kube.scan_if_served(CLAIMS, self.settings.namespace)]
+        return [
+            Claim.read(body) for body in self.kube.scan_if_served(CLAIMS, self.settings.namespace)
+        ]
 
     def find_claim(self, name: str) -> Claim:
         """By its own name, or by its cluster's if that has only one."""
@@ -82,7 +84,7 @@ class Connection:
         found = [claim for claim in claims if claim.name == name] or [
             claim
             for claim in claims
-            if claim.cluster_name == name and self.namespace in ("", claim.namespace)
+            if claim.cluster.name == name and self.namespace in ("", claim.cluster.namespace)
         ]
         if len(found) > 1:
             choices = listing(claim.name for claim in found)

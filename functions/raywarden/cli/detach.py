@@ -6,10 +6,13 @@ from pathlib import Path
 
 import click
 
+from raywarden.cleanup import expiry
 from raywarden.cleanup.claim import Claim
-from raywarden.cleanup.expiry import clear_expiry
-from raywarden.cleanup.release import leave_owed
-from raywarden.cleanup.visit import Visit
+from raywarden.cleanup.decide import abandon_step
+from raywarden.cleanup.observe import observe
+from raywarden.cleanup.reconcile import reconcile
+from raywarden.cleanup.snapshot import Snapshot
+from raywarden.cleanup.steps import Step, Wait
 from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.output import (
     confirm,
@@ -27,7 +30,6 @@ from raywarden.platform.objects import (
     Obj,
     counted,
     finalizers_of,
-    is_deleting,
     label_of,
     name_of,
     namespace_of,
@@ -50,7 +52,7 @@ def detach(connection: Connection, yes: bool, report_to: Path | None, output: st
       raywarden detach
       RAYWARDEN_DIRECT_HOSTS=cache.example raywarden detach --yes
     """
-    context = connection.context(rehearse=False)
+    context = connection.context(dry_run=False)
     confirm("Remove raywarden's finalizers, labels and TTLs in every namespace?", yes=yes)
     failures: list[str] = []
     for claim in connection.claims():
@@ -79,14 +81,18 @@ def detach(connection: Connection, yes: bool, report_to: Path | None, output: st
 
 
 def _close_claim(context: Context, listed: Claim) -> str:
-    visit = Visit(context, listed.namespace, listed.cluster_name)
-    for claim in (each for each in visit.claims if each.name == listed.name):
-        cluster = visit.cluster_of(claim)
-        if cluster is None or is_deleting(cluster):
-            visit.record_annotations(claim)
-            leave_owed(visit, claim)
-        return clear_expiry(visit, claim)
-    return ""
+    def next_step(snapshot: Snapshot, now: float) -> Step:
+        clearing = (
+            expiry.clear(snapshot, each) for each in snapshot.claims if each.name == listed.name
+        )
+        step = Wait() if snapshot.refusal else abandon_step(snapshot, now)
+        return (
+            step if snapshot.refusal or not isinstance(step, Wait) else next(clearing, None) or step
+        )
+
+    snapshot = observe(context, listed.cluster.namespace, listed.cluster.name)
+    snapshot = reconcile(context, snapshot, next_step)
+    return snapshot.refusal or snapshot.facts(listed).ttl_error or ""
 
 
 def _marks(obj: Obj | None) -> Obj:

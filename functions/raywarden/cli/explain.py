@@ -1,35 +1,47 @@
-"""`raywarden explain`: why a cluster is still there, from the rules that the functions use."""
+"""`raywarden explain`: why a cluster is still there, by the functions' own decision."""
 
 import time
 
 import click
 
-from raywarden.cleanup.claim import Claim, Phase
-from raywarden.cleanup.derive import refresh_claims
-from raywarden.cleanup.messages import deadline_of, describe_head
+from raywarden.cleanup import steps
+from raywarden.cleanup.checks import first_objection, own_head
+from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.credentials import read_namespace
+from raywarden.cleanup.decide import claim_step
+from raywarden.cleanup.kuberay_job import Stage
+from raywarden.cleanup.messages import at, describe_head
+from raywarden.cleanup.observe import observe, read
 from raywarden.cleanup.routes.allowed import NotAllowed
-from raywarden.cleanup.routes.direct import direct_entry
-from raywarden.cleanup.sharers import gather_peers, sharers
+from raywarden.cleanup.routes.direct import Session, direct_entry
 from raywarden.cleanup.sharing import strongest
-from raywarden.cleanup.visit import Visit
+from raywarden.cleanup.snapshot import Snapshot
+from raywarden.cleanup.steps import Step, Wait
 from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.output import output_option, print_json, printable
 from raywarden.platform import names
+from raywarden.platform.context import Context
 from raywarden.platform.kube import NAMESPACES, RAY_CLUSTERS
 from raywarden.platform.objects import (
     Obj,
     finalizers_of,
-    is_deleting,
-    is_held,
     listing,
     name_of,
     namespace_of,
-    uid_of,
 )
 from raywarden.platform.redis_errors import Unreachable
 from raywarden.platform.settings import Mode, RouteChoice
-from raywarden.platform.times import format_duration, format_time
 from raywarden.ray.fault_tolerance import is_managed_elsewhere, uses_redis
+
+_NEXT: dict[type[Step], str] = {
+    steps.TakeLease: "an attempt to purge, at the next sweep",
+    steps.Retain: "the keys are kept, and the claim becomes Retained",
+    steps.HandOver: "the keys are kept, and the other claim accounts for them",
+    steps.CancelJob: "its Job is deleted, since the keys are to stay for now",
+    steps.ClearTTL: "the keys' TTL is cleared",
+    steps.WriteOff: "the claim ends, since its Redis Service is gone",
+}
+_LOOK = "the claim is brought up to date, at the next sweep"
 
 
 @click.command()
@@ -46,12 +58,11 @@ def explain(connection: Connection, name: str, output: str) -> None:
       raywarden explain -n team-a my-cluster
       raywarden explain -A my-cluster -o json
     """
-    context = connection.context(rehearse=True)
+    context = connection.context(dry_run=True)
     namespace, name = _locate(connection, name)
-    visit = Visit(context, namespace, name)
-    problem = refresh_claims(visit)
-    why, following = _explain_cluster(visit, problem)
-    claims = [_explain_claim(visit, claim) for claim in visit.claims]
+    snapshot = observe(context, namespace, name)
+    why, following = _explain_cluster(context, snapshot)
+    claims = [_explain_claim(context, snapshot, claim) for claim in snapshot.claims]
     if output == "json":
         print_json(
             {"namespace": namespace, "name": name, "why": why, "next": following, "claims": claims}
@@ -72,12 +83,12 @@ def _locate(connection: Connection, name: str) -> tuple[str, str]:
     claims, namespace = connection.claims(), connection.namespace
     for claim in claims:
         if claim.name == name:
-            return claim.namespace, claim.cluster_name
+            return claim.cluster.namespace, claim.cluster.name
     clusters = connection.kube.scan(RAY_CLUSTERS, namespace, metadata_only=True)
     homes = {namespace_of(each) for each in clusters if name_of(each) == name} | {
-        claim.namespace
+        claim.cluster.namespace
         for claim in claims
-        if claim.cluster_name == name and namespace in ("", claim.namespace)
+        if claim.cluster.name == name and namespace in ("", claim.cluster.namespace)
     }
     if len(homes) > 1:
         raise click.ClickException(f"{name} is in several namespaces: {listing(sorted(homes))}")
@@ -89,47 +100,40 @@ def _locate(connection: Connection, name: str) -> tuple[str, str]:
     return homes.pop(), name
 
 
-def _at(instant: float) -> str:
-    left = instant - time.time()
-    return (
-        f"at {format_time(instant)} (in {format_duration(left)})"
-        if left > 0
-        else "at the next sweep"
-    )
-
-
-def _explain_cluster(visit: Visit, problem: str) -> tuple[str, str]:
-    cluster = visit.cluster
+def _explain_cluster(context: Context, snapshot: Snapshot) -> tuple[str, str]:
+    cluster, policy, now = snapshot.cluster, snapshot.policy, time.time()
     if cluster is None:
         return "is gone.", ""
-    policy, unreadable = visit.policy, problem and f" Its Redis settings cannot be read: {problem}."
-    if not is_deleting(cluster):
-        if visit.own_claims:
-            invalid = "".join(f" {each}" for each in policy.problems)
-            return (
-                f"is not being deleted. Its cleanup mode is {policy.mode}.{unreadable}{invalid}",
-                "",
-            )
+    unreadable = (
+        f" Its Redis settings cannot be read: {snapshot.problem}." if snapshot.problem else ""
+    )
+    if snapshot.is_live and snapshot.own_claims:
+        invalid = "".join(f" {each}" for each in policy.problems)
+        return f"is not being deleted. Its cleanup mode is {policy.mode}.{unreadable}{invalid}", ""
+    if snapshot.is_live:
         return f"is not being deleted, and has no claim.{unreadable or _why_no_claim(cluster)}", ""
-    ours = (names.FINALIZER, names.KUBERAY_FINALIZER)
+    ours = (names.FINALIZER, names.KUBERAY_FINALIZER) if snapshot.is_waiting else ()
     others = listing(each for each in finalizers_of(cluster) if each not in ours)
-    if not is_held(cluster):
+    if not snapshot.is_waiting:
         return f"is held only by finalizers that are not raywarden's: {others}.", ""
-    why = f"is being deleted, and waits for its Redis cleanup.{unreadable}"
-    why += others and f" Other finalizers hold it too: {others}."
-    if not visit.context.kube.get(NAMESPACES, "", visit.namespace):
+    if not context.kube.get(NAMESPACES, "", snapshot.namespace):
         return (
             "is being deleted, but Kubernetes refuses to change it while its namespace is missing.",
-            f"nothing, until: kubectl create namespace {visit.namespace}",
+            f"nothing, until: kubectl create namespace {snapshot.namespace}",
         )
+    why = f"is being deleted, and waits for its Redis cleanup.{unreadable}"
+    if snapshot.kuberay.stage is Stage.ACTIVE:
+        why += f" KubeRay's cleanup Job {name_of(snapshot.kuberay.body)} has not finished."
+    why += others and f" Other finalizers hold it too: {others}."
     if policy.mode is Mode.STRICT:
         return (
             why,
             f"it stays until the cleanup succeeds, or {names.Annotation.CLEANUP} is best-effort.",
         )
-    is_ripe = policy.mode is Mode.RETAIN or any(claim.has_failed for claim in visit.own_claims)
-    latest = _at(0 if is_ripe else deadline_of(cluster, policy))
-    return why, f"it is released when the cleanup ends, and {latest} at the latest."
+    return (
+        why,
+        f"it is released when the cleanup ends, and {at(snapshot.deadline, now)} at the latest.",
+    )
 
 
 def _why_no_claim(cluster: Obj) -> str:
@@ -140,46 +144,46 @@ def _why_no_claim(cluster: Obj) -> str:
     return " Its Redis is inside its head pod."
 
 
-def _explain_claim(visit: Visit, claim: Claim) -> Obj:
-    cluster, policy = visit.cluster_of(claim), claim.policy(visit.context.settings)
-    is_live = cluster is not None and not is_deleting(cluster)
-    peers = gather_peers(visit, claim, consistent=True)
-    sharer = strongest(sharers(visit, claim, peers, may_dial=False))
-    heads = [] if is_live else visit.heads_of(claim)
-    why = f"the state {sharer}." if sharer else ""
-    if claim.phase is Phase.RETAINED:
-        following = f"nothing, until: raywarden retry --purge-retained {claim.name}"
-    elif policy.mode is Mode.RETAIN:
-        following = "the keys are kept when the cluster is deleted."
-    elif is_live:
-        following = "the keys are purged when the cluster is deleted, unless another needs them."
-    elif claim.is_settled:
-        following = "the claim ends with its cluster's release."
-    elif heads:
-        why, following = f"{describe_head(heads[0])}.", "the purge, as soon as that pod is gone."
-    elif claim.job:
-        following = f"the outcome of Job {claim.namespace}/{claim.job['name']}."
-    else:
-        following = (
-            f"another attempt {_at(claim.next_attempt or 0)}. Sooner: raywarden retry {claim.name}"
-        )
+def _explain_claim(context: Context, snapshot: Snapshot, claim: Claim) -> Obj:
+    """Reads what the decision asks for, short of Redis, and skips its bookkeeping."""
+    session, now, current = Session(context), time.time(), claim
+    step: Step = steps.NeedUsers(claim)
+    asked = [steps.NeedSharers(claim)]
+    while True:
+        if type(step) is steps.Update:
+            snapshot = snapshot.with_claim(current := step.claim)
+        elif isinstance(
+            step, steps.NeedUsers | steps.NeedSharers | steps.NeedPeers | steps.NeedService
+        ):
+            safe = steps.NeedSharers(current) if isinstance(step, steps.NeedSharers) else step
+            snapshot = read(context, session, snapshot, safe) or snapshot
+        elif not (isinstance(step, steps.Report) and snapshot.once(step)):
+            break
+        snapshot = snapshot.after(step)
+        step = asked.pop() if asked else claim_step(snapshot, current, now)
+
+    sharers, heads = snapshot.facts(claim).sharers, snapshot.heads_of(claim)
+    why = f"the state {strongest(sharers)}." if sharers else ""
+    if first_objection(snapshot, current, now) is own_head:
+        why = f"{describe_head(heads[0])}."
     return {
         "claim": claim.name,
-        "phase": claim.phase if uid_of(claim.body) else "not written yet",
+        "phase": claim.phase if claim.stored else "not written yet",
         "state": claim.describe_state(),
-        "route": _route(visit, claim, policy.route),
+        "route": _route(context, snapshot, claim),
         "why": why,
         "lastError": claim.last_error,
-        "next": following,
-        "nextAttempt": claim.status.get("nextAttempt"),
+        "step": type(step).__name__,
+        "next": f"{step.until if isinstance(step, Wait) else _NEXT.get(type(step), _LOOK)}.",
+        "nextAttempt": claim.next_attempt or None,
     }
 
 
-def _route(visit: Visit, claim: Claim, choice: RouteChoice) -> str:
-    if choice is RouteChoice.JOB:
+def _route(context: Context, snapshot: Snapshot, claim: Claim) -> str:
+    if claim.policy(context.settings).route is RouteChoice.JOB:
         return f"a Job, because {names.Annotation.ROUTE} is job"
     try:
-        direct_entry(visit, claim)
+        direct_entry(context, snapshot, claim)
     except (NotAllowed, Unreachable) as error:
-        return f"{'a Job' if visit.has_namespace(claim) else 'none'}, because {error}"
+        return f"{'a Job' if read_namespace(context, claim) else 'none'}, because {error}"
     return "direct"

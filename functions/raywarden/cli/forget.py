@@ -2,14 +2,13 @@
 
 import click
 
-from raywarden.cleanup.routes.job import cancel_job
-from raywarden.cleanup.visit import Visit
+from raywarden.cleanup.apply import cancel_job
+from raywarden.cleanup.observe import look_up
 from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.output import confirm, output_option, print_json, printable, say, yes_option
 from raywarden.platform.context import until_fresh
 from raywarden.platform.kube import CLAIMS
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import is_deleting
 from raywarden.platform.times import format_duration
 
 
@@ -29,19 +28,18 @@ def forget(connection: Connection, name: str, yes: bool, output: str) -> None:
       raywarden forget -n team-a my-cluster
       raywarden forget --yes my-cluster-1a2b3c4d5e6f
     """
-    context, claim = connection.context(rehearse=False), connection.find_claim(name)
-    visit = Visit(context, claim.namespace, claim.cluster_name)
-    cluster = visit.cluster_of(claim)
-    if cluster and (visit.holds(claim) or not is_deleting(cluster)):
+    context, claim = connection.context(dry_run=False), connection.find_claim(name)
+    snapshot = look_up(context, claim.cluster.namespace, claim.cluster.name)
+    if snapshot.cluster_of(claim) and (snapshot.is_live or snapshot.holds(claim)):
         raise click.ClickException(
-            f"RayCluster {claim.namespace}/{claim.cluster_name} still exists, and would be claimed "
-            f"again. To keep its keys, annotate it with {Annotation.CLEANUP}=retain"
+            f"RayCluster {claim.cluster.namespace}/{claim.cluster.name} still exists, and would "
+            f"be claimed again. To keep its keys, annotate it with {Annotation.CLEANUP}=retain"
         )
     if claim.key_ttl:
         say(f"Warning: the keys may still expire within {format_duration(claim.key_ttl)}.")
     confirm(f"Forget {claim.describe_state()}? Nothing will track or protect its keys.", yes=yes)
     until_fresh(lambda: cancel_job(context, connection.find_claim(claim.name)))
-    context.kube.delete(CLAIMS, claim.body)
+    context.kube.delete(CLAIMS, claim.stored)
     if output == "json":
         print_json({"claim": claim.name, "forgotten": True, "purgeCommand": claim.purge_command()})
     else:

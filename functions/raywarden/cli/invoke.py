@@ -11,10 +11,9 @@ import click
 import urllib3
 from cloudevents.http import CloudEvent
 
+from raywarden.audit.decide import parse_json
 from raywarden.audit.handler import AuditIngress
-from raywarden.audit.records import parse_json
-from raywarden.cleanup.deadline_handler import CleanupDeadline
-from raywarden.cleanup.handler import FinalizerCleanup
+from raywarden.cleanup.handler import CleanupDeadline, FinalizerCleanup
 from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.output import Journal, output_option, print_json
 from raywarden.outcomes.handler import PubSubPublisher
@@ -147,8 +146,8 @@ def _run(
         raise Malformed(f"this is not input for {chosen}")
     bus = _ShownBus(dry_run=dry_run)
     if event is not None:
-        rehearse = dry_run or connection.settings.dry_run
-        _HANDLERS[chosen](connection.context(rehearse=rehearse, bus=bus))(event)
+        dry_run |= connection.settings.dry_run
+        _HANDLERS[chosen](connection.context(dry_run=dry_run, bus=bus))(event)
     elif dig(content, "kind") == "EventList":
         AuditIngress(connection.settings, bus).take_batch(content)
     else:
@@ -187,7 +186,7 @@ def _read_back(connection: Connection, event: CloudEvent) -> None:
         return
     with suppress(KubeError):
         for claim in connection.claims():
-            if (claim.namespace, claim.cluster_name) == (hint.namespace, hint.name):
+            if (claim.cluster.namespace, claim.cluster.name) == (hint.namespace, hint.name):
                 logs.info(f"claim {claim.name} is {claim.phase} {claim.last_error}".strip())
         fields = f"involvedObject.name={hint.name},source={COMPONENT}"
         for each in connection.kube.scan(EVENTS, hint.namespace, fields=fields):

@@ -52,7 +52,7 @@ def read_switch(connection: Connection) -> Switch:
 
 def _operators(connection: Connection) -> Iterator[tuple[str, bool | None]]:
     """None where the variable comes from something that cannot be read."""
-    context = connection.context(rehearse=True)
+    context = connection.context(dry_run=True)
     for deployment in connection.kube.scan(DEPLOYMENTS):
         for container in entries(deployment, "spec", "template", "spec", "containers"):
             described = f"{container.get('name')} {container.get('image')}"

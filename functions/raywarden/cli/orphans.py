@@ -126,12 +126,12 @@ def _scan(server: Server) -> list[Found]:
 
 
 def _in_use(connection: Connection, *, must_be_complete: bool) -> set[str]:
-    context = connection.context(rehearse=True)
+    context = connection.context(dry_run=True)
     clusters = [each for each in context.kube.scan(RAY_CLUSTERS) if uses_redis(each)]
     clusters += map(cluster_behind, context.kube.scan(PODS, labels=names.HEAD_SELECTOR))
     claims = connection.claims()
-    used = {claim.state.storage_namespace for claim in claims} | set(map(uid_of, clusters))
-    claimed = {claim.cluster_uid for claim in claims}
+    used = {claim.storage_namespace for claim in claims} | set(map(uid_of, clusters))
+    claimed = {claim.cluster.uid for claim in claims}
     for cluster in filter(pins_storage, clusters):
         try:
             used.add(Head(cluster, context.lookup(namespace_of(cluster))).storage())

@@ -4,14 +4,12 @@ import time
 
 import click
 
+from raywarden.cleanup.apply import store
 from raywarden.cleanup.claim import Claim, Phase
-from raywarden.cleanup.visit import Visit, save
+from raywarden.cleanup.observe import look_up
 from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.output import confirm, output_option, print_json, yes_option
 from raywarden.platform.context import until_fresh
-from raywarden.platform.names import Annotation
-from raywarden.platform.objects import mapping
-from raywarden.platform.settings import Mode
 
 
 @click.command()
@@ -30,12 +28,12 @@ def retry(connection: Connection, name: str, purge_retained: bool, yes: bool, ou
       raywarden retry -n team-a my-cluster
       raywarden retry --purge-retained my-cluster-1a2b3c4d5e6f
     """
-    context, chosen = connection.context(rehearse=False), connection.find_claim(name)
+    context, chosen = connection.context(dry_run=False), connection.find_claim(name)
     if purge_retained != (chosen.phase is Phase.RETAINED):
         advice = "drop --purge-retained" if purge_retained else "--purge-retained would purge it"
         raise click.ClickException(f"claim {chosen.name} is {chosen.phase}; {advice}")
     if purge_retained:
-        if Visit(context, chosen.namespace, chosen.cluster_name).cluster_of(chosen):
+        if look_up(context, chosen.cluster.namespace, chosen.cluster.name).cluster_of(chosen):
             raise click.ClickException(
                 f"its cluster still exists. Try: raywarden explain {chosen.name}"
             )
@@ -43,20 +41,12 @@ def retry(connection: Connection, name: str, purge_retained: bool, yes: bool, ou
 
     def make_due() -> Claim:
         claim, now = connection.find_claim(chosen.name), time.time()
-        if purge_retained:
-            released = {str(Annotation.CLEANUP): str(Mode.BEST_EFFORT)}
-            claim.set_spec(
-                annotations=mapping(claim.spec, "annotations") | released, ownerAnnotations=None
-            )
-            claim.enter(Phase.OWED, now)
-        claim.come_back_at(now)
-        save(context, claim)
-        return claim
+        return store(
+            context, (claim.no_longer_retained(now) if purge_retained else claim).due_at(now)
+        )
 
     claim = until_fresh(make_due)
     if output == "json":
-        print_json(
-            {"claim": claim.name, "phase": claim.phase, "nextAttempt": claim.status["nextAttempt"]}
-        )
+        print_json({"claim": claim.name, "phase": claim.phase, "nextAttempt": claim.next_attempt})
     else:
         click.echo(f"Claim {claim.name} is due. Follow it with: raywarden explain {claim.name}")

@@ -5,7 +5,6 @@ import time
 import click
 
 from raywarden.cleanup.claim import Claim
-from raywarden.cleanup.messages import deadline_of
 from raywarden.cleanup.policy import decide_policy, recorded_annotations
 from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.output import output_option, print_json, print_table, say
@@ -13,11 +12,11 @@ from raywarden.platform.addresses import is_listed
 from raywarden.platform.kube import RAY_CLUSTERS
 from raywarden.platform.objects import (
     Obj,
+    deleted_at,
     is_deleting,
     is_held,
     name_of,
     namespace_of,
-    text,
     uid_of,
 )
 from raywarden.platform.settings import Mode, RouteChoice, Settings
@@ -37,10 +36,10 @@ def status(connection: Connection, output: str) -> None:
       raywarden status -n team-a -o json
     """
     settings, namespace, now = connection.settings, connection.namespace, time.time()
-    claims = [claim for claim in connection.claims() if namespace in ("", claim.namespace)]
+    claims = [claim for claim in connection.claims() if namespace in ("", claim.cluster.namespace)]
     clusters = {uid_of(each): each for each in connection.kube.scan(RAY_CLUSTERS, namespace)}
-    claimed = {claim.cluster_uid for claim in claims}
-    rows = [_row(claim, clusters.get(claim.cluster_uid), settings, now) for claim in claims] + [
+    claimed = {claim.cluster.uid for claim in claims}
+    rows = [_row(claim, clusters.get(claim.cluster.uid), settings, now) for claim in claims] + [
         _row(None, cluster, settings, now)
         for uid, cluster in clusters.items()
         if uid not in claimed and (wants_claim(cluster) or is_held(cluster))
@@ -61,21 +60,20 @@ def status(connection: Connection, output: str) -> None:
 
 
 def _row(claim: Claim | None, cluster: Obj | None, settings: Settings, now: float) -> Obj:
-    defaults = settings
     policy = (
-        claim.policy(defaults)
+        claim.policy(settings)
         if claim
-        else decide_policy(recorded_annotations(cluster), {}, defaults)
+        else decide_policy(recorded_annotations(cluster), {}, settings)
     )
     is_waiting = cluster and is_deleting(cluster) and is_held(cluster)
     row = {
-        "namespace": claim.namespace if claim else namespace_of(cluster),
-        "cluster": claim.cluster_name if claim else name_of(cluster),
+        "namespace": claim.cluster.namespace if claim else namespace_of(cluster),
+        "cluster": claim.cluster.name if claim else name_of(cluster),
         "claim": claim.name if claim else "",
         "phase": claim.phase if claim else "Unclaimed",
         "mode": policy.mode,
         "route": "",
-        "secondsLeft": round(deadline_of(cluster, policy) - now)
+        "secondsLeft": round((deleted_at(cluster) or 0) + policy.timeout - now)
         if cluster and is_waiting
         else None,
         "lastError": claim.last_error if claim else "",
@@ -83,15 +81,15 @@ def _row(claim: Claim | None, cluster: Obj | None, settings: Settings, now: floa
     if claim is None:
         return row
     address = claim.state.address
-    can_dial = text(claim.service, "namespace") == claim.namespace or is_listed(
+    can_dial = (claim.service and claim.service.namespace == claim.cluster.namespace) or is_listed(
         address, settings.direct_hosts, settings.cluster_domain
     )
     expected = "direct" if can_dial and policy.route is RouteChoice.AUTO else "job"
     return row | {
         "route": "job" if claim.job else expected,
         "redis": address.url,
-        "storageNamespace": claim.state.storage_namespace,
-        "nextAttempt": claim.status.get("nextAttempt"),
+        "storageNamespace": claim.storage_namespace,
+        "nextAttempt": claim.next_attempt or None,
     }
 
 

@@ -30,12 +30,12 @@ class Context:
         self.settings = settings
         self.bus = bus
         # RAYWARDEN_DRY_RUN has one exception, which needs the client as it was given.
-        self.unrehearsed = kube
-        self.kube = kube.rehearsing() if settings.dry_run else kube
+        self.real_kube = kube
+        self.kube = kube.as_dry_run() if settings.dry_run else kube
         self.recorder = Recorder(self.kube, bus)
         # By claim name, the end of the lease that this process last took.
-        self.leases: Memo[float | None] = Memo(1000, 600)
-        self.fleet_read: SharedRead[tuple[str, str], list[Any]] = SharedRead()
+        self.leases: Memo[str] = Memo(1000, 600)
+        self.fleet_read: SharedRead[Any, Any] = SharedRead()
 
     def revisit(
         self, function: Function, namespace: str, name: str, kind: str = "RayCluster"

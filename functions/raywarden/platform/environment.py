@@ -20,20 +20,17 @@ _SHELL_TOKEN = re.compile(r"""\$\{(\w+)\}|\$([A-Za-z_]\w*)|\\.|['"]|[^$\\'"]+|."
 _MOST_PARTS = 32
 _LONGEST = 16_384
 _DEEPEST = 16
-_MISSING = ", which is missing"
 
 
 class Unreadable(ValueError):
     """Names a field and says what is wrong with it, without repeating its value."""
 
 
-def lacks(field_name: str, what: str) -> str:
-    return f"{field_name} needs {what}{_MISSING}"
+class Missing(Unreadable):
+    """It may pass without an edit of the cluster."""
 
-
-def is_a_lack(problem: str) -> bool:
-    """Whether `lacks` worded it, so that it may pass without an edit of the cluster."""
-    return problem.endswith(_MISSING)
+    def __init__(self, field_name: str, what: str) -> None:
+        super().__init__(f"{field_name} needs {what}, which is missing")
 
 
 @dataclass(frozen=True)
@@ -63,7 +60,7 @@ def read_source(source: Obj, lookup: Lookup) -> str | None:
 def plain(value: Value, field_name: str) -> str:
     for part in value:
         if part.text is None and part.source:
-            raise Unreadable(lacks(field_name, describe_source(part.source)))
+            raise Missing(field_name, describe_source(part.source))
     return "".join(part.text or "" for part in value)
 
 
@@ -168,7 +165,7 @@ class Environment:
                 kind, holder, key = KEY_REFS[single], text(ref, "name"), name[len(prefix) :]
                 data = self._lookup(kind, holder)
                 if data is None and ref.get("optional") is not True:
-                    raise Unreadable(lacks("envFrom", f"{kind} {holder!r}"))
+                    raise Missing("envFrom", f"{kind} {holder!r}")
                 if data and key in data:
                     return (Part(data[key], {single: {"name": holder, "key": key}}),)
         return None

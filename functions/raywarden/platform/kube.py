@@ -110,7 +110,7 @@ class Kube:
         self.api = api
         self.dry_run = dry_run
 
-    def rehearsing(self) -> "Kube":
+    def as_dry_run(self) -> "Kube":
         """A client that logs each write in place of making it."""
         return Kube(self.api, dry_run=True)
 
@@ -237,18 +237,18 @@ class Kube:
         return _items(resource, self.request("GET", resource.path(namespace), query=query))
 
     def create(self, resource: Resource, obj: Obj) -> Obj:
-        if self._rehearse("create", resource, obj):
+        if self._skips("create", resource, obj):
             return obj
         return self.request("POST", resource.path(namespace_of(obj)), obj)
 
     def replace(self, resource: Resource, obj: Obj) -> Obj:
-        if self._rehearse("update", resource, obj):
+        if self._skips("update", resource, obj):
             return obj
         return self.request("PUT", resource.path(namespace_of(obj), name_of(obj)), obj)
 
     def patch(self, resource: Resource, obj: Obj, changes: Obj) -> Obj:
         """A merge patch that applies only to the object exactly as it was read."""
-        if self._rehearse("patch", resource, obj):
+        if self._skips("patch", resource, obj):
             return obj
         guard = {"uid": uid_of(obj), "resourceVersion": version_of(obj)}
         body = changes | {"metadata": changes.get("metadata", {}) | guard}
@@ -257,7 +257,7 @@ class Kube:
 
     def delete(self, resource: Resource, obj: Obj, *, only_as_read: bool = False) -> None:
         """Deletes this very object, never a namesake. One that is already gone is no error."""
-        if self._rehearse("delete", resource, obj):
+        if self._skips("delete", resource, obj):
             return
         guard = {"uid": uid_of(obj)}
         if only_as_read:
@@ -271,7 +271,7 @@ class Kube:
             if uid_of(self.get(resource, namespace_of(obj), name_of(obj))) == uid_of(obj):
                 raise
 
-    def _rehearse(self, verb: str, resource: Resource, obj: Obj) -> bool:
+    def _skips(self, verb: str, resource: Resource, obj: Obj) -> bool:
         action = f"{verb} {resource.kind} {namespace_of(obj)}/{name_of(obj)}"
         if self.dry_run:
             logs.info(f"dry run: would {action}")

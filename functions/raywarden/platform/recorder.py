@@ -40,6 +40,7 @@ class Recorder:
         key: str,
         places: list[Obj] | None = None,
         is_warning: bool | None = None,
+        annotations: dict[str, str] | None = None,
     ) -> None:
         """Never raises, since no release may wait for an Event.
 
@@ -62,9 +63,11 @@ class Recorder:
             return
 
         count = 1
+        event: Obj = {"reason": reason, "type": kind, "message": message}
+        metadata = {"name": name, "annotations": annotations}
         for place in places or [about]:
             try:
-                count = self._write_patiently(place, name, reason, kind, message)
+                count = self._write_patiently(place, event | {"metadata": metadata})
             except KubeError as error:
                 logs.info(f"could not write an Event in {place['namespace']}: {error}", **fields)
             else:
@@ -79,7 +82,7 @@ class Recorder:
             new_event(
                 names.OUTCOME_PREFIX + reason,
                 "/raywarden",
-                {"reason": reason, "type": kind, "message": message, "object": about},
+                event | {"object": about},
                 id=f"{name}.{count}",
                 subject=f"{about['namespace']}/{about['name']}",
                 kind=about["kind"],
@@ -88,38 +91,31 @@ class Recorder:
             )
         )
 
-    def _write_patiently(
-        self, place: Obj, name: str, reason: Reason, kind: str, message: str
-    ) -> int:
+    def _write_patiently(self, place: Obj, event: Obj) -> int:
         try:
-            return self._write(place, name, reason, kind, message)
+            return self._write(place, event)
         except KubeError as error:
             if error.is_refusal:
                 raise
         # The first try may have taken effect, and is then still news that nobody has been told.
-        return self._write(place, name, reason, kind, message) or 1
+        return self._write(place, event) or 1
 
-    def _write(self, place: Obj, name: str, reason: Reason, kind: str, message: str) -> int:
+    def _write(self, place: Obj, event: Obj) -> int:
         """The Event's count, or 0 if it has just been written by someone else."""
         now = time.time()
-        latest = {"message": message, "lastTimestamp": format_time(now)}
+        latest = event | {"lastTimestamp": format_time(now)}
+        first = {
+            "metadata": event["metadata"] | {"namespace": place["namespace"]},
+            "involvedObject": place,
+            "source": {"component": COMPONENT},
+            "reportingComponent": COMPONENT,
+            "firstTimestamp": format_time(now),
+            "count": 1,
+        }
         try:
-            self._kube.create(
-                EVENTS,
-                {
-                    "metadata": {"name": name, "namespace": place["namespace"]},
-                    "involvedObject": place,
-                    "reason": reason,
-                    "type": kind,
-                    "source": {"component": COMPONENT},
-                    "reportingComponent": COMPONENT,
-                    "firstTimestamp": format_time(now),
-                    "count": 1,
-                    **latest,
-                },
-            )
+            self._kube.create(EVENTS, latest | first)
         except Stale as error:
-            earlier = self._kube.get(EVENTS, place["namespace"], name)
+            earlier = self._kube.get(EVENTS, place["namespace"], event["metadata"]["name"])
             if earlier is None:
                 raise error from None
             if now - (parse_time(text(earlier, "lastTimestamp")) or 0) < REPEAT_AFTER:

@@ -101,7 +101,7 @@ class Stories:
 
     def _claims(self, name: str = "") -> list[Claim]:
         labels = name and cluster_selector(_NAMESPACE, name)
-        return list(map(Claim, self._kube.scan(CLAIMS, names.SYSTEM_NAMESPACE, labels=labels)))
+        return list(map(Claim.read, self._kube.scan(CLAIMS, names.SYSTEM_NAMESPACE, labels=labels)))
 
     def _events(self, cluster: Obj, reason: Reason) -> list[Obj]:
         fields = f"involvedObject.uid={uid_of(cluster)},reason={reason}"
@@ -127,7 +127,7 @@ class Stories:
 
     def _show_claims(self) -> None:
         self._show(
-            ", ".join(f"{each.cluster_name} {each.phase}" for each in self._claims()), "claims"
+            ", ".join(f"{each.cluster.name} {each.phase}" for each in self._claims()), "claims"
         )
 
     def _show_event(self, cluster: Obj, reason: Reason) -> None:

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from cloudevents.http import CloudEvent
 
-from raywarden.cleanup.claim import Claim, Phase
+from raywarden.cleanup.claim import Phase
 from raywarden.platform import kube, logs, metrics, names
 from raywarden.platform.bus import BusError, revisit_event
 from raywarden.platform.context import Context
@@ -79,7 +79,7 @@ class Sweep:
         api, settings = self._context.kube, self._context.settings
         survey = Survey(settings, now)
         for body in api.scan(kube.CLAIMS, settings.namespace):
-            survey.add_claim(Claim(body))
+            survey.add_claim(body)
         # None of these may keep the deadlines from being found.
         self._try(survey.add_baseline, kube.REVISIONS, names.BASELINE_LABEL)
         self._try(survey.add_head, kube.PODS, names.HEAD_SELECTOR)

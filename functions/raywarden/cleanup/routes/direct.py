@@ -7,22 +7,25 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from raywarden.cleanup.access import files_out_of_reach
 from raywarden.cleanup.claim import Claim
 from raywarden.cleanup.credentials import Keyring
 from raywarden.cleanup.routes.allowed import DialPod, NotAllowed, direct_target, pod_address
-from raywarden.cleanup.visit import Visit
+from raywarden.cleanup.snapshot import Snapshot
 from raywarden.platform.addresses import Address, Dial, qualify, service_name
+from raywarden.platform.context import Context
 from raywarden.platform.environment import Unreadable
 from raywarden.platform.kube import NAMESPACES, PODS, SERVICES
-from raywarden.platform.objects import text, uid_of
+from raywarden.platform.objects import uid_of
 from raywarden.platform.redis_errors import Busy, RedisFailure, Refused, Unreachable
 
 if TYPE_CHECKING:
     from raywarden.platform.redis_server import Server
+    from raywarden.ray.redis_state import Found, WriterWatch
 
 # Every way in which `connect`, or work on its server, can fail to get the job done.
 DIRECT_FAILURES = (NotAllowed, Unreadable, RedisFailure, Busy)
+# A watch for writers sleeps. Half of the function's 32 threads stay free for everything else.
+_MOST_WATCHERS = 16
 
 
 class _Gate:
@@ -56,15 +59,16 @@ class _Gate:
 
 
 _gate = _Gate()
+_watchers = threading.BoundedSemaphore(_MOST_WATCHERS)
 
 
-def locate(visit: Visit, claim: Claim, address: Address) -> Dial:
+def locate(context: Context, snapshot: Snapshot, claim: Claim, address: Address) -> Dial:
     """Where to dial for the claim's address, or for one that its Sentinel or Cluster names."""
-    kube, settings = visit.context.kube, visit.context.settings
-    host = qualify(address.host, claim.namespace, settings.cluster_domain)
+    kube, settings, home = context.kube, context.settings, claim.cluster.namespace
+    host = claim.qualified(qualify(address.host, home, settings.cluster_domain))
     address, name = replace(address, host=host), service_name(host)
     service = kube.get(SERVICES, name.namespace, name.name) if name else None
-    target = direct_target(address, service, claim.namespace, settings)
+    target = direct_target(address, service, home, settings)
     if isinstance(target, DialPod):
         labels = ",".join(f"{key}={value}" for key, value in target.selector.items())
         pod_ip = pod_address(target, kube.cached(PODS, target.service.namespace, labels=labels))
@@ -72,40 +76,43 @@ def locate(visit: Visit, claim: Claim, address: Address) -> Dial:
             raise Unreachable(f"no running pod stands behind {address}")
         target = Dial(pod_ip, target.port)
     # Checked last, so that what was just read is known to be the old namespace's.
-    if name and not _is_same_namespace(visit, claim, name.namespace):
+    uids = {claim.service.namespace: claim.service.namespace_uid} if claim.service else {}
+    uids[home] = claim.namespace_uid
+    is_known = (
+        not name
+        or name.namespace not in uids
+        or (name.namespace == home and snapshot.cluster_of(claim))
+    )
+    if (
+        name
+        and not is_known
+        and uid_of(kube.get(NAMESPACES, "", name.namespace)) != uids[name.namespace]
+    ):
         raise NotAllowed(f"namespace {name.namespace}, where {address} was, is gone")
     return target
 
 
-def _is_same_namespace(visit: Visit, claim: Claim, namespace: str) -> bool:
-    if namespace == claim.namespace:
-        return visit.has_namespace(claim)
-    if namespace != text(claim.service, "namespace"):
-        return True
-    found = visit.context.kube.get(NAMESPACES, "", namespace)
-    return uid_of(found) == text(claim.service, "namespaceUID")
-
-
-def direct_entry(visit: Visit, claim: Claim) -> Dial:
+def direct_entry(context: Context, snapshot: Snapshot, claim: Claim) -> Dial:
     """Raises `NotAllowed` if the direct route is closed for this claim."""
-    entry = locate(visit, claim, claim.state.address)
-    if files := files_out_of_reach(claim.access):
+    entry = locate(context, snapshot, claim, claim.state.address)
+    # A function never opens a path that a tenant names.
+    if files := [name for name, file in claim.access.files.items() if not file.key]:
         raise NotAllowed(f"{', '.join(files)} names a file that only a pod can read")
     return entry
 
 
 @contextmanager
-def connect(visit: Visit, claim: Claim) -> Iterator["Server"]:
-    address, timeout = claim.state.address, visit.context.settings.redis_timeout
-    entry = direct_entry(visit, claim)
+def connect(context: Context, snapshot: Snapshot, claim: Claim) -> Iterator["Server"]:
+    address, timeout = claim.state.address, context.settings.redis_timeout
+    entry = direct_entry(context, snapshot, claim)
     # The Redis client takes a fifth of a cold start, and most events need no Redis.
     from raywarden.platform.redis_server import open_server
 
     def locate_hop(hop: Address) -> Dial:
-        return entry if hop == address else locate(visit, claim, hop)
+        return entry if hop == address else locate(context, snapshot, claim, hop)
 
     refusal: Refused | None = None
-    for credentials in Keyring(visit, claim).candidates():
+    for credentials in Keyring(context, snapshot, claim).candidates():
         with ExitStack() as stack:
             try:
                 with _gate.until_first_answer(str(address)):
@@ -117,3 +124,50 @@ def connect(visit: Visit, claim: Claim) -> Iterator["Server"]:
             yield server
             return
     raise refusal or Refused("there are no credentials to try")
+
+
+class Session:
+    """The connection that one claim's steps share, with the keys found and the watch on them."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._stack = context, ExitStack()
+        self._open: tuple[str, Server] | None = None
+        self._found: Found | None = None
+        self._watch: WriterWatch | None = None
+
+    def close(self) -> None:
+        self._stack.close()
+        self._open = self._found = self._watch = None
+
+    def server(self, snapshot: Snapshot, claim: Claim) -> "Server":
+        if not self._open or self._open[0] != claim.name:
+            self.close()
+            self._open = (
+                claim.name,
+                self._stack.enter_context(connect(self._context, snapshot, claim)),
+            )
+        return self._open[1]
+
+    def find(self, snapshot: Snapshot, claim: Claim) -> "Found":
+        from raywarden.ray.redis_state import find
+
+        server = self.server(snapshot, claim)
+        self._found = self._found or find(server, claim.storage_namespace)
+        return self._found
+
+    def begin_watch(self, snapshot: Snapshot, claim: Claim, seconds: float) -> None:
+        from raywarden.ray.redis_state import WriterWatch
+
+        found = self.find(snapshot, claim)
+        if seconds:
+            if not _watchers.acquire(blocking=False):
+                raise Busy("many late purges are under way")
+            self._stack.callback(_watchers.release)
+        self._watch = WriterWatch(self.server(snapshot, claim), found, self._stack)
+        if seconds:
+            self._watch.linger(seconds)
+
+    def require_quiet(self) -> None:
+        if self._watch is None:
+            raise Busy("the watch for writers was interrupted")
+        self._watch.require_quiet()

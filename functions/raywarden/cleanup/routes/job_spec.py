@@ -1,11 +1,12 @@
 """The cleanup Job: its manifest, and what its status means."""
 
 import copy
-from dataclasses import dataclass
 from enum import Enum, IntEnum
 
-from raywarden.cleanup.access import SERVER_NAME, Material, source_of
-from raywarden.cleanup.claim import Claim
+from msgspec import Struct
+
+from raywarden.cleanup.access import SERVER_NAME, Access, Material, Piece
+from raywarden.cleanup.claim import Claim, Job
 from raywarden.platform import names
 from raywarden.platform.environment import escape_for_kubelet
 from raywarden.platform.objects import (
@@ -42,36 +43,42 @@ class Progress(Enum):
     FAILED = "failed"
 
 
-@dataclass(frozen=True)
-class JobReport:
+class JobReport(Struct, frozen=True):
     progress: Progress
     message: str
 
 
+class NoJob(Struct, frozen=True):
+    """Why no Job can run."""
+
+    cause: str
+    is_final: bool = False
+    lacks_namespace: bool = False
+
+
 def next_job_name(claim: Claim) -> str:
     """The same for every replica, so only one Job is made; and unguessable for a tenant."""
-    return _job_name(claim, integer(claim.status, "jobsStarted"))
+    return _job_name(claim, claim.jobs_started)
 
 
 def recent_job_names(claim: Claim) -> list[str]:
     """Of the Jobs whose pods may still be there."""
-    return [_job_name(claim, each) for each in range(integer(claim.status, "jobsStarted"))[-5:]]
+    return [_job_name(claim, each) for each in range(claim.jobs_started)[-5:]]
 
 
 def _job_name(claim: Claim, number: int) -> str:
-    suffix = digest(uid_of(claim.body), number, length=10)
-    return names.derived_name(claim.cluster_name, f"purge-{suffix}")
+    suffix = digest(uid_of(claim.stored), number, length=10)
+    return names.derived_name(claim.cluster.name, f"purge-{suffix}")
 
 
 def job_manifest(
-    claim: Claim, material: Material, settings: Settings, *, account: str, timeout: int, late: bool
+    claim: Claim, name: str, material: Material, settings: Settings, account: str, *, late: bool
 ) -> Obj:
-    if late:
-        # No cluster waits for this one, and a timeout too short for a pod would doom every retry.
-        timeout = max(timeout, settings.default_timeout)
+    # No cluster waits for a late one, and a timeout too short for a pod would doom every retry.
+    timeout = max(claim.policy(settings).timeout, settings.default_timeout if late else 0)
     arguments = [
-        f"--address={text(claim.access, 'address') or claim.state.address.url}",
-        f"--storage-namespace={claim.state.storage_namespace}",
+        f"--address={claim.access.address or claim.redis}",
+        f"--storage-namespace={claim.storage_namespace}",
         # Short of the Job's deadline where there is room, so that the pod can say what went wrong.
         f"--retry-for={timeout - 15 if timeout >= 60 else timeout}",
         f"--watch-seconds={settings.writer_watch:g}",
@@ -86,7 +93,7 @@ def job_manifest(
         "command": ["raywarden", "purge"],
         "args": [escape_for_kubelet(argument) for argument in arguments],
         "env": _job_env(claim.access, material),
-        "volumeMounts": entries(claim.access, "volumeMounts"),
+        "volumeMounts": claim.access.volume_mounts,
         "resources": {"requests": resources, "limits": resources},
         "securityContext": {
             "allowPrivilegeEscalation": False,
@@ -96,9 +103,9 @@ def job_manifest(
     }
     marks = {
         "labels": {names.JOB_LABEL: "true"},
-        "annotations": {names.CLUSTER_ANNOTATION: claim.cluster_name},
+        "annotations": {names.CLUSTER_ANNOTATION: claim.cluster.name},
     }
-    pod = mapping(claim.access, "pod") | {
+    pod = claim.access.pod | {
         "serviceAccountName": account,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
@@ -106,13 +113,13 @@ def job_manifest(
         "terminationGracePeriodSeconds": 1,
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
         "containers": [container],
-        "volumes": [_readable(volume) for volume in entries(claim.access, "volumes")],
+        "volumes": [_readable(volume) for volume in claim.access.volumes],
     }
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
         # No owner: foreground deletion would collect the Job while the finalizer waits for it.
-        "metadata": {"name": claim.job["name"], "namespace": claim.namespace, **marks},
+        "metadata": {"name": name, "namespace": claim.cluster.namespace, **marks},
         "spec": {
             "backoffLimit": 0,
             "activeDeadlineSeconds": timeout,
@@ -122,24 +129,24 @@ def job_manifest(
     }
 
 
-def _job_env(access: Obj, material: Material) -> list[Obj]:
+def _job_env(access: Access, material: Material) -> list[Obj]:
     """What came from a Secret goes by reference. Only text from the RayCluster is written out."""
 
-    def entry(name: str, part: Obj) -> Obj:
-        if source := source_of(part):
+    def entry(name: str, part: Piece) -> Obj:
+        if source := part.source:
             return {"name": name, "valueFrom": source}
-        return {"name": name, "value": escape_for_kubelet(material[part["key"]])}
+        return {"name": name, "value": escape_for_kubelet(material[part.key])}
 
     env = []
-    for variable, parts in mapping(access, "variables").items():
+    for variable, parts in access.variables.items():
         if len(parts) == 1:
             env.append(entry(variable, parts[0]))
         else:
             pieces = [entry(f"{variable}_{index}", part) for index, part in enumerate(parts)]
             joined = "".join(f"$({piece['name']})" for piece in pieces)
             env += [*pieces, {"name": variable, "value": joined}]
-    plain = {name: file["path"] for name, file in mapping(access, "files").items()}
-    plain[SERVER_NAME] = text(access, "serverName")
+    plain = {name: file.path for name, file in access.files.items()}
+    plain[SERVER_NAME] = access.server_name
     return env + [
         {"name": name, "value": escape_for_kubelet(value)} for name, value in plain.items() if value
     ]
@@ -156,10 +163,10 @@ def _readable(volume: Obj) -> Obj:
     return volume
 
 
-def judge_job(claim: Claim, job: Obj | None, pods: list[Obj], refusal: str) -> JobReport:
+def judge_job(record: Job, job: Obj | None, pods: list[Obj], refusal: str) -> JobReport:
     """`refusal` is the Job controller's latest complaint about creating the pod."""
-    name = f"Job {claim.job['name']}"
-    if job is None or uid_of(job) != claim.job.get("uid"):
+    name = f"Job {record.name}"
+    if job is None or uid_of(job) != record.uid:
         return JobReport(Progress.FAILED, f"{name} was deleted before it finished")
     said = next(filter(None, map(_last_words, pods)), "")
     if true_condition(job, "Complete", "SuccessCriteriaMet"):
@@ -172,19 +179,12 @@ def judge_job(claim: Claim, job: Obj | None, pods: list[Obj], refusal: str) -> J
     if failure := true_condition(job, "Failed", "FailureTarget"):
         if failure.get("reason") == "DeadlineExceeded":
             # The Job controller has deleted the pod by now, so what was last seen must do.
-            cause = stuck or text(claim.job, "lastSeen") or said or "no cause is known"
+            cause = stuck or record.last_seen or said or "no cause is known"
             return JobReport(Progress.FAILED, f"{name} passed its deadline: {cause}")
         cause = said or text(failure, "message") or text(failure, "reason")
         return JobReport(Progress.FAILED, f"{name} failed: {cause}")
     waiting = "its pod was still trying" if pods else "it has no pod yet"
     return JobReport(Progress.RUNNING, stuck or waiting)
-
-
-def describe_running(job_record: Obj) -> str:
-    """From a claim's `status.job`: why a Job was needed, and how far it has come."""
-    seen = text(job_record, "lastSeen") or "it has no pod yet"
-    progress = f"Job {job_record['name']} has not finished: {seen}"
-    return "; ".join(filter(None, (text(job_record, "because"), progress)))
 
 
 def _last_words(pod: Obj) -> str:

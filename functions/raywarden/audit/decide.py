@@ -6,10 +6,11 @@ No request body is passed on, since a manifest may hold a password.
 import base64
 import json
 import re
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from urllib.parse import parse_qs
 
-from raywarden.platform.hints import Hint, Malformed
+from raywarden.audit.record import AuditRecord, printable_user
+from raywarden.platform.hints import Malformed
 from raywarden.platform.names import is_object_name
 from raywarden.platform.objects import (
     Obj,
@@ -21,7 +22,6 @@ from raywarden.platform.objects import (
     mapping,
     name_of,
     namespace_of,
-    strings,
     text,
     uid_of,
 )
@@ -31,48 +31,6 @@ from raywarden.ray.groups import group_names
 _VERBS = ("create", "update", "patch", "delete", "deletecollection")
 _GKE_RESOURCE = re.compile(r"ray\.io/[^/]+/namespaces/([^/]+)/rayclusters(?:/([^/]+))?")
 _GROUP_PATH = re.compile(r"(/spec(/workerGroupSpecs(/[^/]+(/groupName)?)?)?)?")
-
-
-@dataclass(frozen=True)
-class AuditRecord:
-    """The data of a `dev.raywarden.audit` event. The last four fields need an entry with bodies."""
-
-    id: str
-    verb: str
-    namespace: str
-    name: str
-    user: str
-    time: float
-    uid: str = ""
-    generation: int = 0
-    groups: tuple[str, ...] | None = None
-    may_remove_groups: bool = True
-
-    def to_data(self) -> Obj:
-        data = asdict(self) | {"kind": "RayCluster"}
-        data["mayRemoveGroups"] = data.pop("may_remove_groups")
-        return data
-
-    @classmethod
-    def from_hint(cls, hint: Hint) -> "AuditRecord":
-        data = hint.payload
-        moment = data.get("time")
-        return cls(
-            id=text(data, "id"),
-            verb=text(data, "verb"),
-            namespace=hint.namespace,
-            name=hint.name,
-            user=_printable(text(data, "user")),
-            time=moment if isinstance(moment, int | float) and 0 < moment < 2**40 else 0,
-            uid=text(data, "uid"),
-            generation=integer(data, "generation"),
-            groups=tuple(strings(data, "groups")) if isinstance(data.get("groups"), list) else None,
-            may_remove_groups=data.get("mayRemoveGroups") is not False,
-        )
-
-
-def _printable(user: str) -> str:
-    return "".join(char if char.isprintable() else "?" for char in user[:200])
 
 
 def parse_json(body: bytes) -> object:
@@ -155,7 +113,7 @@ def _with_bodies(record: AuditRecord, request: object, response: Obj) -> list[Au
                 id=digest(record.id, namespace, name),
                 namespace=namespace,
                 name=name,
-                user=_printable(record.user),
+                user=printable_user(record.user),
                 uid=(uid_of(obj) or text(obj, "details", "uid"))[:64],
                 generation=generation_of(obj),
                 groups=tuple(group_names(obj)) if "spec" in obj else None,

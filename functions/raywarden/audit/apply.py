@@ -1,0 +1,24 @@
+"""The one write of audit_ingress."""
+
+from raywarden.audit.record import AuditRecord
+from raywarden.platform import logs, names
+from raywarden.platform.bus import Bus, new_event
+from raywarden.platform.times import format_time
+
+
+def forward(bus: Bus, record: AuditRecord) -> None:
+    subject = f"{record.namespace}/{record.name}"
+    event = new_event(
+        names.AUDIT_TYPE,
+        "/raywarden/audit",
+        record.to_data(),
+        id=record.id,
+        subject=subject,
+        verb=record.verb,
+        kind="RayCluster",
+        namespace=record.namespace,
+        name=record.name,
+        **({"time": format_time(record.time)} if 0 < record.time < 2**37 else {}),
+    )
+    bus.send(event)
+    logs.debug(f"forwarded {record.verb} of {subject} by {record.user}")

@@ -1,0 +1,48 @@
+"""Who did what to a RayCluster, as the other functions are told it."""
+
+from dataclasses import asdict, dataclass
+
+from raywarden.platform.hints import Hint
+from raywarden.platform.objects import Obj, integer, strings, text
+
+
+@dataclass(frozen=True)
+class AuditRecord:
+    """The data of a `dev.raywarden.audit` event. The last four fields need an entry with bodies."""
+
+    id: str
+    verb: str
+    namespace: str
+    name: str
+    user: str
+    time: float
+    uid: str = ""
+    generation: int = 0
+    groups: tuple[str, ...] | None = None
+    may_remove_groups: bool = True
+
+    def to_data(self) -> Obj:
+        data = asdict(self) | {"kind": "RayCluster"}
+        data["mayRemoveGroups"] = data.pop("may_remove_groups")
+        return data
+
+    @classmethod
+    def from_hint(cls, hint: Hint) -> "AuditRecord":
+        data = hint.payload
+        moment = data.get("time")
+        return cls(
+            id=text(data, "id"),
+            verb=text(data, "verb"),
+            namespace=hint.namespace,
+            name=hint.name,
+            user=printable_user(text(data, "user")),
+            time=moment if isinstance(moment, int | float) and 0 < moment < 2**40 else 0,
+            uid=text(data, "uid"),
+            generation=integer(data, "generation"),
+            groups=tuple(strings(data, "groups")) if isinstance(data.get("groups"), list) else None,
+            may_remove_groups=data.get("mayRemoveGroups") is not False,
+        )
+
+
+def printable_user(user: str) -> str:
+    return "".join(char if char.isprintable() else "?" for char in user[:200])

@@ -1,0 +1,391 @@
+"""Every write of the cleanup: to Kubernetes, and to Redis."""
+
+import base64
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from msgspec.structs import replace
+
+from raywarden.cleanup import kuberay_job, messages, steps
+from raywarden.cleanup.access import missing_piece
+from raywarden.cleanup.claim import Claim, Job
+from raywarden.cleanup.credentials import Keyring, read_namespace
+from raywarden.cleanup.routes.direct import DIRECT_FAILURES, Session
+from raywarden.cleanup.routes.job_spec import (
+    JobReport,
+    NoJob,
+    Progress,
+    job_manifest,
+    next_job_name,
+)
+from raywarden.cleanup.snapshot import Snapshot
+from raywarden.platform import logs, metrics, names
+from raywarden.platform.context import Context, secret_data, until_fresh
+from raywarden.platform.kube import (
+    CLAIMS,
+    EVENTS,
+    JOBS,
+    OWNERS,
+    PODS,
+    RAY_CLUSTERS,
+    SECRETS,
+    SERVICE_ACCOUNTS,
+    Gone,
+    KubeError,
+    NamespaceGone,
+    Stale,
+)
+from raywarden.platform.names import Function
+from raywarden.platform.objects import (
+    Obj,
+    annotations_of,
+    deleted_at,
+    finalizers_of,
+    is_deleting,
+    is_head,
+    is_owned_by,
+    name_of,
+    namespace_of,
+    owner_reference,
+    reference,
+    text,
+    uid_of,
+)
+
+_DELETER_ANNOTATION = "raywarden.dev/deleted-by"
+
+
+class ClaimRefused(KubeError):
+    """By a quota, an admission policy or RBAC, so trying again will not help."""
+
+
+def apply(context: Context, session: Session, snapshot: Snapshot, step: steps.Step) -> Snapshot:
+    """Gives the snapshot as the step has left things."""
+    match step:
+        case steps.Report():
+            report(context, step)
+        case steps.Store(claim):
+            return snapshot.with_claim(store(context, claim))
+        case steps.TakeLease(claim):
+            # The write also proves that the claim was read as it now stands.
+            context.leases.put(claim.name, claim.next_attempt)
+            return snapshot.with_claim(store(context, claim)).learn(
+                claim, is_leased=True, sharers=None
+            )
+        case steps.Update():
+            return _update(context, snapshot, step)
+        case steps.CopyCredentials(claim):
+            with _unless_refused("the copy of the credentials was refused", quote=False):
+                _copy_credentials(context, snapshot, claim)
+        case steps.Adopt(obj, metadata):
+            return _adopt(context, snapshot, obj, metadata)
+        case steps.DeletePods():
+            _delete_pods(context, snapshot)
+        case steps.Purge(claim):
+            return snapshot.learn(claim, purged=_purge(context, session, snapshot, claim))
+        case steps.SetTTL(claim, seconds):
+            return _set_ttl(context, session, snapshot, claim, seconds)
+        case steps.ClearTTL(claim):
+            try:
+                return _set_ttl(context, session, snapshot, claim, 0)
+            except DIRECT_FAILURES as error:
+                logs.warning(said := f"cannot clear the keys' TTL: {error}", claim=claim.name)
+                return snapshot.learn(claim, ttl_error=said)
+        case steps.StartJob():
+            return _start_job(context, snapshot, step)
+        case steps.CancelJob(claim):
+            return snapshot.with_claim(cancel_job(context, claim))
+        case steps.StopKubeRayJob():
+            with _unless_refused("cannot stop KubeRay's cleanup Job"):
+                _stop_kuberay_job(context, snapshot)
+        case steps.Release():
+            return _release_cluster(context, snapshot, step)
+        case steps.End(claim):
+            _end(context, claim)
+        case _:
+            raise TypeError(f"{type(step).__name__} is not a write")
+    return snapshot
+
+
+@contextmanager
+def _unless_refused(what: str, *, quote: bool = True) -> Iterator[None]:
+    """For a write that the cleanup can do without. A refusal may quote what was sent."""
+    try:
+        yield
+    except KubeError as error:
+        if isinstance(error, Stale) or not error.is_refusal:
+            raise
+        logs.warning(f"{what}: {error if quote else error.status}")
+
+
+def store(context: Context, claim: Claim) -> Claim:
+    """Guarded by the version that was read, so a decision made on a stale claim goes no further."""
+    if not claim.is_unsaved:
+        return claim
+    write = context.kube.replace if claim.stored else context.kube.create
+    try:
+        return Claim.read(write(CLAIMS, claim.body(context.settings.namespace)))
+    except KubeError as error:
+        if error.is_refusal and not isinstance(error, Stale):
+            raise ClaimRefused(error.status, f"a claim cannot be stored: {error}") from None
+        raise
+
+
+def report(context: Context, step: steps.Report) -> None:
+    context.recorder.record(step.about or {}, step.reason, step.message, key=step.key)
+
+
+def _update(context: Context, snapshot: Snapshot, step: steps.Update) -> Snapshot:
+    claim, earlier = step.claim, next(c for c in snapshot.claims if c.name == step.claim.name)
+    if isinstance(step, steps.GiveUp):
+        # The Warning says that the claim lists the keys.
+        claim = store(context, claim)
+    elif isinstance(step, steps.Finish) and claim.last_error not in ("", earlier.last_error):
+        logs.info(f"not finished: {claim.last_error}", claim=claim.name)
+    for each in step.reports:
+        if each.about:
+            report(context, each)
+            continue
+        # On the cluster; on the claim where the cluster's namespace is gone or refuses Events.
+        about = {"apiVersion": "ray.io/v1", "kind": "RayCluster", "uid": claim.cluster.uid}
+        about |= {"namespace": claim.cluster.namespace, "name": claim.cluster.name}
+        places = [about] if snapshot.cluster_of(claim) or read_namespace(context, claim) else []
+        places += [reference(claim.stored)] if uid_of(claim.stored) else []
+        notes = {_DELETER_ANNOTATION: claim.deleted_by} if claim.deleted_by else None
+        key = claim.name + each.key
+        context.recorder.record(
+            about, each.reason, each.message, key=key, places=places, annotations=notes
+        )
+    for peer in step.wake:
+        until_fresh(lambda peer=peer: _wake(context, peer))  # type: ignore[misc]
+    return snapshot.with_claim(claim).learn(
+        claim, is_finished=isinstance(step, steps.Finish) or snapshot.facts(claim).is_finished
+    )
+
+
+def _wake(context: Context, peer: Claim) -> None:
+    """Makes another cluster's claim due, because its situation has changed."""
+    if body := context.kube.get(CLAIMS, context.settings.namespace, peer.name):
+        current = Claim.read(body).due_at(time.time())
+        with suppress(Gone, ClaimRefused):
+            store(context, replace(current, key_ttl=current.key_ttl or peer.key_ttl))
+        context.revisit(Function.FINALIZER_CLEANUP, peer.cluster.namespace, peer.cluster.name)
+
+
+def _copy_credentials(context: Context, snapshot: Snapshot, claim: Claim) -> None:
+    """A piece that cannot be read just now keeps its earlier copy."""
+    kube, namespace = context.kube, context.settings.namespace
+    stored = kube.get(SECRETS, namespace, claim.name)
+    if not context.settings.copy_credentials:
+        if stored:
+            kube.delete(SECRETS, stored)
+        return
+    earlier, needed = secret_data(stored), {piece.key for piece in claim.access.pieces}
+    material = earlier | ((snapshot.manifest and snapshot.manifest.material) or {})
+    wanted = {key: value for key, value in material.items() if key in needed}
+    if wanted == earlier and is_owned_by(stored, uid_of(claim.stored)):
+        return
+    secret = stored or {"metadata": {"name": claim.name, "namespace": namespace}}
+    secret["metadata"]["labels"] = {names.CREDENTIALS_LABEL: "true"}
+    secret["metadata"]["ownerReferences"] = [owner_reference(claim.stored)]
+    secret["data"] = {
+        key: base64.b64encode(value.encode(errors="surrogateescape")).decode()
+        for key, value in wanted.items()
+    }
+    (kube.replace if stored else kube.create)(SECRETS, secret)
+
+
+def _adopt(context: Context, snapshot: Snapshot, obj: Obj, metadata: Obj) -> Snapshot:
+    kind = obj["kind"]
+    try:
+        marked = context.kube.patch(OWNERS.get(kind, RAY_CLUSTERS), obj, {"metadata": metadata})
+    except KubeError as error:
+        if isinstance(error, Stale) or not error.is_refusal:
+            raise
+        report(context, messages.invalid(snapshot, messages.not_marked(kind, error)))
+        return snapshot
+    if finalizers_of(marked) != finalizers_of(obj):
+        logs.info(f"added the finalizer to the {kind}")
+    return replace(snapshot, owner=marked) if kind in OWNERS else replace(snapshot, cluster=marked)
+
+
+def _delete_pods(context: Context, snapshot: Snapshot) -> None:
+    for pod in sorted(snapshot.owned_pods, key=is_head, reverse=True):
+        # Garbage collection sees to a worker in the end. Only the head is waited for.
+        with (
+            suppress(*(() if is_head(pod) else (Stale,))),
+            _unless_refused(f"cannot delete pod {name_of(pod)}"),
+        ):
+            if not is_deleting(pod):
+                # As read, or a pod that has just been orphaned could be taken for owned.
+                context.kube.delete(PODS, pod, only_as_read=True)
+
+
+def _purge(context: Context, session: Session, snapshot: Snapshot, claim: Claim) -> str:
+    from raywarden.ray import redis_state
+
+    found = session.find(snapshot, claim)
+    if snapshot.facts(claim).is_watched:
+        session.require_quiet()
+    if context.kube.dry_run:
+        logs.info(f"dry run: would purge {claim.describe_state()}", keys=len(found.names))
+    else:
+        redis_state.remove(found)
+    return found.summary("Removed")
+
+
+def _set_ttl(
+    context: Context, session: Session, snapshot: Snapshot, claim: Claim, seconds: int
+) -> Snapshot:
+    if context.kube.dry_run:
+        logs.info(f"dry run: would set the TTL of {claim.describe_state()} to {seconds or 'none'}")
+    else:
+        from raywarden.ray import redis_state
+
+        # Afresh, since what was found for a purge may have been added to.
+        session.close()
+        redis_state.set_expiry(session.find(snapshot, claim), seconds)
+    noted = store(context, replace(claim, key_ttl=seconds))
+    return snapshot.with_claim(noted).learn(claim, ttl_error="")
+
+
+def _start_job(context: Context, snapshot: Snapshot, step: steps.StartJob) -> Snapshot:
+    claim, kube = step.claim, context.kube
+    namespace, home = read_namespace(context, claim), claim.cluster.namespace
+    if namespace is None or is_deleting(namespace):
+        said = f"namespace {home} is {'being deleted' if namespace else 'gone'}"
+        return snapshot.learn(claim, no_job=NoJob(said, is_final=True, lacks_namespace=True))
+    material = Keyring(context, snapshot, claim).originals
+    if problem := missing_piece(claim.access, material):
+        return snapshot.learn(claim, no_job=NoJob(str(problem), is_final=True))
+    account = text(claim.access.pod, "serviceAccountName")
+    if not (names.is_object_name(account) and kube.get(SERVICE_ACCOUNTS, home, account)):
+        account = "default"
+
+    # The claim names the Job before it exists, so that it can always be found and cancelled.
+    named = claim.job or Job(next_job_name(claim), because=step.because)
+    if not claim.job:
+        claim = store(
+            context, replace(claim, job=named, jobs_started=claim.jobs_started + 1, route="job")
+        )
+    manifest = job_manifest(
+        claim, named.name, material, context.settings, account, late=step.is_late
+    )
+    try:
+        job = kube.create(JOBS, manifest)
+    except Stale:
+        if not (job := kube.get(JOBS, home, named.name) or {}):
+            raise
+    except KubeError as error:
+        # An admission webhook may quote the manifest in its refusal.
+        said = str(error)
+        for secret in filter(None, material.values()):
+            said = said.replace(secret, "***")
+        if not error.is_refusal:
+            raise KubeError(error.status, said) from None
+        refusal = NoJob(f"it was refused: {said[:300]}")
+        return snapshot.with_claim(replace(claim, job=None)).learn(claim, no_job=refusal)
+    try:
+        claim = store(context, replace(claim, job=replace(named, uid=uid_of(job))))
+    except Stale:
+        # Another replica may have cancelled the Job before it existed.
+        latest = kube.get(CLAIMS, context.settings.namespace, claim.name)
+        wanted = latest and Claim.read(latest).job
+        if not wanted or wanted.name != named.name or wanted.cancelled:
+            kube.delete(JOBS, job)
+        raise
+    logs.info(f"started Job {named.name}", claim=claim.name, because=step.because)
+    return snapshot.with_claim(claim).learn(claim, job=JobReport(Progress.RUNNING, ""))
+
+
+def cancel_job(context: Context, claim: Claim) -> Claim:
+    if named := claim.job:
+        # Marked first, or the deletion could be reported as the Job's failure.
+        claim = store(context, replace(claim, job=replace(named, cancelled=True)))
+        if job := context.kube.get(JOBS, claim.cluster.namespace, named.name):
+            context.kube.delete(JOBS, job)
+            logs.info(f"deleted Job {named.name}", claim=claim.name)
+    return replace(claim, job=None)
+
+
+def _stop_kuberay_job(context: Context, snapshot: Snapshot) -> None:
+    kube, cluster = context.kube, snapshot.cluster or {}
+    if job := snapshot.kuberay.body:
+        # The operator would make a deleted Job again.
+        kube.patch(JOBS, job, {"spec": {"suspend": True}})
+        logs.info(f"suspended KubeRay's cleanup Job {name_of(job)}")
+        return
+    try:
+        kube.create(JOBS, kuberay_job.placeholder(cluster, context.settings.image))
+    except Stale:
+        # Unless the operator was quicker, it is a namesake's, and serves as well.
+        if is_owned_by(
+            kube.get(JOBS, snapshot.namespace, kuberay_job.job_name(cluster)), uid_of(cluster)
+        ):
+            raise
+
+
+def _release_cluster(context: Context, snapshot: Snapshot, step: steps.Release) -> Snapshot:
+    labels = {"labels": {names.CLAIMED_LABEL: "true"}} if snapshot.own_claims else {}
+    released = release(context, step, labels)
+    if finalizers_of(released) != finalizers_of(step.obj) and not context.kube.dry_run:
+        logs.info("released the cluster")
+        metrics.DELETION_SECONDS.observe(time.time() - (deleted_at(step.obj) or time.time()))
+        if (owner := snapshot.owner) and not is_deleting(owner):
+            context.revisit(
+                Function.FINALIZER_CLEANUP, snapshot.namespace, name_of(owner), owner["kind"]
+            )
+    return replace(snapshot, cluster=released)
+
+
+def release(context: Context, step: steps.Release, marks: Obj | None = None) -> Obj | None:
+    """Removes these finalizers and no other, from this object and no namesake."""
+    obj: Obj | None = step.obj
+    resource = OWNERS.get(step.obj["kind"], RAY_CLUSTERS)
+
+    def remove() -> Obj | None:
+        nonlocal obj
+        if obj is None or uid_of(obj) != uid_of(step.obj):
+            return None
+        kept = [each for each in finalizers_of(obj) if each not in step.finalizers]
+        metadata = {"finalizers": kept} | (marks or {})
+        try:
+            context.kube.patch(resource, obj, {"metadata": metadata})
+        except NamespaceGone:
+            logs.warning(f"cannot release it until namespace {namespace_of(obj)} is created again")
+            return obj
+        except Gone:
+            logs.debug("somebody else has released it")
+        except Stale:
+            # An owner's new annotations must go on record first, so its caller starts again.
+            if resource is RAY_CLUSTERS:
+                obj = context.kube.get(resource, namespace_of(obj), name_of(obj))
+            raise
+        # The answer to the last finalizer's removal still lists it.
+        return obj | {"metadata": obj["metadata"] | metadata}
+
+    return until_fresh(remove) if resource is RAY_CLUSTERS else remove()
+
+
+def _end(context: Context, claim: Claim) -> None:
+    try:
+        context.kube.delete(CLAIMS, claim.stored, only_as_read=True)
+    except Stale:
+        # An audit event may have left the deleter's name on it, and found no Event yet.
+        with suppress(KubeError):
+            latest = context.kube.get(CLAIMS, context.settings.namespace, claim.name)
+            if latest and (user := Claim.read(latest).deleted_by):
+                for name in context.recorder.recent_names(claim.cluster.uid):
+                    name_deleter(
+                        context, context.kube.get(EVENTS, claim.cluster.namespace, name), user
+                    )
+        context.kube.delete(CLAIMS, claim.stored)
+
+
+def name_deleter(context: Context, event: Obj | None, user: str) -> None:
+    is_nameless = event and not annotations_of(event).get(_DELETER_ANNOTATION)
+    if event and is_nameless and text(event, "reason").startswith("RedisCleanup"):
+        message = text(event, "message") + messages.attribution(user)
+        changes = {"message": message, "metadata": {"annotations": {_DELETER_ANNOTATION: user}}}
+        context.kube.patch(EVENTS, event, changes)

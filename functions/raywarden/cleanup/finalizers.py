@@ -1,0 +1,156 @@
+"""The steps that concern the cluster and its owner: holding them, and letting them go. No I/O."""
+
+from raywarden.cleanup import messages, steps
+from raywarden.cleanup.claim import Outcome
+from raywarden.cleanup.kuberay_job import Stage, may_reach_loopback
+from raywarden.cleanup.snapshot import Snapshot
+from raywarden.cleanup.steps import Step, Wait
+from raywarden.platform import names
+from raywarden.platform.names import Reason
+from raywarden.platform.objects import Obj, dig, finalizers_of, is_deleting, is_head, is_held
+from raywarden.platform.settings import Mode
+
+_OURS = (names.FINALIZER,)
+_BOTH = (names.FINALIZER, names.KUBERAY_FINALIZER)
+
+
+def adopt(snapshot: Snapshot, now: float) -> Step | None:
+    """The owner is held too. Otherwise it would be gone before its cluster is even deleted, and a
+    `retain` set on it just before would be lost with it."""
+    candidates: list[Step] = []
+    for claim in snapshot.own_claims[:1]:
+        # Lost annotations go back on the cluster, where the user can see them and take them back.
+        lost = snapshot.lost_annotations(claim)
+        marks: Obj = {"annotations": lost} if lost else {}
+        if lost or (snapshot.is_live and not snapshot.is_labelled):
+            marks["labels"] = {names.CLAIMED_LABEL: "true"}
+        for obj, metadata in ((snapshot.cluster, marks), (snapshot.owner, {})):
+            if (
+                snapshot.is_live
+                and not is_deleting(obj)
+                and names.FINALIZER not in finalizers_of(obj)
+            ):
+                metadata["finalizers"] = [*finalizers_of(obj), names.FINALIZER]
+            candidates += [steps.Adopt(obj, metadata)] if obj and metadata else []
+    return next(
+        filter(None, map(snapshot.once, [*candidates, *messages.warnings(snapshot, now)])), None
+    )
+
+
+def delete_pods(snapshot: Snapshot) -> Step | None:
+    """With KubeRay's cleanup off, nothing else deletes them while the finalizer waits."""
+    is_due = snapshot.is_waiting and snapshot.own_claims and snapshot.policy.mode is not Mode.RETAIN
+    if is_due and "orphan" not in finalizers_of(snapshot.cluster):
+        return (
+            None
+            if all(map(is_deleting, snapshot.owned_pods))
+            else snapshot.once(steps.DeletePods())
+        )
+    return None
+
+
+def release(snapshot: Snapshot, now: float) -> Step | None:
+    cluster, claims, theirs = snapshot.cluster, snapshot.own_claims, snapshot.kuberay
+    if cluster is None or snapshot.is_live:
+        return None
+    if not snapshot.is_waiting:
+        # The label keeps the cleanup of a cluster that others hold from starting again.
+        return (
+            snapshot.once(steps.Release(cluster, ()))
+            if claims and not snapshot.is_labelled
+            else None
+        )
+    if not all(claim.lets_cluster_go for claim in claims) or (snapshot.problem and not claims):
+        return None
+    if not claims:
+        heads = list(filter(is_head, snapshot.owned_pods))
+        is_kuberays = not snapshot.settings.take_over and may_reach_loopback(cluster, heads, now)
+        if is_kuberays or names.KUBERAY_FINALIZER not in finalizers_of(cluster):
+            is_ours = names.FINALIZER in finalizers_of(cluster)
+            return snapshot.once(steps.Release(cluster, _OURS)) if is_ours else None
+
+    # A purge pod that outlived its cluster could purge a successor's state.
+    is_unstopped = theirs.stage is Stage.ACTIVE and not dig(theirs.body, "spec", "suspend")
+    if (theirs.stage is Stage.EXPECTED or is_unstopped) and (
+        step := snapshot.once(steps.StopKubeRayJob())
+    ):
+        return step
+    if now < snapshot.deadline:
+        step = Wait() if theirs.stage is Stage.ACTIVE else _await_purge_pods(snapshot)
+        if step:
+            return None if isinstance(step, Wait) else step
+    told = None if claims else snapshot.once(messages.nothing_to_purge(cluster))
+    return told or snapshot.once(steps.Release(cluster, _BOTH))
+
+
+def reason_to_give_up(snapshot: Snapshot, now: float) -> Reason | None:
+    if not snapshot.is_waiting:
+        return None
+    if now >= snapshot.deadline:
+        return Reason.DEADLINE_EXCEEDED
+    has_failed = any(claim.outcome is Outcome.FAILED for claim in snapshot.own_claims)
+    return Reason.FAILED if has_failed else None
+
+
+def await_other_purgers(snapshot: Snapshot) -> Step | None:
+    """Where raywarden has failed, KubeRay's Job may yet succeed."""
+    failed = (claim for claim in snapshot.own_claims if claim.outcome is Outcome.FAILED)
+    is_hopeful = any(snapshot.kuberay.may_purge(claim.state) for claim in failed)
+    return Wait() if is_hopeful else _await_purge_pods(snapshot)
+
+
+def _await_purge_pods(snapshot: Snapshot) -> Step | None:
+    if snapshot.purge_pods is None and snapshot.purge_jobs:
+        return steps.NeedPurgePods()
+    return Wait() if snapshot.purge_pods else None
+
+
+def force_release(snapshot: Snapshot, reason: Reason) -> Step | None:
+    """Once every claim has had its Warning. Only `strict` leaves one awaited."""
+    claims, cluster = snapshot.own_claims, snapshot.cluster or {}
+    if not claims and (step := snapshot.once(messages.no_claim(snapshot, reason))):
+        return step
+    if any(claim.is_awaited for claim in claims) or (
+        not claims and snapshot.policy.mode is Mode.STRICT
+    ):
+        return None
+    unsaved = (steps.Store(claim) for claim in claims if claim.is_unsaved)
+    return next(unsaved, None) or snapshot.once(steps.Release(cluster, _BOTH))
+
+
+def would_lose_a_wish(snapshot: Snapshot) -> bool:
+    """Whether `retain` or `strict` is asked for, and the claims as stored do not say so."""
+    return any(
+        claim.policy(snapshot.settings).mode
+        not in (Mode.BEST_EFFORT, claim.stored and claim.as_stored.policy(snapshot.settings).mode)
+        for claim in snapshot.own_claims
+    )
+
+
+def release_unrecorded(snapshot: Snapshot, now: float) -> Step | None:
+    """While claims are refused. A stored one, however stale, is taken up again by the sweep."""
+    if not snapshot.is_waiting or now < snapshot.deadline:
+        return None
+    stays = would_lose_a_wish(snapshot) or snapshot.policy.mode is Mode.STRICT
+    candidates: list[Step] = [
+        messages.unrecorded(snapshot, claim, stays=stays)
+        for claim in snapshot.own_claims
+        if stays or claim.outcome is not Outcome.SETTLED
+    ]
+    candidates += [] if stays else [steps.Release(snapshot.cluster or {}, _BOTH)]
+    return next(filter(None, map(snapshot.once, candidates)), None)
+
+
+def release_from_ours(snapshot: Snapshot) -> Step | None:
+    is_due = is_deleting(snapshot.cluster) and names.FINALIZER in finalizers_of(snapshot.cluster)
+    return snapshot.once(steps.Release(snapshot.cluster or {}, _OURS)) if is_due else None
+
+
+def owner_step(owner: Obj, *, is_needed: bool, clusters: list[Snapshot]) -> Step:
+    """`is_needed` says that it has an awaited claim. `clusters` have had its last annotations."""
+    if not is_held(owner) or (is_needed and not is_deleting(owner)):
+        return Wait()
+    for snapshot in clusters:
+        if snapshot.refusal and would_lose_a_wish(snapshot):
+            return messages.owner_stays(snapshot, owner)
+    return steps.Release(owner, _OURS)

@@ -1,0 +1,102 @@
+"""Observe, decide, apply, until the step is to wait."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import replace as replace_setting
+
+from msgspec.structs import replace
+
+from raywarden.cleanup import decide, finalizers, messages
+from raywarden.cleanup.apply import ClaimRefused, apply, release, report, store
+from raywarden.cleanup.claim import Outcome
+from raywarden.cleanup.observe import cluster_names, has_awaited_claim, observe, read
+from raywarden.cleanup.routes.direct import DIRECT_FAILURES, Session
+from raywarden.cleanup.snapshot import Snapshot
+from raywarden.cleanup.steps import ClaimStep, Finish, Release, Report, Step, Wait
+from raywarden.platform import logs
+from raywarden.platform.context import Context
+from raywarden.platform.kube import KubeError, Stale
+from raywarden.platform.objects import Obj, is_deleting, is_held, namespace_of
+
+Decide = Callable[[Snapshot, float], Step]
+
+_MOST_STEPS_FOR_EACH_CLAIM = 100
+
+
+def reconcile(
+    context: Context, snapshot: Snapshot, next_step: Decide = decide.next_step
+) -> Snapshot:
+    with closing(Session(context)) as session:
+        for _ in range(_MOST_STEPS_FOR_EACH_CLAIM * (len(snapshot.claims) + 1)):
+            step = next_step(snapshot, time.time())
+            if isinstance(step, Wait):
+                return snapshot
+            snapshot = _take(context, session, snapshot, step).after(step)
+    raise RuntimeError("the steps do not come to an end")
+
+
+def _take(context: Context, session: Session, snapshot: Snapshot, step: Step) -> Snapshot:
+    name = type(step).__name__
+    try:
+        if learnt := read(context, session, snapshot, step):
+            return learnt
+        (logs.info if context.kube.dry_run else logs.debug)(f"next step: {name}")
+        if isinstance(step, Finish):
+            session.close()
+        return apply(context, session, snapshot, step)
+    except DIRECT_FAILURES as error:
+        if not isinstance(step, ClaimStep):
+            raise
+        session.close()
+        return snapshot.learn(step.claim, failure=error)
+    except ClaimRefused as refusal:
+        logs.warning(str(refusal))
+        return replace(snapshot, refusal=str(refusal))
+    except KubeError:
+        # What is done must not be done again because something else failed.
+        for claim in (each for each in snapshot.claims if each.outcome is Outcome.SETTLED):
+            with suppress(KubeError):
+                store(context, claim)
+        raise
+
+
+def release_despite_dry_run(context: Context, namespace: str, name: str) -> None:
+    """The one thing that RAYWARDEN_DRY_RUN still does: take our own finalizer off."""
+
+    def next_step(snapshot: Snapshot, now: float) -> Step:
+        release_step = finalizers.release_from_ours(snapshot)
+        step = decide.abandon_step(snapshot, now) if release_step else Wait()
+        return release_step if release_step and isinstance(step, Wait) else step
+
+    if context.settings.dry_run:
+        real = _for_real(context)
+        reconcile(real, observe(real, namespace, name), next_step)
+
+
+def reconcile_owner(context: Context, owner: Obj) -> None:
+    """A deleted owner is let go once its last annotations are on its clusters' claims."""
+    real, clusters = _for_real(context), []
+    if not is_deleting(owner):
+        for warning in messages.owner_warnings(owner, context.settings):
+            report(context, warning)
+    elif is_held(owner):
+        found = (observe(real, namespace_of(owner), name) for name in cluster_names(real, owner))
+        clusters = [reconcile(real, each, decide.record_step) for each in found]
+    is_needed = is_held(owner) and not is_deleting(owner) and has_awaited_claim(real, owner)
+    step = finalizers.owner_step(owner, is_needed=is_needed, clusters=clusters)
+    if isinstance(step, Report):
+        report(real, step)
+    elif isinstance(step, Release):
+        try:
+            release(real, step)
+        except KubeError as error:
+            if isinstance(error, Stale) or not error.is_refusal or is_deleting(owner):
+                raise
+            logs.info(f"the finalizer stays until the {owner['kind']} is deleted: {error}")
+
+
+def _for_real(context: Context) -> Context:
+    if not context.settings.dry_run:
+        return context
+    return Context(replace_setting(context.settings, dry_run=False), context.real_kube, context.bus)

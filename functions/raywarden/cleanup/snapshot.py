@@ -1,0 +1,212 @@
+"""All that is known of one cluster name: the cluster that bears it, if any, and its claims."""
+
+from enum import Enum, auto
+from typing import Any, Self
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from raywarden.cleanup import kuberay_job
+from raywarden.cleanup.access import Material
+from raywarden.cleanup.claim import Claim, Ref
+from raywarden.cleanup.kuberay_job import KubeRayJob
+from raywarden.cleanup.policy import Policy, decide_policy, lost_annotations, recorded_annotations
+from raywarden.cleanup.routes.job_spec import JobReport, NoJob, recent_job_names
+from raywarden.cleanup.sharing import Sharer, User
+from raywarden.cleanup.steps import Report, Step
+from raywarden.platform import names
+from raywarden.platform.environment import Unreadable
+from raywarden.platform.objects import (
+    Obj,
+    deleted_at,
+    generation_of,
+    is_deleting,
+    is_head,
+    is_held,
+    is_owned_by,
+    label_of,
+    name_of,
+    owner_of,
+    uid_of,
+)
+from raywarden.platform.settings import Settings
+from raywarden.ray.fault_tolerance import is_our_business, wants_claim
+
+
+class RedisService(Enum):
+    PRESENT = auto()
+    MISSING = auto()
+    GONE_WITH_NAMESPACE = auto()
+
+
+class Facts(Struct, frozen=True):
+    """What this reconcile has learnt about one claim. None is for what has not been asked."""
+
+    job: JobReport | None = None
+    service: RedisService | None = None
+    users: tuple[User, ...] | None = None
+    asked_at: float = 0
+    # The other claims on the state, and those among them and the users that need it.
+    peers: tuple[Claim, ...] | None = None
+    sharers: tuple[Sharer, ...] | None = None
+    is_leased: bool = False
+    keys: int | None = None
+    is_watched: bool = False
+    eviction_policies: frozenset[str] | None = None
+    # Why the direct route failed, and why no Job can run.
+    failure: Exception | None = None
+    no_job: NoJob | None = None
+    purged: str = ""
+    ttl_error: str | None = None
+    is_finished: bool = False
+
+
+class Manifest(Struct, frozen=True):
+    """What the cluster's Redis settings gave: the name of their claim, and its credentials."""
+
+    claim: str = ""
+    material: Material | None = None
+    is_worth_copying: bool = False
+    problem: Unreadable | None = None
+
+
+class Snapshot(Struct, frozen=True):
+    settings: Settings
+    namespace: str
+    name: str
+    cluster: Obj | None = None
+    claims: tuple[Claim, ...] = ()
+    owner: Obj | None = None
+    pods: tuple[Obj, ...] = ()
+    # None in the sweep, which has only its lists.
+    manifest: Manifest | None = None
+    kuberay: KubeRayJob = KubeRayJob()
+    purge_pods: tuple[Obj, ...] | None = None
+    # Why the API server would not store a claim.
+    refusal: str = ""
+    # The claims whose lease this process took, in an attempt that a failed write cut short.
+    own_leases: frozenset[str] = frozenset()
+    learnt: dict[str, Facts] = {}
+    done: frozenset[tuple[object, ...]] = frozenset()
+
+    @property
+    def own_claims(self) -> list[Claim]:
+        return [claim for claim in self.claims if self.cluster_of(claim)]
+
+    @property
+    def is_live(self) -> bool:
+        return self.cluster is not None and not is_deleting(self.cluster)
+
+    @property
+    def is_waiting(self) -> bool:
+        """Deleted, and held by a finalizer that is raywarden's to remove."""
+        is_ours = self.own_claims or is_our_business(self.cluster or {}, self.settings)
+        return bool(is_deleting(self.cluster) and is_held(self.cluster) and is_ours)
+
+    @property
+    def needs_claim(self) -> bool:
+        # The label on a cluster that is no longer held says that its cleanup is not to start again.
+        is_released = not self.is_live and not is_held(self.cluster) and self.is_labelled
+        is_watched = self.settings.watches(self.namespace)
+        return wants_claim(self.cluster or {}) and is_watched and not is_released
+
+    @property
+    def is_labelled(self) -> bool:
+        return bool(label_of(self.cluster, names.CLAIMED_LABEL))
+
+    @property
+    def problem(self) -> Unreadable | None:
+        return self.manifest.problem if self.manifest else None
+
+    @property
+    def policy(self) -> Policy:
+        for claim in self.own_claims:
+            return claim.policy(self.settings)
+        return decide_policy(
+            recorded_annotations(self.cluster), recorded_annotations(self.owner), self.settings
+        )
+
+    @property
+    def deadline(self) -> float:
+        """Only meaningful once the cluster is being deleted."""
+        return (deleted_at(self.cluster) or 0.0) + self.policy.timeout
+
+    @property
+    def owned_pods(self) -> list[Obj]:
+        return [pod for pod in self.pods if is_owned_by(pod, uid_of(self.cluster))]
+
+    @property
+    def purge_jobs(self) -> list[str]:
+        """The names of the Jobs, ours and KubeRay's, that may have a pod."""
+        jobs = [name for claim in self.own_claims for name in recent_job_names(claim)]
+        has_theirs = self.kuberay.body or any(map(kuberay_job.is_its_pod, self.pods))
+        return [*jobs, kuberay_job.job_name(self.cluster or {})] if has_theirs else jobs
+
+    def cluster_of(self, claim: Claim) -> Obj | None:
+        return self.cluster if uid_of(self.cluster) == claim.cluster.uid else None
+
+    def holds(self, claim: Claim) -> bool:
+        return is_held(self.cluster_of(claim))
+
+    def heads_of(self, claim: Claim) -> list[Obj]:
+        """The heads that may still write the claim's state.
+
+        An orphaned head has lost its owner reference. It counts unless a namesake's claim is
+        known to have it, since guessing wrong the other way would purge under a live head.
+        """
+        namesakes = (other for other in self.claims if other.cluster.uid != claim.cluster.uid)
+        elsewhere = {head.uid for other in namesakes for head in other.head_pods}
+        recorded = {head.uid for head in claim.head_pods}
+        return [
+            pod
+            for pod in self.pods
+            if uid_of(pod) in recorded
+            or (is_head(pod) and is_owned_by(pod, claim.cluster.uid))
+            or (is_head(pod) and not owner_of(pod, "RayCluster") and uid_of(pod) not in elsewhere)
+        ]
+
+    def lost_annotations(self, claim: Claim) -> dict[str, str]:
+        """An in-place update of a RayService replaces its cluster's labels too, which shows it."""
+        if self.is_labelled or not owner_of(self.cluster, "RayService"):
+            return {}
+        owner = recorded_annotations(self.owner) if self.owner else claim.owner_annotations
+        return lost_annotations(claim.annotations, recorded_annotations(self.cluster), owner)
+
+    def recorded(self, claim: Claim) -> Claim:
+        """With what the cluster and its owner say now, which must outlive them."""
+        if not self.cluster_of(claim):
+            return claim
+        annotations = recorded_annotations(self.cluster) | self.lost_annotations(claim)
+        noted = replace(
+            claim, annotations=annotations, owner_gone=bool(claim.owner and not self.owner)
+        )
+        if owner := self.owner:
+            ref = Ref(name_of(owner), uid_of(owner), kind=owner["kind"])
+            noted = replace(noted, owner=ref, owner_annotations=recorded_annotations(owner))
+        if not self.is_live:
+            return noted
+        # Without a next attempt it is due, and wakes those that share its state.
+        noted = noted if noted == claim else replace(noted, next_attempt="")
+        generation = generation_of(self.cluster)
+        return replace(noted.with_heads(self.heads_of(claim)), observed_generation=generation)
+
+    def with_all_recorded(self) -> Self:
+        return replace(self, claims=tuple(map(self.recorded, self.claims)))
+
+    def with_claim(self, claim: Claim) -> Self:
+        claims = {each.name: each for each in (*self.claims, claim)}
+        return replace(self, claims=tuple(claims.values()))
+
+    def facts(self, claim: Claim) -> Facts:
+        return self.learnt.get(claim.name) or Facts()
+
+    def learn(self, claim: Claim, **facts: Any) -> Self:
+        return replace(self, learnt=self.learnt | {claim.name: replace(self.facts(claim), **facts)})
+
+    def after(self, step: Step) -> Self:
+        return replace(self, done=self.done | {step.identity})
+
+    def once(self, step: Step) -> Step | None:
+        """For a step that leaves no trace here. A Report is no reason for the sweep to call."""
+        is_skipped = self.manifest is None and isinstance(step, Report)
+        return None if is_skipped or step.identity in self.done else step

@@ -1,0 +1,68 @@
+"""Snapshots made by hand, for tests of the decision that need no server."""
+
+from msgspec.structs import replace
+
+from raywarden.cleanup.claim import Claim, Phase, Ref
+from raywarden.cleanup.sharing import Server, Sharer
+from raywarden.cleanup.snapshot import Facts, Manifest, Snapshot
+from raywarden.platform import names
+from raywarden.platform.addresses import parse_address
+from raywarden.platform.settings import Settings
+from raywarden.platform.times import format_time
+from raywarden.ray.fault_tolerance import State
+from raywarden.sandbox import operator
+
+NOW = 1_000_000
+# What an attempt knows once it has asked, and nobody else needs the state.
+ASKED = {"users": (), "peers": (), "sharers": (), "is_leased": True, "asked_at": NOW}
+
+
+def stored(claim):
+    return Claim.read(claim.body("home"))
+
+
+def head(*, is_deleting=True, owner="uid"):
+    metadata = {"name": "head", "uid": "head", "labels": {names.RAY_NODE_TYPE_LABEL: "head"}}
+    metadata["ownerReferences"] = [{"kind": "RayCluster", "uid": owner}] if owner else []
+    return {"metadata": metadata | ({"deletionTimestamp": "now"} if is_deleting else {})}
+
+
+def sharer(need, *, server=Server.SAME, **fields):
+    claim = stored(
+        Claim(Ref("other", "other", "team"), "redis:6379", "uid", name="other", **fields)
+    )
+    cluster = operator.cluster_manifest("team", "other")
+    return Sharer(claim, cluster, need, server)
+
+
+def snapshot(
+    deleted_ago=None,
+    *,
+    is_gone=False,
+    annotations=None,
+    finalizers=(names.FINALIZER,),
+    is_labelled=True,
+    address="redis:6379",
+    claim=None,
+    facts=None,
+    **fields,
+):
+    """Of a cluster whose stored claim is up to date. `claim=False` leaves the claim out."""
+    cluster = operator.cluster_manifest("team", "ray", address)
+    cluster["metadata"] |= {
+        "uid": "uid",
+        "annotations": annotations or {},
+        "finalizers": list(finalizers),
+        "labels": {names.CLAIMED_LABEL: "true"} if is_labelled else {},
+    }
+    usual = {"annotations": annotations or {}, "phase": Phase.OWED if is_gone else Phase.ACTIVE}
+    if deleted_ago is not None:
+        cluster["metadata"]["deletionTimestamp"] = format_time(NOW - deleted_ago)
+        usual |= {"phase": Phase.CLEANING, "deadline": format_time(NOW - deleted_ago + 300)}
+    fields = {"manifest": Manifest()} | fields
+    made = Snapshot(Settings(), "team", "ray", None if is_gone else cluster, **fields)
+    if claim is False:
+        return made
+    draft = Claim.draft(cluster, State(parse_address(address), "uid"), NOW - 10)
+    own = stored(replace(draft.with_heads(made.heads_of(draft)), **(usual | (claim or {}))))
+    return replace(made, claims=(own,), learnt={own.name: Facts(**(facts or {}))})

@@ -1,0 +1,320 @@
+"""The decision, as a table: what is known, and the step that follows."""
+
+import pytest
+from msgspec.structs import replace
+
+from raywarden.cleanup import checks, steps
+from raywarden.cleanup.claim import Claim, Job, Phase, ServiceRef
+from raywarden.cleanup.decide import abandon_step, deadline_step, next_step
+from raywarden.cleanup.finalizers import owner_step
+from raywarden.cleanup.kuberay_job import KubeRayJob, Stage
+from raywarden.cleanup.routes.allowed import NotAllowed
+from raywarden.cleanup.routes.job_spec import JobReport, NoJob, Progress
+from raywarden.cleanup.sharing import Need, Server
+from raywarden.cleanup.snapshot import Manifest, RedisService
+from raywarden.platform import names
+from raywarden.platform.names import Annotation
+from raywarden.platform.redis_errors import Busy, InUse, Refused, Unreachable
+from raywarden.platform.times import WEEK, format_time
+from tests.support.snapshots import ASKED, NOW, head, sharer, snapshot
+
+RETAIN, STRICT = {Annotation.CLEANUP: "retain"}, {Annotation.CLEANUP: "strict"}
+BY_JOB, TTL = {Annotation.ROUTE: "job"}, {Annotation.KEY_TTL: "24h"}
+LATER = {"next_attempt": format_time(NOW + 9)}
+SETTLED, FAILED = {"settled": True}, {"failed": True, "last_error": "it broke"} | LATER
+RETAINED = {"phase": Phase.RETAINED}
+JOB = {"job": Job("job", "uid", last_seen="running"), "jobs_started": 1}
+RUNNING = {"job": JobReport(Progress.RUNNING, "running")}
+SERVICE = {"service": ServiceRef("team", "redis")}
+BOTH = (names.FINALIZER, names.KUBERAY_FINALIZER)
+FOUND = ASKED | {"keys": 5}
+TTL_ASKED = {"peers": (), "eviction_policies": frozenset({"noeviction"}), "users": ()}
+OWN = snapshot().claims[0]
+
+
+def needed(need, **fields):
+    return ASKED | {"sharers": (sharer(need, **fields),)}
+
+
+def theirs(stage):
+    return {"kuberay": KubeRayJob(stage, {"spec": {}}, OWN.state), "finalizers": BOTH}
+
+
+def after(made, *taken):
+    for step in taken:
+        made = made.after(step)
+    return made
+
+
+def unstored(made):
+    return replace(made, claims=(replace(made.claims[0], stored={}),))
+
+
+TABLE = {
+    # A live cluster.
+    "the sweep sees no claim": (snapshot(claim=False, manifest=None), steps.NeedManifest),
+    "a new claim": (unstored(snapshot()), steps.Store),
+    "credentials were read": (
+        snapshot(manifest=Manifest(OWN.name, {"a": "b"}, True)),
+        steps.CopyCredentials,
+    ),
+    "no finalizer": (snapshot(finalizers=()), steps.Adopt),
+    "no label": (snapshot(is_labelled=False), steps.Adopt),
+    "a misspelt mode": (snapshot(annotations={Annotation.CLEANUP: "x"}), steps.Report),
+    "a namesake's head": (snapshot(pods=(head(owner="earlier"),)), steps.Report),
+    "peers are unknown": (snapshot(), steps.NeedPeers),
+    "due for its hourly read": (snapshot(facts={"peers": ()}), steps.Schedule),
+    "at rest": (snapshot(claim=LATER, facts={"peers": ()}), steps.Wait),
+    "at rest, in the sweep": (snapshot(claim=LATER, manifest=None), steps.Wait),
+    "a TTL is asked for": (
+        snapshot(annotations=TTL, facts={"peers": ()}),
+        steps.NeedEvictionPolicy,
+    ),
+    "a TTL is recorded first": (snapshot(annotations=TTL, facts=TTL_ASKED), steps.Update),
+    "a TTL is agreed": (
+        snapshot(annotations=TTL, claim={"key_ttl": 86_400}, facts=TTL_ASKED | ASKED),
+        steps.SetTTL,
+    ),
+    "a TTL is taken back": (snapshot(claim={"key_ttl": 3600}, facts={"peers": ()}), steps.ClearTTL),
+    # Its deletion.
+    "its head runs": (snapshot(1, pods=(head(is_deleting=False),)), steps.DeletePods),
+    "just deleted": (snapshot(1, claim={"phase": Phase.ACTIVE}), steps.Update),
+    "its head is ending": (
+        snapshot(1, pods=(head(),), claim={"last_error": "waiting for head pod head to end"}),
+        steps.Wait,
+    ),
+    "retain": (snapshot(1, annotations=RETAIN), steps.Retain),
+    "retain, with a Job": (
+        snapshot(1, annotations=RETAIN, claim=JOB, facts=RUNNING),
+        steps.CancelJob,
+    ),
+    "its head is gone": (snapshot(1), steps.NeedUsers),
+    "clusters are listed": (snapshot(1, facts={"users": ()}), steps.TakeLease),
+    "the lease is taken": (snapshot(1, facts={"users": (), "is_leased": True}), steps.NeedSharers),
+    "another replica has the lease": (snapshot(1, claim=LATER), steps.Wait),
+    "our own lease": (snapshot(1, claim=LATER, own_leases=frozenset({OWN.name})), steps.NeedUsers),
+    "nobody needs it": (snapshot(1, facts=ASKED), steps.NeedKeys),
+    "keys are found": (snapshot(1, facts=FOUND), steps.Purge),
+    "the answer is old": (snapshot(1, facts=FOUND | {"asked_at": NOW - 2}), steps.WatchForWriters),
+    "it is late": (snapshot(is_gone=True, facts=FOUND), steps.WatchForWriters),
+    "late, and watched": (snapshot(is_gone=True, facts=FOUND | {"is_watched": True}), steps.Purge),
+    "purged": (snapshot(1, facts={"purged": "Removed 5 keys"}), steps.Succeed),
+    "a live sharer": (snapshot(1, facts=needed(Need.LIVE)), steps.HandOver),
+    "a retained sharer": (snapshot(1, facts=needed(Need.RETAINED, **RETAINED)), steps.HandOver),
+    "a sharer's head": (snapshot(1, facts=needed(Need.HEAD)), steps.Schedule),
+    "perhaps another server": (
+        snapshot(1, facts=needed(Need.LIVE, server=Server.UNKNOWN)),
+        steps.Schedule,
+    ),
+    "a writer": (snapshot(1, facts=FOUND | {"failure": InUse()}), steps.Fail),
+    "a wrong password": (snapshot(1, facts=ASKED | {"failure": Refused()}), steps.Fail),
+    "too busy": (snapshot(1, facts=ASKED | {"failure": Busy()}), steps.Schedule),
+    # The Job route.
+    "a Job is asked for": (snapshot(1, annotations=BY_JOB, facts=ASKED), steps.StartJob),
+    "no direct route": (snapshot(1, facts=ASKED | {"failure": NotAllowed()}), steps.StartJob),
+    "a Service may be gone": (
+        snapshot(1, address="redis.team.svc", facts=ASKED | {"failure": Unreachable()}),
+        steps.NeedService,
+    ),
+    "no Job can ever run": (
+        snapshot(1, annotations=BY_JOB, facts=ASKED | {"no_job": NoJob("", True)}),
+        steps.Fail,
+    ),
+    "no Job can run yet": (
+        snapshot(1, annotations=BY_JOB, facts=ASKED | {"no_job": NoJob("")}),
+        steps.Schedule,
+    ),
+    "a Job exists": (snapshot(1, claim=JOB), steps.NeedJob),
+    "it runs": (snapshot(1, annotations=BY_JOB, claim=JOB, facts=ASKED | RUNNING), steps.AwaitJob),
+    "it runs, and a sharer appears": (
+        snapshot(1, claim=JOB | LATER, facts=RUNNING | needed(Need.LIVE)),
+        steps.CancelJob,
+    ),
+    "it was being cancelled": (
+        snapshot(1, claim={"job": Job("job", "uid", cancelled=True)}),
+        steps.CancelJob,
+    ),
+    "it succeeded": (
+        snapshot(1, claim=JOB, facts={"job": JobReport(Progress.SUCCEEDED, "")}),
+        steps.Succeed,
+    ),
+    "it failed": (
+        snapshot(1, claim=JOB, facts={"job": JobReport(Progress.FAILED, "")}),
+        steps.Fail,
+    ),
+    # The release.
+    "settled": (snapshot(1, claim=SETTLED), steps.Release),
+    "settled, after a Job": (snapshot(1, claim=SETTLED | {"jobs_started": 1}), steps.NeedPurgePods),
+    "a purge pod runs": (snapshot(1, claim=SETTLED, purge_pods=({},)), steps.Wait),
+    "KubeRay's Job may come": (
+        snapshot(1, claim=SETTLED, **theirs(Stage.EXPECTED)),
+        steps.StopKubeRayJob,
+    ),
+    "KubeRay's Job runs": (
+        snapshot(1, claim=SETTLED, **theirs(Stage.ACTIVE)),
+        steps.StopKubeRayJob,
+    ),
+    "it is stopping": (
+        after(snapshot(1, claim=SETTLED, **theirs(Stage.ACTIVE)), steps.StopKubeRayJob()),
+        steps.Wait,
+    ),
+    "failed": (snapshot(1, claim=FAILED), steps.GiveUp),
+    "failed, and KubeRay's Job runs": (
+        snapshot(1, claim=FAILED, **theirs(Stage.ACTIVE)),
+        steps.Wait,
+    ),
+    "failed, and its Job succeeded": (
+        snapshot(1, claim=FAILED, **theirs(Stage.SUCCEEDED)),
+        steps.Succeed,
+    ),
+    "failed, as did its Job": (
+        snapshot(1, claim=FAILED, purge_pods=(), **theirs(Stage.STOPPED)),
+        steps.GiveUp,
+    ),
+    "the deadline": (snapshot(300, pods=(head(is_deleting=False),)), steps.GiveUp),
+    "the deadline, warned": (
+        after(snapshot(300, claim=FAILED | {"phase": Phase.OWED}), steps.GiveUp(OWN)),
+        steps.Release,
+    ),
+    "strict, warned": (
+        after(snapshot(300, annotations=STRICT, claim=FAILED), steps.GiveUp(OWN)),
+        steps.Wait,
+    ),
+    "nothing to purge": (snapshot(1, claim=False, address="", finalizers=BOTH), steps.Report),
+    "no claim at the deadline": (snapshot(300, claim=False), steps.Report),
+    "claims are refused": (snapshot(1, refusal="quota"), steps.Wait),
+    "claims are refused at the deadline": (snapshot(300, refusal="quota"), steps.Report),
+    # What is left.
+    "released": (snapshot(is_gone=True, claim=SETTLED), steps.End),
+    "owed, and not due": (snapshot(is_gone=True, claim=LATER), steps.Wait),
+    "retained, and not due": (snapshot(is_gone=True, claim=RETAINED | LATER), steps.Wait),
+    "a successor retains": (
+        snapshot(is_gone=True, claim=RETAINED, facts=needed(Need.LIVE, annotations=RETAIN)),
+        steps.HandOver,
+    ),
+    "a successor misspells": (
+        snapshot(
+            is_gone=True,
+            claim=RETAINED,
+            facts=needed(Need.LIVE, annotations={Annotation.CLEANUP: "x"}),
+        ),
+        steps.Schedule,
+    ),
+    "its namespace took its Redis": (
+        snapshot(is_gone=True, claim=SERVICE, facts={"service": RedisService.GONE_WITH_NAMESPACE}),
+        steps.WriteOff,
+    ),
+    "its Service is missing": (
+        snapshot(is_gone=True, claim=SERVICE, facts={"service": RedisService.MISSING}),
+        steps.Update,
+    ),
+    "for a week": (
+        snapshot(
+            is_gone=True,
+            claim=SERVICE | {"service_missing_since": format_time(NOW - WEEK)},
+            facts={"service": RedisService.MISSING},
+        ),
+        steps.WriteOff,
+    ),
+}
+
+
+@pytest.mark.parametrize("situation", TABLE)
+def test_the_next_step(situation):
+    known, expected = TABLE[situation]
+    assert type(next_step(known, NOW)) is expected
+
+
+def test_the_table_has_every_step():
+    kinds = {
+        each
+        for each in vars(steps).values()
+        if isinstance(each, type) and issubclass(each, steps.Step)
+    }
+    assert kinds - {expected for _, expected in TABLE.values()} == {
+        steps.Step,
+        steps.ClaimStep,
+        steps.Finish,
+    }
+
+
+def test_cleanup_deadline_takes_the_same_step_or_none():
+    needs_redis_or_a_job = (
+        steps.Purge,
+        steps.StartJob,
+        steps.NeedKeys,
+        steps.DeletePods,
+        steps.End,
+    )
+    for known, _ in TABLE.values():
+        step = deadline_step(known, NOW)
+        assert not isinstance(step, needs_redis_or_a_job)
+        assert isinstance(step, steps.Wait) or step == next_step(known, NOW)
+
+
+OBJECTIONS = [
+    (snapshot(facts=FOUND), checks.live_cluster),
+    (snapshot(1, annotations=RETAIN, facts=FOUND), checks.retained_state),
+    (snapshot(is_gone=True, claim=RETAINED, facts=FOUND), checks.retained_state),
+    (snapshot(1, pods=(head(),), facts=FOUND), checks.own_head),
+    (snapshot(is_gone=True, pods=(head(owner=""),), facts=FOUND), checks.own_head),
+    (snapshot(1, facts=needed(Need.LIVE)), checks.live_sharer),
+    (snapshot(1, facts=needed(Need.RETAINED)), checks.retaining_sharer),
+    (snapshot(1, facts=needed(Need.HEAD)), checks.sharers_head),
+    (snapshot(1), checks.unknown_sharers),
+    (snapshot(1, facts=ASKED | {"is_leased": False}), checks.unknown_sharers),
+    (snapshot(1, facts=ASKED | {"failure": InUse()}), checks.seen_writer),
+    (snapshot(300, facts=FOUND), checks.unseen_writer),
+    (snapshot(1, facts=FOUND | {"asked_at": NOW + 5}), checks.unseen_writer),
+    (snapshot(1, facts=FOUND), None),
+    (snapshot(is_gone=True, facts=ASKED | {"keys": 0}), None),
+]
+
+
+@pytest.mark.parametrize(("known", "expected"), OBJECTIONS)
+def test_the_first_objection(known, expected):
+    assert checks.first_objection(known, known.claims[0], NOW) is expected
+
+
+def test_the_table_has_every_check():
+    assert {expected for _, expected in OBJECTIONS} == {*checks.CHECKS, None}
+
+
+@pytest.mark.parametrize(("annotations", "phase"), [({}, Phase.OWED), (RETAIN, Phase.RETAINED)])
+def test_an_abandoned_claim_is_still_listed(annotations, phase):
+    assert abandon_step(snapshot(1, annotations=annotations), NOW).claim.phase is phase
+    assert abandon_step(snapshot(annotations=annotations), NOW) == steps.Wait()
+
+
+@pytest.mark.parametrize(
+    ("is_deleted", "is_needed", "clusters", "expected"),
+    [
+        (False, True, [], steps.Wait),
+        (False, False, [], steps.Release),
+        (True, True, [snapshot(refusal="quota")], steps.Release),
+        (True, True, [unstored(snapshot(annotations=RETAIN, refusal="quota"))], steps.Report),
+    ],
+)
+def test_when_an_owner_is_let_go(is_deleted, is_needed, clusters, expected):
+    owner = snapshot(1 if is_deleted else None).cluster | {"kind": "RayJob"}
+    assert type(owner_step(owner, is_needed=is_needed, clusters=clusters)) is expected
+
+
+def test_fields_of_a_later_version_are_written_back():
+    body = snapshot(1, claim=JOB).claims[0].body("home")
+    body["spec"]["newer"], body["status"]["conditions"] = 1, [{"type": "A"}]
+    body["status"]["job"]["newer"] = 2
+    claim = Claim.read(body)
+    assert (claim.body("home"), claim.is_unsaved) == (body, False)
+    written = replace(claim, job=replace(claim.job, last_seen=""), deadline="").body("home")
+    assert (written["spec"], written["status"]["conditions"]) == (body["spec"], [{"type": "A"}])
+    assert (written["status"]["job"], "deadline" in written["status"]) == (
+        {"name": "job", "uid": "uid", "newer": 2},
+        False,
+    )
+
+
+def test_a_claim_whose_access_was_damaged_by_hand_is_still_read():
+    body = OWN.body("home")
+    body["spec"]["access"] = {"variables": 1}
+    assert Claim.read(body).state == OWN.state

@@ -1,0 +1,135 @@
+"""Promises 1 and 3, over generated snapshots. What a snapshot forbids is known from its making."""
+
+import random
+
+import pytest
+from msgspec.structs import replace
+
+from raywarden.cleanup import checks, steps
+from raywarden.cleanup.claim import Job, Phase
+from raywarden.cleanup.decide import deadline_step, next_step
+from raywarden.cleanup.kuberay_job import KubeRayJob, Stage
+from raywarden.cleanup.routes.allowed import NotAllowed
+from raywarden.cleanup.routes.job_spec import JobReport, Progress
+from raywarden.cleanup.sharing import Need, Server
+from raywarden.platform import names
+from raywarden.platform.names import Annotation
+from raywarden.platform.redis_errors import Busy, InUse, Refused, Unreachable
+from raywarden.platform.times import format_time
+from tests.support.snapshots import NOW, head, sharer, snapshot, stored
+
+
+def generate(seed):
+    """A snapshot, whether it forbids deleting keys, and whether it forbids that directly."""
+    rng = random.Random(seed)
+
+    def usually(usual, *others):
+        return rng.choice(others) if rng.random() < 0.2 else usual
+
+    life = rng.choice(["live", "deleted", "deleted", "overdue", "gone"])
+    mode = usually("best-effort", "strict", "retain", "a typo")
+    pods = usually((), (head(),), (head(is_deleting=False),), (head(is_deleting=False, owner=""),))
+    phase = Phase.ACTIVE if life == "live" else rng.choice(list(Phase))
+    claim = {
+        "phase": phase,
+        "failed": usually(False, True),
+        "next_attempt": usually("", format_time(NOW + 9)),
+        "job": usually(None, Job("job"), Job("job", "uid"), Job("job", "uid", cancelled=True)),
+        "key_ttl": usually(0, 3600),
+    }
+    facts = {
+        "users": usually((), None),
+        "sharers": usually(
+            (),
+            None,
+            *(
+                (sharer(need, server=server),)
+                for need in Need
+                for server in (Server.SAME, Server.UNKNOWN)
+            ),
+        ),
+        "is_leased": usually(True, False),
+        "asked_at": usually(NOW, NOW - 2),
+        "keys": usually(5, 0, None),
+        "is_watched": usually(False, True),
+        "failure": usually(None, InUse(), Refused(), Unreachable(), NotAllowed(), Busy()),
+    }
+    made = snapshot(
+        {"deleted": 1, "overdue": 300}.get(life),
+        is_gone=life == "gone",
+        annotations={Annotation.CLEANUP: mode, Annotation.ROUTE: usually("auto", "job")},
+        finalizers=usually((names.FINALIZER,), (names.KUBERAY_FINALIZER,)),
+        claim=claim,
+        facts=facts,
+        pods=pods,
+        kuberay=KubeRayJob(usually(Stage.NONE, *Stage), {"spec": {}}),
+        purge_pods=usually((), None, ({},)),
+    )
+    is_needed = (
+        life == "live"
+        or mode in ("retain", "a typo")
+        or phase is Phase.RETAINED
+        or bool(pods)
+        or (facts["users"], facts["sharers"], facts["is_leased"]) != ((), (), True)
+        or isinstance(facts["failure"], InUse)
+    )
+    is_doubtful = life in ("overdue", "gone") or phase is Phase.OWED or facts["asked_at"] != NOW
+    return made, is_needed, is_needed or (is_doubtful and facts["keys"] and not facts["is_watched"])
+
+
+def play(known, decide=next_step):
+    """The steps that follow, as far as they need nothing from outside but a Job's progress."""
+    for _ in range(50):
+        yield (step := decide(known, NOW))
+        if isinstance(step, steps.Update | steps.Store):
+            known = known.with_claim(stored(step.claim))
+            known = (
+                known.learn(step.claim, is_finished=True)
+                if isinstance(step, steps.Finish)
+                else known
+            )
+        elif isinstance(step, steps.NeedJob):
+            known = known.learn(step.claim, job=JobReport(Progress.RUNNING, "running"))
+        elif isinstance(step, steps.CancelJob):
+            known = known.with_claim(stored(replace(step.claim, job=None)))
+        elif not isinstance(step, steps.Report | steps.Adopt | steps.DeletePods | steps.Release):
+            return
+        known = known.after(step)
+    raise AssertionError("the steps do not come to an end")
+
+
+CASES = [generate(seed) for seed in range(3000)]
+
+
+def deletions():
+    """For each step that deletes keys, whether that was forbidden."""
+    for known, forbids_any, forbids_direct in CASES:
+        for step in play(known):
+            if isinstance(step, steps.Purge | steps.StartJob):
+                yield type(step), forbids_direct if isinstance(step, steps.Purge) else forbids_any
+
+
+def test_no_key_is_deleted_while_that_is_forbidden():
+    assert set(deletions()) == {(steps.Purge, False), (steps.StartJob, False)}
+
+
+@pytest.mark.parametrize("check", checks.CHECKS, ids=lambda check: check.__name__)
+def test_without_any_one_check_keys_would_be(monkeypatch, check):
+    monkeypatch.setattr(checks, "CHECKS", [each for each in checks.CHECKS if each is not check])
+    assert any(is_forbidden for _, is_forbidden in deletions())
+
+
+@pytest.mark.parametrize("decide", [next_step, deadline_step])
+def test_a_passed_deadline_leads_to_the_release_unless_strict(decide):
+    outcomes = set()
+    for known, _, _ in CASES:
+        if known.is_waiting and known.deadline <= NOW:
+            (claim,) = known.claims
+            is_strict = claim.annotations[Annotation.CLEANUP] == "strict"
+            taken = list(play(known, decide))
+            is_released = any(isinstance(step, steps.Release) for step in taken)
+            # A strict cluster whose claim is already owed or retained has nothing to wait for.
+            assert is_released or (is_strict and claim.is_awaited)
+            assert not (is_strict and is_released and claim.is_awaited and decide is deadline_step)
+            outcomes.add((is_strict, is_released))
+    assert outcomes == {(False, True), (True, True), (True, False)}
