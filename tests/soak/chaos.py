@@ -75,9 +75,10 @@ class Chaos:
         Such a server does not list its CRDs, so a namespace would go and leave its clusters behind.
         """
         plane = self._box.plane
-        plane.api_server.kill()
-        plane.controller_manager.kill()
-        plane.start_api_server()
-        plane.controller_manager.start()
-        self._box.node.catch_up()
+        with self._world.outage():
+            plane.api_server.kill()
+            plane.controller_manager.kill()
+            plane.start_api_server()
+            plane.controller_manager.start()
+            self._box.node.catch_up()
         self._world.counts["API server restarts"] += 1

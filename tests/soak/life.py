@@ -15,8 +15,8 @@ from tests.support.tenant import HOLD, from_secret
 TIMEOUT = 8
 # A real head takes longer than this from its cluster's creation to its first write.
 HEAD_START = 2
-# On top of the deadline: the sweeps that the faults swallow, and a restart of the API server.
-ALLOWANCE = 90
+# How long a life waits for what no promise puts a time on.
+PATIENCE = 120
 _DELETED = {"metadata": {"deletionTimestamp": "gone"}}
 ENDINGS = {"Background": 70, "Foreground": 8, "Orphan": 8, "by hand": 10, "namespace": 4}
 
@@ -61,6 +61,8 @@ class Life:
         world.counts[self.ending] += 1
         if self.ending == "Background" and rng.random() < 0.2:
             self._as_a_service(manifest)
+        elif self.ending == "Background" and rng.random() < 0.2:
+            self._in_haste(manifest)
         else:
             self._as_a_cluster(manifest)
 
@@ -82,6 +84,21 @@ class Life:
             self._delete(api.RAY_CLUSTERS.path(self.namespace, self.name), cascade)
         if self.ending == "by hand":
             self._patch(api.RAY_CLUSTERS, cluster, {"metadata": {"finalizers": None}})
+        self._see_off(cluster, head)
+
+    def _in_haste(self, manifest):
+        """Deleted while it is being claimed. If that wins, raywarden has not seen the cluster."""
+        cluster = self._create(api.RAY_CLUSTERS, manifest)
+        head, storage = self._create_head(cluster), operator.storage_of(cluster)
+        # On a shared name, no real head would have written yet.
+        if storage != self.shared:
+            self.world.start_head(storage, uid_of(cluster))
+        time.sleep(self.rng.random() ** 2 / 2)
+        self._delete(api.RAY_CLUSTERS.path(self.namespace, self.name))
+        is_seen = self._has_claim(cluster)
+        self.world.counts[f"deleted in haste, {'claimed' if is_seen else 'unseen'}"] += 1
+        if not is_seen and storage != self.shared:
+            self.world.unseen.add(storage)
         self._see_off(cluster, head)
 
     def _as_a_service(self, manifest):
@@ -107,24 +124,26 @@ class Life:
         self._delete(api.RAY_CLUSTERS.path(self.namespace, name_of(new)))
         self._see_off(new, new_head)
 
-    def _start(self, cluster):
+    def _create_head(self, cluster):
         """The head's pod stays, by a finalizer, exactly as long as the simulated head runs."""
         manifest = operator.head_for(cluster, finalizers=[HOLD])
         manifest["metadata"]["name"] = f"{name_of(cluster)}-head-{self.rng.getrandbits(40):x}"
-        head, storage = self._create(api.PODS, manifest), operator.storage_of(cluster)
+        return self._create(api.PODS, manifest)
+
+    def _has_claim(self, cluster):
+        labels = cluster_selector(self.namespace, name_of(cluster))
+        claims = map(Claim.read, self.kube.cached(api.CLAIMS, labels=labels))
+        wanted = (uid_of(cluster), operator.storage_of(cluster))
+        return any((each.cluster.uid, each.storage_namespace) == wanted for each in claims)
+
+    def _start(self, cluster):
+        head = self._create_head(cluster)
         time.sleep(HEAD_START)
-        self.world.start_head(storage, uid_of(cluster))
+        self.world.start_head(operator.storage_of(cluster), uid_of(cluster))
 
         def is_claimed():
-            labels = cluster_selector(self.namespace, name_of(cluster))
-            claims = map(Claim, self.kube.cached(api.CLAIMS, labels=labels))
-            wanted = (uid_of(cluster), storage)
-            has_claim = any(
-                (each.cluster_uid, each.state.storage_namespace) == wanted for each in claims
-            )
-            return has_claim and names.FINALIZER in finalizers_of(
-                self._get(api.RAY_CLUSTERS, cluster)
-            )
+            finalizers = finalizers_of(self._get(api.RAY_CLUSTERS, cluster))
+            return names.FINALIZER in finalizers and self._has_claim(cluster)
 
         self._await(is_claimed, 4, f"{name_of(cluster)} to be claimed")
         time.sleep(self.rng.random())
@@ -139,13 +158,13 @@ class Life:
         wait_for(lambda: not self._get(api.PODS, head), "the head's pod to go", 300)
 
     def _see_off(self, cluster, head):
-        deadline = time.monotonic() + TIMEOUT
+        deadline = self.world.uptime() + TIMEOUT
 
         def is_released():
             return not is_held(self._get(api.RAY_CLUSTERS, cluster))
 
         # Kubernetes itself deletes nothing else in a namespace while a pod lingers.
-        is_stuck = self.ending != "namespace" and self.rng.random() < 0.05
+        is_stuck = self.ending != "namespace" and self.rng.random() < self.world.stuck_share
         self.world.counts["stuck head"] += is_stuck
         if not is_stuck:
             time.sleep(self.rng.random() * 1.5)
@@ -156,9 +175,9 @@ class Life:
                 "the namespace",
                 300,
             )
-            deadline = time.monotonic() + TIMEOUT
+            deadline = self.world.uptime() + TIMEOUT
         self._await(is_released, 1, f"{self.namespace}/{name_of(cluster)} to be released")
-        self.world.latest_release = max(self.world.latest_release, time.monotonic() - deadline)
+        self.world.note_release(name_of(cluster), self.world.uptime() - deadline)
         if is_stuck:
             self._stop(cluster, head)
         wait_for(lambda: not self._get(api.RAY_CLUSTERS, cluster), "the garbage collector", 300)
@@ -170,7 +189,7 @@ class Life:
 
     def _await(self, condition, promise, what):
         try:
-            wait_for(lambda: condition() or time.sleep(0.2), what, TIMEOUT + ALLOWANCE)
+            wait_for(lambda: condition() or time.sleep(0.2), what, PATIENCE)
         except SandboxError as error:
             self.world.report(promise, str(error))
             raise

@@ -1,4 +1,4 @@
-"""`make soak`: many random lives under faults, and then the five promises."""
+"""`make soak`: many random lives under faults, and then promises 1 to 5."""
 
 import argparse
 import itertools
@@ -97,7 +97,8 @@ def set_trap(world, servers):
 
 def soak(box, folder, *, seed, lives, with_faults=True):
     with Servers(folder) as servers:
-        world = World(box, servers.redis(password=f"password-{random.getrandbits(64):x}"))
+        redis = servers.redis(password=f"password-{random.getrandbits(64):x}")
+        world = World(box, redis, with_faults=with_faults)
         trap = set_trap(world, servers)
         namespaces = [f"soak-{world.run}-{index}" for index in range(4)]
         for namespace in namespaces:
@@ -126,7 +127,9 @@ def check_the_end(world, trap):
 
     def claims():
         return [
-            each for each in map(Claim, kube.scan(api.CLAIMS)) if each.state.address.url == address
+            each
+            for each in map(Claim.read, kube.scan(api.CLAIMS))
+            if each.state.address.url == address
         ]
 
     with suppress(SandboxError):
@@ -143,7 +146,7 @@ def check_the_end(world, trap):
         for obj in kube.scan(resource):
             world.report(1, f"{obj['kind']} {namespace_of(obj)}/{name_of(obj)} is still there")
     present = {keys.possible_storage(key).decode() for key in world.server.client.scan_iter()}
-    for storage in present - {claim.state.storage_namespace for claim in left}:
+    for storage in present - world.unseen - {claim.storage_namespace for claim in left}:
         world.report(2, f"the keys of {storage} are in Redis, and no claim lists them")
     world.beat()
     if trap.connections:
@@ -173,7 +176,7 @@ def main():
             world = soak(box, folder, seed=options.seed, lives=options.lives)
     print(*(f"{count:8} {what}" for what, count in sorted(world.counts.items())), sep="\n")
     print(f"The latest release came {world.latest_release:.1f} s after its deadline.")
-    print(*world.broken or ["All five promises held."], sep="\n")
+    print(*world.broken or ["Every promise held."], sep="\n")
     print(f"It took {time.monotonic() - started:.0f} s.")
     sys.exit(bool(world.broken))
 

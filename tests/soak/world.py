@@ -4,7 +4,7 @@ import secrets
 import threading
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import redis
 
@@ -29,8 +29,15 @@ class PatientKube(api.Kube):
 
 
 class World:
-    def __init__(self, box, server):
+    def __init__(self, box, server, *, with_faults):
         self.box, self.server = box, server
+        # Seconds that a release may be late. Under faults, a revisit can be lost several times
+        # over, be five seconds on its way, and then meet a function that is starting again.
+        self.allowance = 15 if with_faults else 5
+        # A run without faults is short, and must still reach a deadline.
+        self.stuck_share = 0.05 if with_faults else 0.25
+        self.unseen = set()
+        self._outages, self._away_since = 0, None
         self.kube = PatientKube(box.kube.api)
         self.password = server.client.connection_pool.connection_kwargs["password"]
         self.run = secrets.token_hex(2)
@@ -43,6 +50,21 @@ class World:
 
     def report(self, promise, what):
         self.broken.append(f"promise {promise}: {what}")
+
+    def uptime(self):
+        """A clock that stands still while the API server is away."""
+        return (self._away_since or time.monotonic()) - self._outages
+
+    @contextmanager
+    def outage(self):
+        self._away_since = time.monotonic()
+        yield
+        self._outages, self._away_since = self._outages + time.monotonic() - self._away_since, None
+
+    def note_release(self, name, lateness):
+        self.latest_release = max(self.latest_release, lateness)
+        if lateness > self.allowance:
+            self.report(1, f"{name} was released {lateness:.0f} s after its deadline")
 
     def start_head(self, storage, uid):
         while True:

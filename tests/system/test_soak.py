@@ -19,6 +19,8 @@ def test_the_promises_hold_under_faults(box, tmp_path):
     for fault in (
         "events dropped",
         "events forged",
+        "deleted in haste, claimed",
+        "deleted in haste, unseen",
         "functions killed",
         "Redis restarts",
         "API server restarts",
@@ -28,12 +30,17 @@ def test_the_promises_hold_under_faults(box, tmp_path):
 
 @pytest.mark.parametrize(
     ("rule", "promise"),
-    [("the wait for the head", 3), ("the shared-state rule", 3), ("the claim", 2)],
+    [
+        ("the wait for the head", 3),
+        ("the shared-state rule", 3),
+        ("the claim", 2),
+        ("the punctual deadline", 1),
+    ],
 )
 def test_the_checker_notices_a_rule_that_is_taken_out(box, tmp_path, rule, promise):
     (box.directory.parent / "without").write_text(rule)
-    cleanup = box.knative.functions["finalizer_cleanup"]
-    cleanup.crash()
-    wait_for(cleanup.is_ready, "the crippled function")
+    for name in ("finalizer_cleanup", "cleanup_deadline", "sweep"):
+        box.knative.functions[name].crash()
+        wait_for(box.knative.functions[name].is_ready, "the crippled function")
     world = soak(box, tmp_path, seed=2, lives=30, with_faults=False)
     assert any(each.startswith(f"promise {promise}:") for each in world.broken), world.broken
