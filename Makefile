@@ -28,7 +28,8 @@ test-ray: .venv/.dev .venv-ray/.installed .venv-ray-2.9/.serve
 test-kuberay: .venv/.dev .venv-ray/.installed .venv-ray-2.9/.serve
 	$(BIN)/python -m tests.kuberay.versions
 	$(BIN)/python -m tests.support.isolated $(BIN)/pytest tests/kuberay
-	KUBERAY=oldest $(BIN)/python -m tests.support.isolated $(BIN)/pytest tests/kuberay/test_any_version.py
+	KUBERAY=oldest $(BIN)/python -m tests.support.isolated $(BIN)/pytest \
+		tests/kuberay/test_any_version.py tests/kuberay/test_evidence.py
 
 soak: .venv/.dev
 	$(BIN)/python -m tests.soak.run $(SOAK)

@@ -375,6 +375,11 @@ uninstall() {
       printf 'PHASE\tCLUSTER\tREDIS\tSTORAGE NAMESPACE\n'
       cat "$work/owed"
     fi
+    # Under --force, no function is left to take a claim's finalizer off.
+    kube -n "$namespace" get redisclaims -o 'jsonpath={range .items[?(@.metadata.finalizers)]}{.metadata.name}{"\n"}{end}' |
+      while read -r claim; do
+        kube -n "$namespace" patch redisclaim "$claim" --type=merge -p '{"metadata":{"finalizers":null}}' >/dev/null
+      done
   fi
 
   remove -A -l raywarden.dev/worker-groups controllerrevisions

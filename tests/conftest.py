@@ -17,6 +17,8 @@ settings.load_profile("seeded")
 
 QUICK = {
     "RAYWARDEN_WRITER_WATCH": "1",
+    # So that a test which counts Jobs counts the purges.
+    "RAYWARDEN_PREFLIGHT": "direct",
     "RAYWARDEN_SERVE_GRACE": "1",
     "RAYWARDEN_SERVE_CACHE_EXPIRY": "2",
     "RAYWARDEN_LOG_LEVEL": "debug",

@@ -15,6 +15,7 @@ spec:
         - {name: Cluster-Namespace, type: string, jsonPath: .spec.cluster.namespace}
         - {name: Cluster, type: string, jsonPath: .spec.cluster.name}
         - {name: Phase, type: string, jsonPath: .status.phase}
+        - {name: Purgeable, type: string, jsonPath: '.status.conditions[?(@.type=="Purgeable")].status'}
         - {name: Redis, type: string, jsonPath: .spec.redis}
         - {name: Storage-Namespace, type: string, jsonPath: .spec.storageNamespace}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
@@ -81,6 +82,26 @@ spec:
                   description: Where the credentials come from, and what a Job needs. No values.
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
+                # What follows is in the spec because backup tools drop the status.
+                knownHeads:
+                  description: The heads that have used the state for this cluster or a sharer.
+                  type: array
+                  items:
+                    type: object
+                    required: [name]
+                    properties:
+                      name: {type: string}
+                      ip: {type: string}
+                headsEndedAt: {type: string, format: date-time}
+                server:
+                  description: The Redis server on which the keys were last seen.
+                  type: object
+                  properties:
+                    ids: {type: array, items: {type: string}}
+                    upSince: {type: string, format: date-time}
+                    seenAt: {type: string, format: date-time}
+                claimUID: {type: string, description: Not the claim's UID once it is restored.}
+                namespaceGone: {type: boolean}
             status:
               type: object
               properties:
@@ -98,6 +119,21 @@ spec:
                 keyTTLSeconds: {type: integer, description: Set while the keys may carry a TTL.}
                 keyTTLFailed: {type: boolean, description: The TTL could not be renewed or cleared.}
                 serviceMissingSince: {type: string, format: date-time}
+                obstacle: {type: string, description: Why it is owed though nothing has failed.}
+                heldUntil: {type: string, format: date-time, description: In case of a restore.}
+                probed: {type: string, description: A digest of what the last preflight tried.}
+                conditions:
+                  type: array
+                  items:
+                    type: object
+                    required: [type]
+                    properties:
+                      type: {type: string}
+                      status: {type: string}
+                      reason: {type: string}
+                      message: {type: string}
+                      lastTransitionTime: {type: string, format: date-time}
+                      lastProbeTime: {type: string, format: date-time}
                 jobsStarted: {type: integer}
                 job:
                   description: The Job that is under way. Only this UID's outcome counts.

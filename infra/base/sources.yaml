@@ -11,6 +11,8 @@ spec:
     - {apiVersion: ray.io/v1, kind: RayCluster}
     - {apiVersion: ray.io/v1, kind: RayService}
     - {apiVersion: ray.io/v1, kind: RayJob}
+    # Its deletion is the last chance to copy a password that was rotated.
+    - {apiVersion: v1, kind: Namespace}
     - apiVersion: v1
       kind: Pod
       selector:

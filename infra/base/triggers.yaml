@@ -8,9 +8,9 @@ spec:
     - any:
         - all:
             - prefix: {type: dev.knative.apiserver.resource.}
-            # A pod matters when it comes and when it is gone.
             - not:
-                exact: {type: dev.knative.apiserver.resource.update, kind: Pod}
+                exact: {kind: Namespace}
+        - exact: {type: dev.knative.apiserver.resource.update, kind: Namespace}
         - exact: {type: dev.raywarden.audit}
         - exact: {type: dev.raywarden.revisit, function: finalizer_cleanup}
   subscriber:

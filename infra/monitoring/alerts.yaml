@@ -31,6 +31,13 @@ groups:
         annotations:
           summary: The keys of a deleted cluster may still be in Redis after six hours.
           description: Run `raywarden status -A` for each claim's last error.
+      - alert: RaywardenCleanupAtRisk
+        expr: max(raywarden_claims_at_risk) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Deleting a live RayCluster would not purge its keys.
+          description: Run `raywarden status -A` for the cause and its remedy.
       - alert: RaywardenKeyTTLNotKept
         expr: max(raywarden_key_ttl_failures) > 0
         for: 15m

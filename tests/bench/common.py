@@ -13,7 +13,7 @@ from raywarden.platform import kube as api
 from raywarden.sandbox import operator
 from raywarden.sandbox.containers import host_variables
 from raywarden.sandbox.knative import Tuning
-from raywarden.sandbox.processes import Process
+from raywarden.sandbox.processes import Process, wait_for
 from raywarden.sandbox.sandbox import open_sandbox
 from tests.support.ray_head import CURRENT
 from tests.support.tenant import Cluster
@@ -69,14 +69,20 @@ def note(measure, figure, target=""):
     print(f"| {measure} | {figure} | | | {target} |", flush=True)
 
 
-def create_cluster(tenant, name, *, is_pinned=False, finalizers=(), has_state=True):
+def create_cluster(tenant, name, *, is_pinned=False, finalizers=(), has_state=True, has_head=False):
+    """A pinned one always has a head: state that none of its own wrote is watched first."""
     manifest = tenant.manifest(name, storage=f"{tenant.namespace}-{name}" if is_pinned else "")
     manifest["metadata"]["finalizers"] = list(finalizers)
+    if has_head or is_pinned:
+        return tenant.launch(manifest, wait=False, has_state=has_state)
     body, client = tenant.kube.create(api.RAY_CLUSTERS, manifest), tenant.box.redis.client
     storage = operator.storage_of(body)
-    return Cluster(
-        body, None, storage, operator.write_state(client, storage) if has_state else set(), client
-    )
+    return Cluster(body, None, storage, operator.write_state(client, storage), client)
+
+
+def end_heads(tenant):
+    tenant.kube.request("DELETE", api.PODS.path(tenant.namespace), accept=api.METADATA_ONLY)
+    wait_for(lambda: not tenant.all(api.PODS, metadata_only=True), "the heads to go", 600)
 
 
 def in_parallel(work, items):

@@ -14,6 +14,7 @@ from tests.bench.common import (
     control_plane_alone,
     create_cluster,
     default_install,
+    end_heads,
     in_parallel,
     kopf_operator,
     medians,
@@ -71,6 +72,8 @@ def delete_all(tenant, count, is_quiet, is_pinned=False):
         return is_quiet() and all(map(finalizers_of, tenant.all(api.RAY_CLUSTERS))) and is_quiet()
 
     wait_for(are_held, "every finalizer", 900)
+    end_heads(tenant)
+    wait_for(are_held, "quiet", 900)
     gone, watch = deletions(tenant)
     started = time.perf_counter()
     tenant.kube.request("DELETE", api.RAY_CLUSTERS.path(tenant.namespace), accept=api.METADATA_ONLY)

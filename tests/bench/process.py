@@ -21,6 +21,7 @@ from tests.bench.common import (
     both_kinds,
     control_plane_alone,
     create_cluster,
+    end_heads,
     kopf_operator,
     medians,
     note,
@@ -111,6 +112,8 @@ def cold_start(folder):
         def ours(is_pinned):
             """The first event is a whole cleanup, Redis included."""
             cluster = create_cluster(tenant, f"ray-{next(numbers)}", is_pinned=is_pinned)
+            adopt(revisit(tenant, cluster.name))
+            end_heads(tenant)
             adopt(revisit(tenant, cluster.name))
             took = first_answer(
                 "finalizer_cleanup", watch_event("update", tenant.delete(cluster.name))

@@ -9,9 +9,8 @@ from functools import partial
 from raywarden.cleanup.handler import FinalizerCleanup
 from raywarden.platform import kube as api
 from raywarden.platform import names
-from raywarden.platform.objects import name_of, reference, text
+from raywarden.platform.objects import name_of, reference
 from raywarden.platform.settings import Settings
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 from raywarden.serve.handler import ServeConfig
 from raywarden.sweep.handler import Sweep
@@ -44,11 +43,11 @@ class Fleet:
     def add(self, *, is_pinned=False, has_state=True):
         tenant = self.tenant
         cluster = create_cluster(
-            tenant, f"ray-{next(self._numbers)}", is_pinned=is_pinned, has_state=has_state
-        )
-        cluster.head = operator.create_head(tenant.kube, cluster.body)
-        wait_for(
-            lambda: text(tenant.get(api.PODS, name_of(cluster.head)), "status", "podIP"), "a head"
+            tenant,
+            f"ray-{next(self._numbers)}",
+            is_pinned=is_pinned,
+            has_state=has_state,
+            has_head=True,
         )
         self.cleanup(revisit(tenant, cluster.name))
         self.guard(revisit(tenant, cluster.name))

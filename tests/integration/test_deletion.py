@@ -363,6 +363,9 @@ def test_one_dotted_name_in_two_namespaces_is_two_servers(live, servers, pinned)
         metadata = {"name": "redis-0", "namespace": tenant.namespace, "labels": {"app": "redis"}}
         spec = {"hostname": "redis-0", "containers": [{"name": "redis", "image": "redis"}]}
         tenant.kube.create(api.PODS, {"metadata": metadata, "spec": spec})
+        wait_for(lambda t=tenant: t.get(api.PODS, "redis-0")["status"].get("podIP"), "its address")
+        placed = {"status": {"podIP": redis.host, "podIPs": [{"ip": redis.host}]}}
+        tenant.patch(api.PODS, "redis-0", placed, "/status")
         address = f"redis-0.redis-headless:{redis.port}"
         clusters.append((tenant, tenant.start(redis=redis, address=address, storage=pinned)))
     (first, leaving), (second, staying) = clusters

@@ -22,6 +22,7 @@ IN_A_TENANTS_NAMESPACE = {
         "pods": "get list delete",
         "jobs": "get create patch delete",
         "serviceaccounts": "get",
+        "secrets": "get create",
     },
     "cleanup-deadline": RELEASES | {"rayservices": "get patch", "pods": "get list", "jobs": "get"},
     "worker-group-guard": {

@@ -111,7 +111,9 @@ def test_every_redis_that_ray_can_use_is_cleaned(tenant, servers, set_up, route)
     tenant.wait_until_clean(cluster)
     assert all(map(redis.client.exists, neighbours))
     assert len(tenant.all(api.JOBS)) == (route == "job")
-    assert [event["reason"] for event in tenant.events("ray")] == ["RedisCleanupSucceeded"]
+    lacks_unlink = ["RedisCleanupAtRisk"] if (set_up, route) == (with_acl_user, "auto") else []
+    reasons = sorted(event["reason"] for event in tenant.events("ray"))
+    assert reasons == [*lacks_unlink, "RedisCleanupSucceeded"]
 
 
 def test_sentinel_across_a_failover(tenant, servers):
@@ -132,19 +134,6 @@ def test_sentinel_across_a_failover(tenant, servers):
     tenant.delete("ray")
     tenant.wait_until_clean(cluster)
     assert replica.client.info()["role"] == "master"
-
-
-def test_a_certificate_outside_any_volume_is_left_to_the_job(tenant, servers, tmp_path):
-    redis = servers.tls(mutual=False)
-    (tmp_path / "ca.pem").write_text(redis.pems["RAY_REDIS_CA_CERT"])
-    manifest = tenant.manifest(address=redis.address)
-    head_container(manifest)["env"] = [
-        {"name": "RAY_REDIS_CA_CERT", "value": str(tmp_path / "ca.pem")}
-    ]
-    cluster = tenant.launch(manifest, redis)
-    tenant.delete("ray")
-    tenant.wait_until_clean(cluster)
-    assert len(tenant.all(api.JOBS)) == 1
 
 
 def external_name(tenant, servers):
@@ -214,7 +203,9 @@ def test_a_function_never_dials_a_host_that_is_not_allowed(manual, servers, set_
 
 def test_a_redis_that_never_answers_holds_few_threads(manual, servers):
     silent = servers.listener()
-    handler = FinalizerCleanup(context_for(manual.box, "finalizer-cleanup", redis_timeout=600))
+    handler = FinalizerCleanup(
+        context_for(manual.box, "finalizer-cleanup", redis_timeout=600, preflight="off")
+    )
     stuck = [f"stuck-{index}" for index in range(12)]
     for name in stuck:
         manual.kube.create(api.RAY_CLUSTERS, manual.manifest(name, silent.address))

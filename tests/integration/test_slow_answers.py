@@ -36,11 +36,19 @@ def clean_up_slowly(tenant, question, meanwhile):
 
 
 @pytest.mark.parametrize(
-    ("question", "cause"), [(1, "is in use by RayCluster"), (2, "still writing to the keys")]
+    ("question", "has_registered", "cause"),
+    [
+        (1, False, "is in use by RayCluster"),
+        (1, True, "has taken the state over"),
+        (2, False, "still writing to the keys"),
+    ],
 )
-def test_a_newcomer_keeps_its_keys(manual, question, cause):
+def test_a_newcomer_keeps_its_keys(manual, question, has_registered, cause):
     def arrive():
-        manual.start("newcomer", storage=manual.namespace, wait=False)
+        newcomer = manual.start(
+            "newcomer", storage=manual.namespace, wait=False, has_state=has_registered
+        )
+        newcomer.redis.hset(f"RAY{manual.namespace}@KV", "first", "write")
 
     cluster = clean_up_slowly(manual, question, arrive)
     assert cluster.is_intact

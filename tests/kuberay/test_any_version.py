@@ -16,11 +16,7 @@ from tests.kuberay.team import PATIENCE, only_off, only_on, switch_cleanup
 from tests.kuberay.versions import IS_CURRENT
 from tests.support.ray_head import Head
 from tests.support.services import app
-from tests.support.tenant import HOLD, head_container, let_it_act
-
-
-def head_pod(manifest):
-    return manifest["spec"]["headGroupSpec"]["template"]["spec"]
+from tests.support.tenant import HOLD, head_container, head_pod, let_it_act
 
 
 def test_a_new_service_does_not_run_the_deleted_ones_app(team):
@@ -52,19 +48,20 @@ def test_with_neither_cleanup_the_deleted_app_returns(team, drop):
 def test_where_our_route_is_broken_kuberays_job_still_purges(team, servers):
     redis = servers.tls(mutual=False, host=NODE_IP)
     (team.box.directory / "ray-home/ca.pem").write_text(redis.pems["RAY_REDIS_CA_CERT"])
-    manifest = team.cluster(address=redis.address)
-    head_container(manifest)["env"].append(
-        {"name": "RAY_REDIS_CA_CERT", "value": "/home/ray/ca.pem"}
-    )
-    # The operator's Job takes this along, and so ends well after ours has failed.
-    slow = {"name": "slow", "image": "rayproject/ray", "command": ["sleep", "6"]}
-    head_pod(manifest)["initContainers"] = [slow]
+    manifest, mounts = team.cluster(address=redis.address), [{"name": "ca", "mountPath": "/ca"}]
+    head_container(manifest)["env"].append({"name": "RAY_REDIS_CA_CERT", "value": "/ca/ca.pem"})
+    head_container(manifest)["volumeMounts"] = mounts
+    # Only the operator's Job takes this along, and it ends well after ours has failed.
+    command = ["sh", "-c", "sleep 6 && cp /home/ray/ca.pem /ca"]
+    fetch = {"name": "fetch", "image": "rayproject/ray", "command": command, "volumeMounts": mounts}
+    head_pod(manifest).update(initContainers=[fetch], volumes=[{"name": "ca", "emptyDir": {}}])
     claim = team.run(manifest, redis)
+    team.event("ray", "RedisCleanupAtRisk", "RAY_REDIS_CA_CERT names /ca/ca.pem")
     with team.history(api.JOBS) as jobs:
         team.delete("ray")
         team.await_clean(claim, redis)
     assert any(job["status"].get("failed") for _, job in jobs if "purge" in name_of(job))
-    (event,) = team.events("ray")
+    (event,) = (each for each in team.events("ray") if each["reason"] != "RedisCleanupAtRisk")
     assert event["reason"] == "RedisCleanupSucceeded"
     assert event["message"].startswith("KubeRay's cleanup Job ray-redis-cleanup purged")
 

@@ -41,6 +41,8 @@ def take_out(rule):
     elif rule == "the shared-state rule":
         for check in (checks.live_sharer, checks.retaining_sharer, checks.sharers_head):
             checks.CHECKS.remove(check)
+    elif rule == "the ownership check":
+        checks.CHECKS.remove(checks.taken_over)
     elif rule == "the claim":
         step = decide.claim_step
         decide.claim_step = lambda snapshot, claim, now: (

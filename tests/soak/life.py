@@ -7,7 +7,14 @@ from raywarden.cleanup.claim import Claim, cluster_selector
 from raywarden.platform import kube as api
 from raywarden.platform import names
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import finalizers_of, is_deleting, is_held, name_of, uid_of
+from raywarden.platform.objects import (
+    finalizers_of,
+    is_deleting,
+    is_held,
+    name_of,
+    namespace_of,
+    uid_of,
+)
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import SandboxError, wait_for
 from tests.support.tenant import HOLD, from_secret
@@ -92,10 +99,10 @@ class Life:
         head, storage = self._create_head(cluster), operator.storage_of(cluster)
         # On a shared name, no real head would have written yet.
         if storage != self.shared:
-            self.world.start_head(storage, uid_of(cluster))
+            self.world.start_head(storage, uid_of(cluster), name_of(head))
         time.sleep(self.rng.random() ** 2 / 2)
         self._delete(api.RAY_CLUSTERS.path(self.namespace, self.name))
-        is_seen = self._has_claim(cluster)
+        is_seen = self._claim(cluster)
         self.world.counts[f"deleted in haste, {'claimed' if is_seen else 'unseen'}"] += 1
         if not is_seen and storage != self.shared:
             self.world.unseen.add(storage)
@@ -130,24 +137,26 @@ class Life:
         manifest["metadata"]["name"] = f"{name_of(cluster)}-head-{self.rng.getrandbits(40):x}"
         return self._create(api.PODS, manifest)
 
-    def _has_claim(self, cluster):
+    def _claim(self, cluster):
         labels = cluster_selector(self.namespace, name_of(cluster))
         claims = map(Claim.read, self.kube.cached(api.CLAIMS, labels=labels))
         wanted = (uid_of(cluster), operator.storage_of(cluster))
-        return any((each.cluster.uid, each.storage_namespace) == wanted for each in claims)
+        return next((c for c in claims if (c.cluster.uid, c.storage_namespace) == wanted), None)
 
     def _start(self, cluster):
         head = self._create_head(cluster)
         time.sleep(HEAD_START)
-        self.world.start_head(operator.storage_of(cluster), uid_of(cluster))
-
-        def is_claimed():
-            finalizers = finalizers_of(self._get(api.RAY_CLUSTERS, cluster))
-            return names.FINALIZER in finalizers and self._has_claim(cluster)
-
-        self._await(is_claimed, 4, f"{name_of(cluster)} to be claimed")
+        self.world.start_head(operator.storage_of(cluster), uid_of(cluster), name_of(head))
+        self._await_claim(cluster)
         time.sleep(self.rng.random())
         return head
+
+    def _await_claim(self, cluster):
+        def is_claimed():
+            finalizers = finalizers_of(self._get(api.RAY_CLUSTERS, cluster))
+            return names.FINALIZER in finalizers and self._claim(cluster)
+
+        self._await(is_claimed, 4, f"{name_of(cluster)} to be claimed")
 
     def _stop(self, cluster, head):
         self.world.stop_head(
@@ -203,7 +212,7 @@ class Life:
         try:
             return self.kube.create(resource, manifest)
         except api.Stale:
-            return self.kube.get(resource, self.namespace, name_of(manifest))
+            return self.kube.get(resource, namespace_of(manifest), name_of(manifest))
 
     def _patch(self, resource, obj, changes):
         with suppress(api.Gone):

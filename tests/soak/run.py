@@ -11,18 +11,19 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from raywarden.cleanup.claim import Claim, Phase
+from raywarden.cleanup.claim import Claim, Obstacle, Phase
 from raywarden.platform import kube as api
 from raywarden.platform.names import Annotation
 from raywarden.platform.objects import name_of, namespace_of
 from raywarden.ray import keys
 from raywarden.sandbox.knative import Tuning
-from raywarden.sandbox.processes import SandboxError, wait_for
+from raywarden.sandbox.processes import LOOPBACK, SandboxError, wait_for
 from raywarden.sandbox.sandbox import open_sandbox
+from tests.soak.accidents import ACCIDENTS
 from tests.soak.chaos import Chaos, repeating
 from tests.soak.life import Life, prepare_namespace
 from tests.soak.world import World
-from tests.support.servers import Servers
+from tests.support.servers import OTHER_IP, Servers
 from tests.support.tenant import Tenant
 
 AT_ONCE = 30
@@ -33,7 +34,11 @@ def soak_sandbox(folder):
     command = [sys.executable, "-P", str(Path(__file__).with_name("entry.py")), str(folder)]
     with open_sandbox(
         folder / "sandbox",
-        variables={"RAYWARDEN_WRITER_WATCH": "2"},
+        variables={
+            "RAYWARDEN_WRITER_WATCH": "2",
+            "RAYWARDEN_RESTORE_GRACE": "25",
+            "RAYWARDEN_DIRECT_HOSTS": f"{LOOPBACK},{OTHER_IP}",
+        },
         tuning=Tuning(replicas=2, command=command),
         without=frozenset({"pubsub-publisher", "serve-config"}),
     ) as box:
@@ -97,8 +102,10 @@ def set_trap(world, servers):
 
 def soak(box, folder, *, seed, lives, with_faults=True):
     with Servers(folder) as servers:
-        redis = servers.redis(password=f"password-{random.getrandbits(64):x}")
-        world = World(box, redis, with_faults=with_faults)
+        password = f"password-{random.getrandbits(64):x}"
+        redis = servers.redis(password=password)
+        spare = servers.redis(host=OTHER_IP, port=redis.port, password=password)
+        world = World(box, redis, spare, with_faults=with_faults)
         trap = set_trap(world, servers)
         namespaces = [f"soak-{world.run}-{index}" for index in range(4)]
         for namespace in namespaces:
@@ -107,7 +114,8 @@ def soak(box, folder, *, seed, lives, with_faults=True):
         def occupy(slot):
             for number in range(slot, lives, AT_ONCE):
                 rng = random.Random(f"{seed} {number}")
-                Life(world, rng, number, namespaces[slot % 4], f"slot-{slot}").live()
+                kind = ACCIDENTS.get(number % 10, Life) if number % 100 < 30 else Life
+                kind(world, rng, number, namespaces[slot % 4], f"slot-{slot}").live()
                 world.counts["lives"] += 1
 
         with repeating(itertools.repeat(0.25), world.beat, world.broken):
@@ -123,29 +131,38 @@ def soak(box, folder, *, seed, lives, with_faults=True):
 
 
 def check_the_end(world, trap):
-    kube, address = world.kube, world.server.address
+    kube = world.kube
 
     def claims():
         return [
             each
             for each in map(Claim.read, kube.scan(api.CLAIMS))
-            if each.state.address.url == address
+            if each.state.address.port == world.server.port
         ]
+
+    def is_at_rest(claim):
+        # Keys that were purged just before a restart cannot be told from keys that are elsewhere.
+        is_kept = claim.storage_namespace in world.kept or claim.obstacle == Obstacle.NOT_FOUND
+        return claim.phase is Phase.RETAINED or (claim.obstacle and is_kept)
 
     with suppress(SandboxError):
         wait_for(
-            lambda: all(each.phase is Phase.RETAINED for each in claims()) or time.sleep(0.5),
+            lambda: all(map(is_at_rest, claims())) or time.sleep(0.5),
             "",
             240,
         )
     left = claims()
     for claim in left:
-        if claim.phase is not Phase.RETAINED:
+        world.counts["owed in doubt after a restart"] += (
+            claim.phase is Phase.OWED and claim.storage_namespace not in world.kept
+        )
+        if not is_at_rest(claim):
             world.report(4, f"claim {claim.name} is still {claim.phase}: {claim.last_error}")
     for resource in (api.RAY_CLUSTERS, api.RAY_SERVICES):
         for obj in kube.scan(resource):
             world.report(1, f"{obj['kind']} {namespace_of(obj)}/{name_of(obj)} is still there")
-    present = {keys.possible_storage(key).decode() for key in world.server.client.scan_iter()}
+    every_key = (key for each in (world.server, world.spare) for key in each.client.scan_iter())
+    present = {keys.possible_storage(key).decode() for key in every_key}
     for storage in present - world.unseen - {claim.storage_namespace for claim in left}:
         world.report(2, f"the keys of {storage} are in Redis, and no claim lists them")
     world.beat()

@@ -29,14 +29,17 @@ class PatientKube(api.Kube):
 
 
 class World:
-    def __init__(self, box, server, *, with_faults):
-        self.box, self.server = box, server
+    def __init__(self, box, server, spare, *, with_faults):
+        """`spare` is on another address and the same port, and is never restarted."""
+        self.box, self.server, self.spare = box, server, spare
         # Seconds that a release may be late. Under faults, a revisit can be lost several times
         # over, be five seconds on its way, and then meet a function that is starting again.
         self.allowance = 15 if with_faults else 5
         # A run without faults is short, and must still reach a deadline.
         self.stuck_share = 0.05 if with_faults else 0.25
         self.unseen = set()
+        # Storage namespaces whose claim is to stay owed.
+        self.kept = set()
         self._outages, self._away_since = 0, None
         self.kube = PatientKube(box.kube.api)
         self.password = server.client.connection_pool.connection_kwargs["password"]
@@ -66,10 +69,10 @@ class World:
         if lateness > self.allowance:
             self.report(1, f"{name} was released {lateness:.0f} s after its deadline")
 
-    def start_head(self, storage, uid):
+    def start_head(self, storage, uid, name):
         while True:
             with suppress(redis.RedisError), self._lock:
-                operator.write_state(self.server.client, storage)
+                operator.write_state(self.server.client, storage, name)
                 self.server.client.hset(f"RAY{storage}@KV", uid, "mark")
                 self._needed.add((storage, uid))
                 self._running.add((storage, uid))

@@ -1,12 +1,17 @@
 """The handlers in this process, with their own ServiceAccounts, for tests that choose each step."""
 
+from raywarden.cleanup.handler import FinalizerCleanup
 from raywarden.platform import kube as api
 from raywarden.platform import names
 from raywarden.platform.bus import Bus, new_event, revisit_event
 from raywarden.platform.context import Context
 from raywarden.platform.settings import parse_settings
 
-SETTINGS = {"RAYWARDEN_DIRECT_HOSTS": "127.0.0.1", "RAYWARDEN_WRITER_WATCH": "1"}
+SETTINGS = {
+    "RAYWARDEN_DIRECT_HOSTS": "127.0.0.1",
+    "RAYWARDEN_WRITER_WATCH": "1",
+    "RAYWARDEN_PREFLIGHT": "direct",
+}
 
 
 class WatchedKube(api.Kube):
@@ -37,3 +42,15 @@ def revisit(tenant, name="ray", kind="RayCluster"):
 
 def watch_event(verb, obj):
     return new_event(f"dev.knative.apiserver.resource.{verb}", "/test", obj, kind=obj["kind"])
+
+
+def deliverer(tenant, **settings):
+    """A function that has one finalizer_cleanup look at each cluster name that it is given."""
+    context = context_for(tenant.box, "finalizer-cleanup", **settings)
+    handler = FinalizerCleanup(context)
+
+    def deliver(*clusters):
+        return [handler(revisit(tenant, name)) for name in clusters or ["ray"]]
+
+    deliver.kube = context.kube
+    return deliver

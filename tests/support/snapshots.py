@@ -7,9 +7,10 @@ from raywarden.cleanup.sharing import Server, Sharer
 from raywarden.cleanup.snapshot import Facts, Manifest, Snapshot
 from raywarden.platform import names
 from raywarden.platform.addresses import parse_address
-from raywarden.platform.settings import Settings
+from raywarden.platform.settings import Preflight, Settings
 from raywarden.platform.times import format_time
 from raywarden.ray.fault_tolerance import State
+from raywarden.ray.ownership import HeadRecord
 from raywarden.sandbox import operator
 
 NOW = 1_000_000
@@ -19,6 +20,10 @@ ASKED = {"users": (), "peers": (), "sharers": (), "is_leased": True, "asked_at":
 
 def stored(claim):
     return Claim.read(claim.body("home"))
+
+
+def row(name, started, ip="10.0.0.1"):
+    return HeadRecord(name, name, ip, started)
 
 
 def head(*, is_deleting=True, owner="uid"):
@@ -45,6 +50,8 @@ def snapshot(
     address="redis:6379",
     claim=None,
     facts=None,
+    storage="uid",
+    preflight=Preflight.OFF,
     **fields,
 ):
     """Of a cluster whose stored claim is up to date. `claim=False` leaves the claim out."""
@@ -60,9 +67,12 @@ def snapshot(
         cluster["metadata"]["deletionTimestamp"] = format_time(NOW - deleted_ago)
         usual |= {"phase": Phase.CLEANING, "deadline": format_time(NOW - deleted_ago + 300)}
     fields = {"manifest": Manifest()} | fields
-    made = Snapshot(Settings(), "team", "ray", None if is_gone else cluster, **fields)
+    made = Snapshot(
+        Settings(preflight=preflight), "team", "ray", None if is_gone else cluster, **fields
+    )
     if claim is False:
         return made
-    draft = Claim.draft(cluster, State(parse_address(address), "uid"), NOW - 10)
+    draft = Claim.draft(cluster, State(parse_address(address), storage), NOW - 10)
+    draft = draft.noting_heads_ended(NOW - 5)
     own = stored(replace(draft.with_heads(made.heads_of(draft)), **(usual | (claim or {}))))
     return replace(made, claims=(own,), learnt={own.name: Facts(**(facts or {}))})

@@ -19,7 +19,7 @@ from raywarden.platform import kube as api
 from raywarden.platform import names
 from raywarden.platform.bus import binary_message
 from raywarden.platform.context import until_fresh
-from raywarden.platform.objects import finalizers_of, name_of, text, uid_of
+from raywarden.platform.objects import finalizers_of, name_of, namespace_of, text, uid_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 
@@ -120,7 +120,10 @@ class Tenant:
             for claim in map(Claim.read, self.kube.scan_if_served(api.CLAIMS)):
                 if claim.cluster.namespace == self.namespace:
                     found = True
-                    self.kube.delete(api.CLAIMS, claim.stored)
+                    with suppress(api.Stale):
+                        self.kube.delete(api.CLAIMS, claim.stored)
+                        path = api.CLAIMS.path(namespace_of(claim.stored), claim.name)
+                        self.kube.request("PATCH", path, {"metadata": {"finalizers": None}})
             return not found
 
         wait_for(is_empty, f"namespace {self.namespace} to be emptied", 120)
@@ -146,7 +149,7 @@ class Tenant:
         head = operator.create_head(self.kube, body, finalizers=[HOLD] if hold_head else [])
         client = (redis or self.box.redis).client
         storage = operator.storage_of(body)
-        keys = operator.write_state(client, storage) if has_state else set()
+        keys = operator.write_state(client, storage, name_of(head)) if has_state else set()
         cluster = Cluster(body, head, storage, keys, client)
         wait_for(lambda: text(self.get(api.PODS, name_of(head)), "status", "podIP"), "the head")
         if wait:
@@ -157,7 +160,9 @@ class Tenant:
         def is_claimed():
             held = names.FINALIZER in finalizers_of(self.get(api.RAY_CLUSTERS, cluster.name))
             own = [claim for claim in self.claims(cluster.name) if claim.cluster.uid == cluster.uid]
-            return held and own and all(claim.head_pods and claim.next_attempt for claim in own)
+            known = {head.name for claim in own for head in claim.known_heads if head.ip}
+            is_placed = all(head.name in known for claim in own for head in claim.head_pods)
+            return held and own and is_placed and all(c.head_pods and c.next_attempt for c in own)
 
         wait_for(is_claimed, f"{cluster.name} to be claimed")
 
@@ -233,6 +238,14 @@ class Tenant:
 
         return wait_for(find, f"a claim of {cluster.name} to be {phase} with {error!r}")
 
+    def condition(self, cluster, status, reason, meanwhile=lambda: None):
+        def find():
+            meanwhile()
+            found = (each.purgeable for each in self.claims_of(cluster))
+            return next((c for c in found if (c.status, c.reason) == (status, reason)), None)
+
+        return wait_for(find, f"{cluster.name} to be Purgeable={status} with {reason}", 60)
+
     def events(self, name, reason=""):
         fields = f"involvedObject.name={name},source=raywarden" + (reason and f",reason={reason}")
         return self.all(api.EVENTS, fields=fields)
@@ -250,3 +263,7 @@ class Tenant:
     def cli(self, *arguments, **options):
         kubeconfig = f"--kubeconfig={self.box.plane.kubeconfig}"
         return raywarden(*arguments, kubeconfig, "-n", self.namespace, **options)
+
+
+def head_pod(manifest):
+    return manifest["spec"]["headGroupSpec"]["template"]["spec"]

@@ -3,6 +3,7 @@
 import pytest
 
 from raywarden.sandbox.processes import wait_for
+from tests.soak.accidents import ACCIDENTS
 from tests.soak.run import soak, soak_sandbox
 
 
@@ -24,6 +25,7 @@ def test_the_promises_hold_under_faults(box, tmp_path):
         "functions killed",
         "Redis restarts",
         "API server restarts",
+        *(each.__doc__ for each in ACCIDENTS.values()),
     ):
         assert world.counts[fault], fault
 
@@ -33,6 +35,7 @@ def test_the_promises_hold_under_faults(box, tmp_path):
     [
         ("the wait for the head", 3),
         ("the shared-state rule", 3),
+        ("the ownership check", 3),
         ("the claim", 2),
         ("the punctual deadline", 1),
     ],

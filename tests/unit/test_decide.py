@@ -4,19 +4,23 @@ import pytest
 from msgspec.structs import replace
 
 from raywarden.cleanup import checks, steps
-from raywarden.cleanup.claim import Claim, Job, Phase, ServiceRef
+from raywarden.cleanup.claim import Claim, Job, Obstacle, Phase, ServiceRef
 from raywarden.cleanup.decide import abandon_step, deadline_step, next_step
+from raywarden.cleanup.evidence import Exit, Finding, Probe, Result
 from raywarden.cleanup.finalizers import owner_step
 from raywarden.cleanup.kuberay_job import KubeRayJob, Stage
 from raywarden.cleanup.routes.allowed import NotAllowed
-from raywarden.cleanup.routes.job_spec import JobReport, NoJob, Progress
+from raywarden.cleanup.routes.job_status import JobReport, NoJob, ProbeJob, Progress
 from raywarden.cleanup.sharing import Need, Server
 from raywarden.cleanup.snapshot import Manifest, RedisService
 from raywarden.platform import names
+from raywarden.platform.identity import ServerIdentity
 from raywarden.platform.names import Annotation
 from raywarden.platform.redis_errors import Busy, InUse, Refused, Unreachable
+from raywarden.platform.settings import Preflight
 from raywarden.platform.times import WEEK, format_time
-from tests.support.snapshots import ASKED, NOW, head, sharer, snapshot
+from raywarden.ray.ownership import KnownHead
+from tests.support.snapshots import ASKED, NOW, head, row, sharer, snapshot
 
 RETAIN, STRICT = {Annotation.CLEANUP: "retain"}, {Annotation.CLEANUP: "strict"}
 BY_JOB, TTL = {Annotation.ROUTE: "job"}, {Annotation.KEY_TTL: "24h"}
@@ -30,6 +34,23 @@ BOTH = (names.FINALIZER, names.KUBERAY_FINALIZER)
 FOUND = ASKED | {"keys": 5}
 TTL_ASKED = {"peers": (), "eviction_policies": frozenset({"noeviction"}), "users": ()}
 OWN = snapshot().claims[0]
+PROBING = {"preflight": Preflight.ALL}
+FIRST, SECOND = ServerIdentity(("first",)), ServerIdentity(("second",))
+OUR_HEAD = {"known_heads": (KnownHead("ray-head-a", "10.0.0.1"),)}
+OURS, STRANGER = row("ray-head-a", NOW - 9), row("other-head-b", NOW - 3)
+HELD = {"held_until": format_time(NOW + 60)}
+NONE_LEFT = {"purged": "None are left", "keys": 0}
+
+
+def pinned(*heads, claim=None, **facts):
+    known = OUR_HEAD | (claim or {})
+    return snapshot(1, storage="pinned", claim=known, facts=FOUND | {"heads": heads} | facts)
+
+
+def deleted_by_hand(made):
+    (claim,) = made.claims
+    claim.stored["metadata"]["deletionTimestamp"] = "now"
+    return made
 
 
 def needed(need, **fields):
@@ -76,6 +97,36 @@ TABLE = {
         steps.SetTTL,
     ),
     "a TTL is taken back": (snapshot(claim={"key_ttl": 3600}, facts={"peers": ()}), steps.ClearTTL),
+    "a peer has not been told": (
+        snapshot(facts={"peers": (sharer(Need.LIVE, server=Server.UNKNOWN).claim,)}, address="b:1"),
+        steps.Wake,
+    ),
+    # Its preflight.
+    "not yet tried": (snapshot(**PROBING, claim=LATER, facts={"peers": ()}), steps.NeedProbe),
+    "tried": (
+        snapshot(**PROBING, facts={"peers": (), "probe": Probe(Finding.REFUSED)}),
+        steps.Probed,
+    ),
+    "only a Job can try": (
+        snapshot(**PROBING, facts={"peers": (), "probe": Probe(Finding.NOT_CHECKED)}),
+        steps.NeedProbeJob,
+    ),
+    "and none may": (
+        snapshot(preflight=Preflight.DIRECT, annotations=BY_JOB, facts={"peers": ()}),
+        steps.Probed,
+    ),
+    "none has": (
+        snapshot(**PROBING, annotations=BY_JOB, facts={"peers": (), "probe_job": ProbeJob()}),
+        steps.StartProbeJob,
+    ),
+    "one has, long ago": (
+        snapshot(
+            **PROBING,
+            annotations=BY_JOB,
+            facts={"peers": (), "probe_job": ProbeJob({}, JobReport(Progress.SUCCEEDED, ""))},
+        ),
+        steps.DeleteProbeJob,
+    ),
     # Its deletion.
     "its head runs": (snapshot(1, pods=(head(is_deleting=False),)), steps.DeletePods),
     "just deleted": (snapshot(1, claim={"phase": Phase.ACTIVE}), steps.Update),
@@ -106,7 +157,34 @@ TABLE = {
         snapshot(1, facts=needed(Need.LIVE, server=Server.UNKNOWN)),
         steps.Schedule,
     ),
-    "a writer": (snapshot(1, facts=FOUND | {"failure": InUse()}), steps.Fail),
+    "a writer": (snapshot(1, facts=FOUND | {"failure": InUse()}), steps.StayOwed),
+    "only our heads": (pinned(OURS), steps.Purge),
+    "an earlier stranger": (pinned(row("other", NOW - 99), OURS), steps.WatchForWriters),
+    "a later stranger": (pinned(OURS, STRANGER), steps.StayOwed),
+    "no keys where they were": (
+        snapshot(1, claim={"server": FIRST}, facts=NONE_LEFT | {"server": FIRST}),
+        steps.Succeed,
+    ),
+    "no keys on another server": (
+        snapshot(1, claim={"server": FIRST}, facts=NONE_LEFT | {"server": SECOND}),
+        steps.StayOwed,
+    ),
+    "nor a week later": (
+        snapshot(
+            is_gone=True,
+            claim={
+                "server": FIRST,
+                "obstacle": Obstacle.NOT_FOUND,
+                "since": format_time(NOW - WEEK),
+            },
+            facts=NONE_LEFT | {"server": SECOND},
+        ),
+        steps.WriteOff,
+    ),
+    "the keys on another server": (
+        snapshot(1, claim={"server": FIRST}, facts=FOUND | {"server": SECOND}),
+        steps.Relocate,
+    ),
     "a wrong password": (snapshot(1, facts=ASKED | {"failure": Refused()}), steps.Fail),
     "too busy": (snapshot(1, facts=ASKED | {"failure": Busy()}), steps.Schedule),
     # The Job route.
@@ -141,6 +219,22 @@ TABLE = {
     "it failed": (
         snapshot(1, claim=JOB, facts={"job": JobReport(Progress.FAILED, "")}),
         steps.Fail,
+    ),
+    "it found a stranger": (
+        snapshot(1, claim=JOB, facts={"job": JobReport(Progress.FAILED, "", Exit.TAKEN_OVER)}),
+        steps.StayOwed,
+    ),
+    "it found another server": (
+        snapshot(
+            1,
+            claim=JOB | {"server": FIRST},
+            facts={"job": JobReport(Progress.SUCCEEDED, "", 0, Result("", 0, SECOND))},
+        ),
+        steps.StayOwed,
+    ),
+    "its proxy runs on": (
+        snapshot(1, claim=JOB, facts={"job": JobReport(Progress.SUCCEEDED, "", lingers=True)}),
+        steps.CancelJob,
     ),
     # The release.
     "settled": (snapshot(1, claim=SETTLED), steps.Release),
@@ -186,6 +280,19 @@ TABLE = {
     "claims are refused at the deadline": (snapshot(300, refusal="quota"), steps.Report),
     # What is left.
     "released": (snapshot(is_gone=True, claim=SETTLED), steps.End),
+    "deleted by hand": (deleted_by_hand(snapshot(is_gone=True, claim=LATER)), steps.Forget),
+    "perhaps being restored": (
+        snapshot(is_gone=True, storage="pinned", claim=HELD, facts=ASKED),
+        steps.StayOwed,
+    ),
+    "retained, and its namespace is gone": (
+        snapshot(
+            is_gone=True,
+            claim=SERVICE | RETAINED,
+            facts=ASKED | {"service": RedisService.GONE_WITH_NAMESPACE},
+        ),
+        steps.Schedule,
+    ),
     "owed, and not due": (snapshot(is_gone=True, claim=LATER), steps.Wait),
     "retained, and not due": (snapshot(is_gone=True, claim=RETAINED | LATER), steps.Wait),
     "a successor retains": (
@@ -263,6 +370,11 @@ OBJECTIONS = [
     (snapshot(1, facts=needed(Need.HEAD)), checks.sharers_head),
     (snapshot(1), checks.unknown_sharers),
     (snapshot(1, facts=ASKED | {"is_leased": False}), checks.unknown_sharers),
+    (pinned(OURS, claim=HELD), checks.possible_restore),
+    (snapshot(1, claim=HELD, facts=FOUND), None),
+    (pinned(OURS, STRANGER), checks.taken_over),
+    (pinned(), checks.unseen_writer),
+    (pinned(OURS), None),
     (snapshot(1, facts=ASKED | {"failure": InUse()}), checks.seen_writer),
     (snapshot(300, facts=FOUND), checks.unseen_writer),
     (snapshot(1, facts=FOUND | {"asked_at": NOW + 5}), checks.unseen_writer),
@@ -302,12 +414,12 @@ def test_when_an_owner_is_let_go(is_deleted, is_needed, clusters, expected):
 
 def test_fields_of_a_later_version_are_written_back():
     body = snapshot(1, claim=JOB).claims[0].body("home")
-    body["spec"]["newer"], body["status"]["conditions"] = 1, [{"type": "A"}]
+    body["spec"]["newer"], body["status"]["later"] = 1, [{"type": "A"}]
     body["status"]["job"]["newer"] = 2
     claim = Claim.read(body)
     assert (claim.body("home"), claim.is_unsaved) == (body, False)
     written = replace(claim, job=replace(claim.job, last_seen=""), deadline="").body("home")
-    assert (written["spec"], written["status"]["conditions"]) == (body["spec"], [{"type": "A"}])
+    assert (written["spec"], written["status"]["later"]) == (body["spec"], [{"type": "A"}])
     assert (written["status"]["job"], "deadline" in written["status"]) == (
         {"name": "job", "uid": "uid", "newer": 2},
         False,

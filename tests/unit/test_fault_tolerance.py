@@ -5,7 +5,8 @@ import pytest
 
 from raywarden.cleanup.access import assemble, describe_access
 from raywarden.platform.environment import Unreadable
-from raywarden.ray.fault_tolerance import Head, uses_redis
+from raywarden.ray.fault_tolerance import uses_redis
+from raywarden.ray.head_settings import Head
 
 OBJECTS = {
     ("Secret", "redis"): {"password": "from-secret", "PASSWORD": "imported", "ca.crt": "the CA"},
@@ -26,8 +27,11 @@ def head(
     volumes=(),
     running=None,
     version="2.52.0",
+    is_switched_on=True,
+    spec_wins=False,
     **container,
 ):
+    annotations = {"ray.io/ft-enabled": str(is_switched_on)} | (annotations or {})
     container["env"] = [
         {"name": name} | (value if isinstance(value, dict) else {"value": value})
         for name, value in (env or {}).items()
@@ -38,7 +42,12 @@ def head(
     }
     metadata = {"name": "ray", "namespace": "team", "uid": "the-uid", "annotations": annotations}
     spec = {"rayVersion": version, "gcsFaultToleranceOptions": options, "headGroupSpec": group}
-    return Head({"metadata": metadata, "spec": spec}, lambda *key: OBJECTS.get(key), running)
+    return Head(
+        {"metadata": metadata, "spec": spec},
+        lambda *key: OBJECTS.get(key),
+        running,
+        spec_wins=spec_wins,
+    )
 
 
 @pytest.mark.parametrize(
@@ -59,6 +68,10 @@ def test_what_switches_it_on(options, annotation, expected):
     assert uses_redis(cluster) is expected
 
 
+def pod(name, value):
+    return {"spec": {"containers": [{"env": [{"name": name, "value": value}]}]}}
+
+
 ANNOTATED = {"annotations": {"ray.io/external-storage-namespace": "annotation"}}
 OPTION = {"options": {"externalStorageNamespace": "option"}}
 NAMESPACE = {"valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}}
@@ -72,6 +85,11 @@ NAMESPACE = {"valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}}
         (ANNOTATED | OPTION, "option"),
         (ANNOTATED | OPTION | {"env": {STORAGE: "env"}}, "env"),
         ({"env": {STORAGE: ""}}, ""),
+        (ANNOTATED | {"is_switched_on": False}, "default"),
+        ({"is_switched_on": False, "envFrom": [{"configMapRef": {"name": "ray"}}]}, "no"),
+        (OPTION | {"running": pod(STORAGE, "webhook")}, "webhook"),
+        (OPTION | {"running": pod(STORAGE, "before-the-edit"), "spec_wins": True}, "option"),
+        (OPTION | {"running": pod("UNRELATED", "x")}, "option"),
         ({"envFrom": [{"configMapRef": {"name": "ray"}}]}, "the-uid"),
         (
             {"env": {"NS": NAMESPACE, STORAGE: "$(NS)-$(LATER)-$$(NS)", "LATER": "x"}},
@@ -231,3 +249,37 @@ BOMB = (
 def test_what_cannot_be_read_is_named(settings, field):
     with pytest.raises(Unreadable, match=field):
         (resolved := head(**settings)).state("cluster.local") and resolved.credentials()
+
+
+MOUNTED = {
+    "options": {"redisAddress": "a"},
+    "volumes": [{"name": "a", "secret": {"secretName": "redis"}}, {"name": "b", "emptyDir": {}}],
+    "volumeMounts": [{"name": "a", "mountPath": "/etc/a"}, {"name": "b", "mountPath": "/etc/b"}],
+}
+
+
+@pytest.mark.parametrize(
+    ("word", "expected"),
+    [
+        ("$(cat /etc/a/password)", "from-secret"),
+        ('"$(cat "/etc/a/password")"', "from-secret"),
+        ("$(< /etc/a/../a/password)", "from-secret"),
+        ("`cat /etc/a/password`", "from-secret"),
+        ("'$(cat /etc/a/password)'", "$(cat /etc/a/password)"),
+        ("$(cat /etc/b/password)", None),
+        ("$(cat /in/the/image)", None),
+        ("$(cat /etc/a/password | base64 -d)", None),
+        ("`vault read x`", None),
+        ("${WORD:-fallback}", None),
+        ("a;b", None),
+        ("two words", None),
+        ("'two words; quoted'", "two words; quoted"),
+    ],
+)
+def test_shell_syntax_is_followed_or_reported(word, expected):
+    made = head(**MOUNTED, **parameter(word))
+    if expected is None:
+        with pytest.raises(Unreadable, match=r"rayStartParams\.redis-password"):
+            describe_access(made, tls=False)
+    else:
+        assert assemble(*describe_access(made, tls=False)).password == expected

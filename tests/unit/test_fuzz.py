@@ -18,7 +18,7 @@ from raywarden.platform.hints import Malformed, read_hint
 from raywarden.platform.names import is_object_name
 from raywarden.platform.times import parse_duration
 from raywarden.ray import keys
-from raywarden.ray.fault_tolerance import Head
+from raywarden.ray.head_settings import Head
 from raywarden.sandbox.files import ROOT
 from raywarden.serve import config as serve
 from raywarden.worker_groups.baseline import (

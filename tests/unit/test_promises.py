@@ -10,13 +10,14 @@ from raywarden.cleanup.claim import Job, Phase
 from raywarden.cleanup.decide import deadline_step, next_step
 from raywarden.cleanup.kuberay_job import KubeRayJob, Stage
 from raywarden.cleanup.routes.allowed import NotAllowed
-from raywarden.cleanup.routes.job_spec import JobReport, Progress
+from raywarden.cleanup.routes.job_status import JobReport, Progress
 from raywarden.cleanup.sharing import Need, Server
 from raywarden.platform import names
 from raywarden.platform.names import Annotation
 from raywarden.platform.redis_errors import Busy, InUse, Refused, Unreachable
 from raywarden.platform.times import format_time
-from tests.support.snapshots import NOW, head, sharer, snapshot, stored
+from raywarden.ray.ownership import KnownHead
+from tests.support.snapshots import NOW, head, row, sharer, snapshot, stored
 
 
 def generate(seed):
@@ -36,8 +37,14 @@ def generate(seed):
         "next_attempt": usually("", format_time(NOW + 9)),
         "job": usually(None, Job("job"), Job("job", "uid"), Job("job", "uid", cancelled=True)),
         "key_ttl": usually(0, 3600),
+        "known_heads": (KnownHead("ray-head-a", "10.0.0.1"),),
+        "held_until": usually("", format_time(NOW + 60)),
     }
+    is_pinned = rng.random() < 0.5
+    ours, earlier, later = row("ray-head-a", NOW - 9), row("x", NOW - 99), row("y", NOW - 3)
+    heads = usually((ours,), None, (earlier, ours), (ours, later)) if is_pinned else None
     facts = {
+        "heads": heads,
         "users": usually((), None),
         "sharers": usually(
             (),
@@ -62,6 +69,7 @@ def generate(seed):
         claim=claim,
         facts=facts,
         pods=pods,
+        storage="pinned" if is_pinned else "uid",
         kuberay=KubeRayJob(usually(Stage.NONE, *Stage), {"spec": {}}),
         purge_pods=usually((), None, ({},)),
     )
@@ -72,8 +80,11 @@ def generate(seed):
         or bool(pods)
         or (facts["users"], facts["sharers"], facts["is_leased"]) != ((), (), True)
         or isinstance(facts["failure"], InUse)
+        or later in (heads or ())
+        or (is_pinned and (claim["held_until"] or (life, phase) == ("gone", Phase.ACTIVE)))
     )
     is_doubtful = life in ("overdue", "gone") or phase is Phase.OWED or facts["asked_at"] != NOW
+    is_doubtful = is_doubtful or (is_pinned and heads != (ours,))
     return made, is_needed, is_needed or (is_doubtful and facts["keys"] and not facts["is_watched"])
 
 
@@ -98,7 +109,7 @@ def play(known, decide=next_step):
     raise AssertionError("the steps do not come to an end")
 
 
-CASES = [generate(seed) for seed in range(3000)]
+CASES = [generate(seed) for seed in range(5000)]
 
 
 def deletions():

@@ -2,8 +2,9 @@ import pytest
 from msgspec.structs import replace
 
 from raywarden.cleanup.claim import Claim, Ref
-from raywarden.cleanup.sharing import Server, compare_servers
+from raywarden.cleanup.sharing import Server, compare_identities, compare_servers
 from raywarden.cleanup.snapshot import Snapshot
+from raywarden.platform.identity import ServerIdentity
 from raywarden.platform.settings import Settings
 
 
@@ -25,13 +26,13 @@ def claim(namespace, address, service=None, generation=1, **pod):
     [
         (claim("a", "cache.example:1"), claim("b", "rediss://cache.example:1"), Server.SAME),
         (claim("a", "cache.example:1"), claim("a", "10.0.0.1:1"), Server.UNKNOWN),
-        (claim("a", "r.a.svc:1", "a1"), claim("b", "r.b.svc:1", "b1"), Server.DIFFERENT),
+        (claim("a", "r.a.svc:1", "a1"), claim("b", "r.b.svc:1", "b1"), Server.UNKNOWN),
         (claim("a", "r.a.svc:1", "a1"), claim("b", "r.b.svc:1"), Server.UNKNOWN),
         (claim("a", "r.a.svc:1", "a1"), claim("a", "s.a.svc:1", "a1"), Server.UNKNOWN),
         (claim("a", "r.a.svc:1", "a1"), claim("a", "r.a.svc:1", "a2", 2), Server.DIFFERENT),
         (claim("a", "r.a.svc:1"), claim("a", "r.a.svc:1", None, 2), Server.UNKNOWN),
         (claim("a", "r.db.svc:1", "db1"), claim("b", "r.db.svc:1", "db2"), Server.UNKNOWN),
-        (claim("a", "p.r:1", "a1"), claim("b", "p.r:1", "b1"), Server.DIFFERENT),
+        (claim("a", "p.r:1", "a1"), claim("b", "p.r:1", "b1"), Server.UNKNOWN),
         (claim("a", "p.r:1", "a1"), claim("b", "p.r:1"), Server.UNKNOWN),
         (claim("a", "p.r:1", "a1"), claim("a", "p.r:1", "a1"), Server.SAME),
         (
@@ -44,6 +45,24 @@ def claim(namespace, address, service=None, generation=1, **pod):
 )
 def test_servers_differ_only_when_that_is_known(one, other, expected):
     assert compare_servers(one, other) is compare_servers(other, one) is expected
+
+
+@pytest.mark.parametrize(
+    ("other", "are_simultaneous", "expected"),
+    [
+        (ServerIdentity(("run", "log"), "8", "9"), False, Server.SAME),
+        (ServerIdentity(("promoted", "new", "log"), "1", "9"), False, Server.SAME),
+        (ServerIdentity(("another",), "4", "9"), False, Server.DIFFERENT),
+        (ServerIdentity(("restarted",), "6", "9"), False, Server.UNKNOWN),
+        (ServerIdentity(("just-started",), "6", "5"), True, Server.DIFFERENT),
+        (ServerIdentity((), "1", "9"), True, Server.UNKNOWN),
+        (None, False, Server.UNKNOWN),
+    ],
+)
+def test_what_identities_tell(other, are_simultaneous, expected):
+    one = ServerIdentity(("run", "log"), up_since="2", seen_at="5")
+    for pair in ((one, other), (other, one)):
+        assert compare_identities(*pair, are_simultaneous=are_simultaneous) is expected
 
 
 def pod(uid, owner=None, role="head"):

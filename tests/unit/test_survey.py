@@ -26,6 +26,7 @@ def revisited(metadata, status, *, groups=("small-group",), head="head", is_gone
     }
     claim = Claim.draft(cluster, State(Address("redis"), "uid"), NOW - 60).body("home")
     claim["spec"]["headPods"] = [{"name": "head", "uid": "head"}]
+    claim["spec"]["knownHeads"] = [{"name": "head", "ip": "10.0.0.1"}]
     claim["status"] |= {"observedGeneration": 1, "nextAttempt": format_time(NOW + 9)} | status
     survey = Survey(Settings(), NOW)
     survey.add_claim(claim)

@@ -5,6 +5,8 @@ itself, the "material", goes only into the claim's Secret.
 """
 
 import posixpath
+import re
+from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
@@ -18,14 +20,15 @@ from raywarden.platform.environment import (
     plain,
     read_source,
 )
-from raywarden.platform.objects import Obj, entries, mapping, text
+from raywarden.platform.objects import Obj, mapping, text
 from raywarden.platform.stored import Stored
+from raywarden.platform.volumes import file_source
 from raywarden.ray.fault_tolerance import (
     ADDRESS_VARIABLE,
     PASSWORD_VARIABLE,
     USERNAME_VARIABLE,
-    Head,
 )
+from raywarden.ray.head_settings import Head
 
 Material = dict[str, str]
 
@@ -41,6 +44,25 @@ _PATHS = (*PEM_FILES, CA_DIRECTORY, "SSL_CERT_DIR")
 # The volume types that Pod Security `restricted` allows, less those that only the head fills.
 _JOB_VOLUMES = ("secret", "configMap", "projected", "csi", "persistentVolumeClaim")
 _JOB_POD_FIELDS = ("imagePullSecrets", "tolerations", "dnsPolicy", "dnsConfig", "hostAliases")
+_SYSTEM_ROOTS = (
+    "/etc/ssl/certs",
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/ssl/certs/ca-bundle.crt",
+    "/etc/ssl/cert.pem",
+    "/etc/pki/tls/certs",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/usr/lib/ssl/certs",
+)
+# Any label may open a NetworkPolicy or keep a proxy out. These would queue the Job, or pass it off.
+_UNWANTED_LABEL = re.compile(
+    r"([^/]*\.)?(ray\.io|raywarden\.dev|x-k8s\.io|sigs\.k8s\.io|batch\.kubernetes\.io|volcano\.sh"
+    r"|yunikorn\.apache\.org|kai\.scheduler|run\.ai)/.*"
+    r"|runai/.*|queue|applicationId|job-name|controller-uid"
+)
+_NETWORK_ANNOTATION = re.compile(
+    r"([^/]*\.)?(istio\.io|linkerd\.io|kuma\.io|consul\.hashicorp\.com|openservicemesh\.io"
+    r"|appmesh\.k8s\.aws|cni\.cncf\.io)/.*"
+)
 
 
 class KeyRef(Stored, frozen=True):
@@ -54,8 +76,13 @@ class Piece(Stored, frozen=True):
 
     key: str = ""
     path: str = ""
+    in_image: bool = False
     secret_key_ref: KeyRef | None = None
     config_map_key_ref: KeyRef | None = None
+
+    @property
+    def is_system_roots(self) -> bool:
+        return self.in_image and posixpath.normpath(self.path) in _SYSTEM_ROOTS
 
     @property
     def source(self) -> Obj | None:
@@ -73,6 +100,13 @@ class Access(Stored, frozen=True):
     pod: Obj = {}
     volumes: list[Obj] = []
     volume_mounts: list[Obj] = []
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    # The head's, where a file is in its image.
+    image: str = ""
+    user: int = 0
+    # A CSI driver may keep a Secret in being only while the head runs.
+    has_csi_volume: bool = False
 
     @property
     def pieces(self) -> list[Piece]:
@@ -112,10 +146,20 @@ def describe_access(head: Head, *, tls: bool) -> tuple[Access, Material]:
         "address": head.written_url(),
         "variables": variables,
         "pod": _pod_fields(head.pod_spec),
+        "labels": _marks(head, "labels", lambda key: not _UNWANTED_LABEL.fullmatch(key)),
+        "annotations": _marks(head, "annotations", _NETWORK_ANNOTATION.fullmatch),
+        "hasCsiVolume": any("csi" in volume for volume in head.volumes),
     }
     if tls:
         _describe_tls(head, record, material)
     return msgspec.convert(record, Access), material
+
+
+def _marks(head: Head, kind: str, is_wanted: Callable[[str], object]) -> dict[str, str]:
+    written = mapping(head.template, "metadata", kind)
+    return {
+        key: value for key, value in written.items() if isinstance(value, str) and is_wanted(key)
+    }
 
 
 def _pod_fields(pod_spec: Obj) -> Obj:
@@ -134,52 +178,20 @@ def _describe_tls(head: Head, record: Obj, material: Material) -> None:
     for variable in _PATHS:
         if not (path := read(variable)):
             continue
-        record["files"][variable] = entry = {"path": path}
-        mount, volume, inner_path = _mounted_at(head, posixpath.normpath(path))
+        entry: Obj = {"path": path}
+        record["files"][variable] = entry
+        mount, volume, _ = file = head.mounted_at(path)
+        if not mount:
+            entry["inImage"] = True
+            record |= {"image": text(head.container, "image"), "user": head.user}
         if any(kind in volume for kind in _JOB_VOLUMES) and mount not in record["volumeMounts"]:
             record["volumeMounts"].append(mount)
             if volume not in record["volumes"]:
                 record["volumes"].append(volume)
-        if variable in PEM_FILES and (source := _file_source(head, volume, inner_path)):
+        if variable in PEM_FILES and (source := file_source(file, head.lookup)):
             entry |= {"key": variable, **source}
             if (content := read_source(source, head.lookup)) is not None:
                 material[variable] = content
-
-
-def _mounted_at(head: Head, path: str) -> tuple[Obj, Obj, str]:
-    """The mount and the volume that hold `path`, and the path inside that volume."""
-    mounts = entries(head.container, "volumeMounts")
-    for mount in sorted(mounts, key=lambda each: -len(text(each, "mountPath"))):
-        root = text(mount, "mountPath").rstrip("/")
-        if path == root or path.startswith(f"{root}/"):
-            volumes = entries(head.pod_spec, "volumes")
-            volume = next((each for each in volumes if each.get("name") == mount.get("name")), {})
-            inner = posixpath.normpath(f"{text(mount, 'subPath')}/{path[len(root) :]}".strip("/"))
-            kept = {key: mount[key] for key in ("name", "mountPath", "subPath") if key in mount}
-            return kept | {"readOnly": True}, volume, inner
-    return {}, {}, ""
-
-
-def volume_sources(volume: Obj) -> list[tuple[str, str, list[Obj]]]:
-    """(key reference type, object name, key-to-path items) for each object behind a volume."""
-    found = []
-    for holder in entries(volume, "projected", "sources") or [volume]:
-        for kind in ("secret", "configMap"):
-            if ref := mapping(holder, kind):
-                name = text(ref, "secretName") or text(ref, "name")
-                found.append((f"{kind}KeyRef", name, entries(ref, "items")))
-    return found
-
-
-def _file_source(head: Head, volume: Obj, inner_path: str) -> Obj | None:
-    candidates: list[Obj] = []
-    for ref_name, name, items in volume_sources(volume):
-        keys = [text(item, "key") for item in items if item.get("path") == inner_path]
-        candidates += [{ref_name: {"name": name, "key": key}} for key in keys]
-        if not items:
-            candidates.append({ref_name: {"name": name, "key": inner_path}})
-    present = (each for each in candidates if read_source(each, head.lookup) is not None)
-    return next(present, candidates[0] if candidates else None)
 
 
 def missing_piece(access: Access, material: Material) -> Missing | None:

@@ -1,6 +1,5 @@
 """Every write of the cleanup: to Kubernetes, and to Redis."""
 
-import base64
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,20 +7,14 @@ from contextlib import contextmanager, suppress
 from msgspec.structs import replace
 
 from raywarden.cleanup import kuberay_job, messages, steps
-from raywarden.cleanup.access import missing_piece
-from raywarden.cleanup.claim import Claim, Job
-from raywarden.cleanup.credentials import Keyring, read_namespace
+from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.credentials import read_namespace
 from raywarden.cleanup.routes.direct import DIRECT_FAILURES, Session
-from raywarden.cleanup.routes.job_spec import (
-    JobReport,
-    NoJob,
-    Progress,
-    job_manifest,
-    next_job_name,
-)
+from raywarden.cleanup.routes.jobs import cancel_job, start_job, start_probe_job
 from raywarden.cleanup.snapshot import Snapshot
+from raywarden.cleanup.store import ClaimRefused, store
 from raywarden.platform import logs, metrics, names
-from raywarden.platform.context import Context, secret_data, until_fresh
+from raywarden.platform.context import Context, secret_data, secret_fields, until_fresh
 from raywarden.platform.kube import (
     CLAIMS,
     EVENTS,
@@ -30,7 +23,6 @@ from raywarden.platform.kube import (
     PODS,
     RAY_CLUSTERS,
     SECRETS,
-    SERVICE_ACCOUNTS,
     Gone,
     KubeError,
     NamespaceGone,
@@ -54,10 +46,6 @@ from raywarden.platform.objects import (
 )
 
 _DELETER_ANNOTATION = "raywarden.dev/deleted-by"
-
-
-class ClaimRefused(KubeError):
-    """By a quota, an admission policy or RBAC, so trying again will not help."""
 
 
 def apply(context: Context, session: Session, snapshot: Snapshot, step: steps.Step) -> Snapshot:
@@ -93,7 +81,12 @@ def apply(context: Context, session: Session, snapshot: Snapshot, step: steps.St
                 logs.warning(said := f"cannot clear the keys' TTL: {error}", claim=claim.name)
                 return snapshot.learn(claim, ttl_error=said)
         case steps.StartJob():
-            return _start_job(context, snapshot, step)
+            return start_job(context, snapshot, step)
+        case steps.StartProbeJob(claim):
+            return start_probe_job(context, snapshot, claim)
+        case steps.DeleteProbeJob(claim):
+            if (found := snapshot.facts(claim).probe_job) and found.body:
+                context.kube.delete(JOBS, found.body)
         case steps.CancelJob(claim):
             return snapshot.with_claim(cancel_job(context, claim))
         case steps.StopKubeRayJob():
@@ -119,27 +112,14 @@ def _unless_refused(what: str, *, quote: bool = True) -> Iterator[None]:
         logs.warning(f"{what}: {error if quote else error.status}")
 
 
-def store(context: Context, claim: Claim) -> Claim:
-    """Guarded by the version that was read, so a decision made on a stale claim goes no further."""
-    if not claim.is_unsaved:
-        return claim
-    write = context.kube.replace if claim.stored else context.kube.create
-    try:
-        return Claim.read(write(CLAIMS, claim.body(context.settings.namespace)))
-    except KubeError as error:
-        if error.is_refusal and not isinstance(error, Stale):
-            raise ClaimRefused(error.status, f"a claim cannot be stored: {error}") from None
-        raise
-
-
 def report(context: Context, step: steps.Report) -> None:
     context.recorder.record(step.about or {}, step.reason, step.message, key=step.key)
 
 
 def _update(context: Context, snapshot: Snapshot, step: steps.Update) -> Snapshot:
     claim, earlier = step.claim, next(c for c in snapshot.claims if c.name == step.claim.name)
-    if isinstance(step, steps.GiveUp):
-        # The Warning says that the claim lists the keys.
+    if isinstance(step, steps.GiveUp | steps.Relocate):
+        # What follows rests on it: the Warning says that the claim lists the keys, or they go.
         claim = store(context, claim)
     elif isinstance(step, steps.Finish) and claim.last_error not in ("", earlier.last_error):
         logs.info(f"not finished: {claim.last_error}", claim=claim.name)
@@ -169,7 +149,7 @@ def _wake(context: Context, peer: Claim) -> None:
     if body := context.kube.get(CLAIMS, context.settings.namespace, peer.name):
         current = Claim.read(body).due_at(time.time())
         with suppress(Gone, ClaimRefused):
-            store(context, replace(current, key_ttl=current.key_ttl or peer.key_ttl))
+            store(context, current.told_of(peer))
         context.revisit(Function.FINALIZER_CLEANUP, peer.cluster.namespace, peer.cluster.name)
 
 
@@ -189,10 +169,7 @@ def _copy_credentials(context: Context, snapshot: Snapshot, claim: Claim) -> Non
     secret = stored or {"metadata": {"name": claim.name, "namespace": namespace}}
     secret["metadata"]["labels"] = {names.CREDENTIALS_LABEL: "true"}
     secret["metadata"]["ownerReferences"] = [owner_reference(claim.stored)]
-    secret["data"] = {
-        key: base64.b64encode(value.encode(errors="surrogateescape")).decode()
-        for key, value in wanted.items()
-    }
+    secret["data"] = secret_fields(wanted)
     (kube.replace if stored else kube.create)(SECRETS, secret)
 
 
@@ -248,65 +225,6 @@ def _set_ttl(
         redis_state.set_expiry(session.find(snapshot, claim), seconds)
     noted = store(context, replace(claim, key_ttl=seconds))
     return snapshot.with_claim(noted).learn(claim, ttl_error="")
-
-
-def _start_job(context: Context, snapshot: Snapshot, step: steps.StartJob) -> Snapshot:
-    claim, kube = step.claim, context.kube
-    namespace, home = read_namespace(context, claim), claim.cluster.namespace
-    if namespace is None or is_deleting(namespace):
-        said = f"namespace {home} is {'being deleted' if namespace else 'gone'}"
-        return snapshot.learn(claim, no_job=NoJob(said, is_final=True, lacks_namespace=True))
-    material = Keyring(context, snapshot, claim).originals
-    if problem := missing_piece(claim.access, material):
-        return snapshot.learn(claim, no_job=NoJob(str(problem), is_final=True))
-    account = text(claim.access.pod, "serviceAccountName")
-    if not (names.is_object_name(account) and kube.get(SERVICE_ACCOUNTS, home, account)):
-        account = "default"
-
-    # The claim names the Job before it exists, so that it can always be found and cancelled.
-    named = claim.job or Job(next_job_name(claim), because=step.because)
-    if not claim.job:
-        claim = store(
-            context, replace(claim, job=named, jobs_started=claim.jobs_started + 1, route="job")
-        )
-    manifest = job_manifest(
-        claim, named.name, material, context.settings, account, late=step.is_late
-    )
-    try:
-        job = kube.create(JOBS, manifest)
-    except Stale:
-        if not (job := kube.get(JOBS, home, named.name) or {}):
-            raise
-    except KubeError as error:
-        # An admission webhook may quote the manifest in its refusal.
-        said = str(error)
-        for secret in filter(None, material.values()):
-            said = said.replace(secret, "***")
-        if not error.is_refusal:
-            raise KubeError(error.status, said) from None
-        refusal = NoJob(f"it was refused: {said[:300]}")
-        return snapshot.with_claim(replace(claim, job=None)).learn(claim, no_job=refusal)
-    try:
-        claim = store(context, replace(claim, job=replace(named, uid=uid_of(job))))
-    except Stale:
-        # Another replica may have cancelled the Job before it existed.
-        latest = kube.get(CLAIMS, context.settings.namespace, claim.name)
-        wanted = latest and Claim.read(latest).job
-        if not wanted or wanted.name != named.name or wanted.cancelled:
-            kube.delete(JOBS, job)
-        raise
-    logs.info(f"started Job {named.name}", claim=claim.name, because=step.because)
-    return snapshot.with_claim(claim).learn(claim, job=JobReport(Progress.RUNNING, ""))
-
-
-def cancel_job(context: Context, claim: Claim) -> Claim:
-    if named := claim.job:
-        # Marked first, or the deletion could be reported as the Job's failure.
-        claim = store(context, replace(claim, job=replace(named, cancelled=True)))
-        if job := context.kube.get(JOBS, claim.cluster.namespace, named.name):
-            context.kube.delete(JOBS, job)
-            logs.info(f"deleted Job {named.name}", claim=claim.name)
-    return replace(claim, job=None)
 
 
 def _stop_kuberay_job(context: Context, snapshot: Snapshot) -> None:
@@ -369,6 +287,8 @@ def release(context: Context, step: steps.Release, marks: Obj | None = None) -> 
 
 
 def _end(context: Context, claim: Claim) -> None:
+    if claim.is_guarded:
+        claim = store(context, claim)
     try:
         context.kube.delete(CLAIMS, claim.stored, only_as_read=True)
     except Stale:

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from raywarden.audit.record import AuditRecord
-from raywarden.cleanup.apply import name_deleter, store
-from raywarden.cleanup.observe import look_up
+from raywarden.cleanup.apply import name_deleter
+from raywarden.cleanup.lookups import look_up
+from raywarden.cleanup.store import store
 from raywarden.platform.context import Context
 from raywarden.platform.kube import EVENTS
 from raywarden.platform.objects import Obj, created_at, text, uid_of

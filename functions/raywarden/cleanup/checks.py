@@ -10,6 +10,7 @@ from raywarden.cleanup.sharing import Need
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.platform.redis_errors import InUse
 from raywarden.platform.settings import Mode
+from raywarden.ray.ownership import Verdict
 
 Check = Callable[[Snapshot, Claim, float], bool]
 
@@ -53,15 +54,26 @@ def unknown_sharers(snapshot: Snapshot, claim: Claim, now: float) -> bool:
     return facts.users is None or facts.sharers is None or not facts.is_leased
 
 
+def possible_restore(snapshot: Snapshot, claim: Claim, now: float) -> bool:
+    """The name is pinned, and the claim may come from a backup that is still being restored."""
+    return claim.is_pinned and now < claim.restore_ends(snapshot.settings)
+
+
+def taken_over(snapshot: Snapshot, claim: Claim, now: float) -> bool:
+    """Ray's `NODE` table shows that a head which is not ours used the state after ours."""
+    return snapshot.ownership(claim).verdict is Verdict.TAKEN_OVER
+
+
 def seen_writer(snapshot: Snapshot, claim: Claim, now: float) -> bool:
     """Something wrote to the keys while they were watched."""
     return isinstance(snapshot.facts(claim).failure, InUse)
 
 
 def unseen_writer(snapshot: Snapshot, claim: Claim, now: float) -> bool:
-    """The purge is late or that answer is over a second old, and the keys have not been watched."""
+    """The keys have not been watched, though a head that nobody knows of may be using them."""
     facts = snapshot.facts(claim)
-    is_doubtful = is_late(snapshot, claim, now) or not 0 <= now - facts.asked_at <= _ANSWER_LASTS
+    is_stale = not 0 <= now - facts.asked_at <= _ANSWER_LASTS
+    is_doubtful = is_stale or may_have_idle_head(snapshot, claim, now)
     # Where the direct route has failed, a Job does the watching.
     return bool(facts.keys) and is_doubtful and not facts.is_watched and not facts.failure
 
@@ -74,6 +86,8 @@ CHECKS: list[Check] = [
     retaining_sharer,
     sharers_head,
     unknown_sharers,
+    possible_restore,
+    taken_over,
     seen_writer,
     unseen_writer,
 ]
@@ -86,6 +100,11 @@ def first_objection(snapshot: Snapshot, claim: Claim, now: float) -> Check | Non
 def is_late(snapshot: Snapshot, claim: Claim, now: float) -> bool:
     """A successor may have had the time to start on the state."""
     return claim.phase is Phase.OWED or not snapshot.cluster_of(claim) or now >= snapshot.deadline
+
+
+def may_have_idle_head(snapshot: Snapshot, claim: Claim, now: float) -> bool:
+    is_unproven = claim.is_pinned and snapshot.ownership(claim).verdict is not Verdict.OURS
+    return is_unproven or is_late(snapshot, claim, now)
 
 
 def _is_needed(snapshot: Snapshot, claim: Claim, need: Need) -> bool:

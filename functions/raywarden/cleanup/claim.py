@@ -1,6 +1,8 @@
 """The RedisClaim: one cluster keeps state under one storage namespace on one Redis."""
 
+import math
 import shlex
+from collections.abc import Iterable
 from enum import Enum, StrEnum, auto
 from functools import lru_cache
 from typing import Self
@@ -12,18 +14,34 @@ from msgspec.structs import replace
 from raywarden.cleanup.access import Access
 from raywarden.cleanup.policy import Policy, decide_policy
 from raywarden.platform.addresses import ServiceName, parse_address, service_name
-from raywarden.platform.names import Annotation, derived_name
-from raywarden.platform.objects import Obj, digest, mapping, name_of, namespace_of, uid_of
+from raywarden.platform.identity import ServerIdentity
+from raywarden.platform.names import CLAIM_FINALIZER, Annotation, derived_name
+from raywarden.platform.objects import (
+    Obj,
+    created_at,
+    digest,
+    finalizers_of,
+    is_deleting,
+    mapping,
+    name_of,
+    namespace_of,
+    text,
+    uid_of,
+)
 from raywarden.platform.settings import Mode, Settings
 from raywarden.platform.stored import Stored, encode_over
 from raywarden.platform.times import format_time, parse_time
 from raywarden.ray.fault_tolerance import State
+from raywarden.ray.ownership import KnownHead, OwnHeads, any_head_of
 
 API_VERSION = "raywarden.dev/v1alpha1"
 # Digests, because neither a name nor a storage namespace need be a valid label value.
 _CLUSTER_LABEL = "raywarden.dev/cluster"
 _STORAGE_LABEL = "raywarden.dev/storage"
 _OWNER_LABEL = "raywarden.dev/owner"
+_SETTINGS_LABEL = "raywarden.dev/redis-settings"
+PURGEABLE = "Purgeable"
+_MOST_KNOWN_HEADS = 64
 _parse_address = lru_cache(1024)(parse_address)
 
 
@@ -42,6 +60,15 @@ class Outcome(Enum):
     FAILED = auto()
     # Nothing is left but to delete the claim, once its cluster is released.
     SETTLED = auto()
+
+
+class Obstacle(StrEnum):
+    """Why a claim stays owed although nothing has failed, and no cluster here needs its state."""
+
+    RESTORE = "PossibleRestore"
+    TAKEN_OVER = "TakenOver"
+    WRITER = "ForeignWriter"
+    NOT_FOUND = "KeysNotFound"
 
 
 class JobStage(Enum):
@@ -74,6 +101,15 @@ class Job(Stored, frozen=True):
     cancelled: bool = False
 
 
+class Condition(Stored, frozen=True):
+    type: str
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: str = ""
+    last_probe_time: str = ""
+
+
 class Spec(Stored, frozen=True):
     cluster: Ref
     redis: str
@@ -87,6 +123,15 @@ class Spec(Stored, frozen=True):
     owner_annotations: dict[str, str] = {}
     owner_gone: bool = False
     access: Access = Access()
+    # What follows is in the spec because backup tools drop the status.
+    # Every head that has used the state for this cluster, or for one that handed it over.
+    known_heads: tuple[KnownHead, ...] = ()
+    heads_ended_at: str = ""
+    # Where the keys were last seen.
+    server: ServerIdentity | None = None
+    # A restored claim has another UID.
+    claim_uid: str = field(default="", name="claimUID")
+    namespace_gone: bool = False
 
 
 class Claim(Spec, frozen=True):
@@ -109,6 +154,11 @@ class Claim(Spec, frozen=True):
     service_missing_since: str = ""
     jobs_started: int = 0
     job: Job | None = None
+    conditions: tuple[Condition, ...] = ()
+    # A digest of what the last preflight was made for.
+    probed: str = ""
+    obstacle: str = ""
+    held_until: str = ""
     name: str = ""
     stored: Obj = {}
 
@@ -132,18 +182,25 @@ class Claim(Spec, frozen=True):
         """Fields that this version does not know are written back unchanged."""
         stored = mapping(self.stored, "spec") | mapping(self.stored, "status")
         earlier = replace(self.as_stored, name="", stored={}) if self.stored else None
-        fields = encode_over(stored, earlier, replace(self, name="", stored={}))
+        own_uid = self.claim_uid or uid_of(self.stored)
+        fields = encode_over(stored, earlier, replace(self, name="", stored={}, claim_uid=own_uid))
         in_spec = {*Spec.__struct_encode_fields__, *mapping(self.stored, "spec")}
         labels = mapping(self.stored, "metadata", "labels") | {
             _CLUSTER_LABEL: digest(self.cluster.namespace, self.cluster.name),
             _STORAGE_LABEL: digest(self.storage_namespace),
+            _SETTINGS_LABEL: self.settings_digest,
             **({_OWNER_LABEL: digest(self.owner.uid)} if self.owner else {}),
         }
         identity = {"name": self.name, "namespace": system_namespace, "labels": labels}
+        finalizers = [each for each in finalizers_of(self.stored) if each != CLAIM_FINALIZER]
+        # Nothing else would notice that the only record of some keys is being deleted.
+        is_guarded = self.is_guarded or not (self.is_awaited or self.is_deleted)
+        finalizers += [CLAIM_FINALIZER] if is_guarded and not self.settled else []
+        marks = {"finalizers": finalizers} if finalizers or self.is_guarded else {}
         return self.stored | {
             "apiVersion": API_VERSION,
             "kind": "RedisClaim",
-            "metadata": mapping(self.stored, "metadata") | identity,
+            "metadata": mapping(self.stored, "metadata") | identity | marks,
             "spec": {key: fields.pop(key) for key in in_spec & fields.keys()},
             "status": fields | {"phase": self.phase},
         }
@@ -155,6 +212,39 @@ class Claim(Spec, frozen=True):
     @property
     def is_unsaved(self) -> bool:
         return not self.stored or self != self.as_stored
+
+    @property
+    def is_guarded(self) -> bool:
+        return CLAIM_FINALIZER in finalizers_of(self.stored)
+
+    @property
+    def is_deleted(self) -> bool:
+        return is_deleting(self.stored)
+
+    @property
+    def is_restored(self) -> bool:
+        return self.claim_uid not in ("", uid_of(self.stored))
+
+    def restore_ends(self, settings: Settings) -> float:
+        """Until then, a cluster or a Service that is missing may only be late."""
+        restored = created_at(self.stored) + settings.restore_grace if self.is_restored else 0
+        return max(restored, parse_time(self.held_until) or 0)
+
+    @property
+    def settings_digest(self) -> str:
+        """Equal for claims that reach their Redis in the same way, but for text in a manifest."""
+        return digest(self.namespace_uid, self.redis, msgspec.to_builtins(self.access))
+
+    @property
+    def purgeable(self) -> Condition:
+        return next((c for c in self.conditions if c.type == PURGEABLE), Condition(PURGEABLE))
+
+    @property
+    def is_at_risk(self) -> bool:
+        return self.phase is Phase.ACTIVE and self.purgeable.status == "False"
+
+    def is_failing(self, reason: str) -> bool:
+        return (self.purgeable.status, self.purgeable.reason) == ("False", reason)
 
     @property
     def state(self) -> State:
@@ -220,7 +310,41 @@ class Claim(Spec, frozen=True):
 
     def with_heads(self, heads: list[Obj]) -> Self:
         refs = [Ref(name_of(pod), uid_of(pod)) for pod in sorted(heads, key=name_of)]
-        return replace(self, head_pods=tuple(refs[:16]))
+        seen = (KnownHead(name_of(pod), text(pod, "status", "podIP")) for pod in heads[:16])
+        ended = "" if heads else self.heads_ended_at
+        return replace(self.knowing(seen), head_pods=tuple(refs[:16]), heads_ended_at=ended)
+
+    def knowing(self, heads: Iterable[KnownHead]) -> Self:
+        every = dict.fromkeys((*self.known_heads, *heads))
+        placed = {head.name for head in every if head.ip}
+        known = tuple(head for head in every if head.ip or head.name not in placed)
+        return replace(self, known_heads=known[-_MOST_KNOWN_HEADS:])
+
+    def bequest(self, heir: "Claim") -> "Claim":
+        """`heir`, with what it must know to answer for this claim's state."""
+        return heir.told_of(self.knowing([any_head_of(self.cluster.name)]))
+
+    def told_of(self, news: "Claim") -> Self:
+        """With what another cluster's cleanup has learnt about the state."""
+        servers = filter(None, (self.server, news.server))
+        return replace(
+            self.knowing(news.known_heads),
+            heads_ended_at=self.heads_ended_at and max(self.heads_ended_at, news.heads_ended_at),
+            key_ttl=self.key_ttl or news.key_ttl,
+            server=max(servers, key=lambda each: each.seen_at, default=None),
+        )
+
+    def noting_heads_ended(self, now: float) -> Self:
+        is_news = not (self.head_pods or self.heads_ended_at)
+        return replace(self, heads_ended_at=format_time(now, precise=True)) if is_news else self
+
+    def own_heads(self, peers: Iterable["Claim"] = ()) -> OwnHeads:
+        """With those of the other claims on the state."""
+        claims = (*peers, self)
+        heads = (h for c in claims for h in (any_head_of(c.cluster.name), *c.known_heads))
+        ends = (parse_time(claim.heads_ended_at) or math.inf for claim in claims)
+        is_contested = self.obstacle in (Obstacle.WRITER, Obstacle.TAKEN_OVER)
+        return OwnHeads(tuple(dict.fromkeys(heads)), max(ends), is_contested)
 
     def no_longer_retained(self, now: float) -> Self:
         annotations = self.annotations | {str(Annotation.CLEANUP): str(Mode.BEST_EFFORT)}
@@ -228,11 +352,22 @@ class Claim(Spec, frozen=True):
         return freed.entering(Phase.OWED, now)
 
     def describe_state(self) -> str:
-        return f"storage namespace {self.storage_namespace[:128]!r} on {self.state.address}"
+        return str(self.state)
 
     def purge_command(self) -> str:
         address, storage = shlex.quote(self.state.address.url), shlex.quote(self.storage_namespace)
-        return f"raywarden purge --address={address} --storage-namespace={storage}"
+        own, guard = self.own_heads(), list[str]()
+        if self.is_pinned and self.obstacle != Obstacle.TAKEN_OVER:
+            guard = ownership_options(replace(own, known=(own.known[0], *own.known[1:][-3:])))
+        command = f"raywarden purge --address={address} --storage-namespace={storage}"
+        return " ".join([command, *map(shlex.quote, guard)])
+
+
+def ownership_options(own: OwnHeads) -> list[str]:
+    """As `raywarden purge` takes them."""
+    options = [f"--own-head={head.name}{head.ip and '='}{head.ip}" for head in own.known]
+    options += [f"--own-heads-ended={format_time(own.ended_at)}"] if own.ended_at < math.inf else []
+    return options + (["--contested"] if own.is_contested else [])
 
 
 def cluster_selector(namespace: str, name: str) -> str:
@@ -241,6 +376,10 @@ def cluster_selector(namespace: str, name: str) -> str:
 
 def storage_selector(storage: str) -> str:
     return f"{_STORAGE_LABEL}={digest(storage)}"
+
+
+def settings_selector(claim: Claim) -> str:
+    return f"{_SETTINGS_LABEL}={claim.settings_digest}"
 
 
 def owner_selector(uid: str) -> str:

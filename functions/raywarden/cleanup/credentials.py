@@ -24,7 +24,7 @@ class Keyring:
         self._context, self._snapshot, self._claim = context, snapshot, claim
 
     @cached_property
-    def _copy(self) -> Material:
+    def copy(self) -> Material:
         context = self._context
         return secret_data(context.kube.get(SECRETS, context.settings.namespace, self._claim.name))
 
@@ -36,7 +36,7 @@ class Keyring:
             return manifest.material
         pieces, lookup = claim.access.pieces, context.lookup(claim.cluster.namespace)
         at_home = any(piece.source for piece in pieces) and read_namespace(context, claim)
-        values = {piece.key: self._copy.get(piece.key) for piece in pieces if not piece.source}
+        values = {piece.key: self.copy.get(piece.key) for piece in pieces if not piece.source}
         values |= {p.key: read_source(p.source, lookup) for p in pieces if p.source and at_home}
         return {key: value for key, value in values.items() if value is not None}
 
@@ -44,7 +44,7 @@ class Keyring:
         """The originals, then the copy: a Secret may have been rewritten for another Redis."""
         access = self._claim.access
         is_whole = len(self.originals) == len(access.pieces)
-        first = assemble(access, self.originals if is_whole else self._copy | self.originals)
+        first = assemble(access, self.originals if is_whole else self.copy | self.originals)
         yield first
-        if access.pieces and (second := assemble(access, self.originals | self._copy)) != first:
+        if access.pieces and (second := assemble(access, self.originals | self.copy)) != first:
             yield second

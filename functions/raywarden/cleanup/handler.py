@@ -1,17 +1,20 @@
 """The two cleanup functions. An event only says which cluster or owner to look at."""
 
+from functools import partial
+
 from cloudevents.http import CloudEvent
 
 from raywarden.audit.record import AuditRecord
 from raywarden.cleanup.attribution import record_deleter
 from raywarden.cleanup.claim import Outcome
-from raywarden.cleanup.decide import deadline_step
-from raywarden.cleanup.observe import cluster_names, observe
+from raywarden.cleanup.decide import deadline_step, record_step
+from raywarden.cleanup.observe import claimed_names, cluster_names, observe
 from raywarden.cleanup.policy import recorded_annotations
 from raywarden.cleanup.reconcile import reconcile, reconcile_owner, release_despite_dry_run
+from raywarden.cleanup.routes.job_status import ending_of
 from raywarden.platform import logs, names
 from raywarden.platform.context import Context, until_fresh
-from raywarden.platform.hints import Cause, Hint, read_hint
+from raywarden.platform.hints import Cause, Hint, departing_namespace, read_hint
 from raywarden.platform.kube import OWNERS
 from raywarden.platform.memo import Memo
 from raywarden.platform.objects import (
@@ -24,11 +27,12 @@ from raywarden.platform.objects import (
     is_held,
     label_of,
     owner_of,
+    true_condition,
     uid_of,
 )
 from raywarden.platform.times import DAY
 from raywarden.platform.turns import Turns
-from raywarden.ray.fault_tolerance import wants_claim
+from raywarden.ray.fault_tolerance import may_name_redis, wants_claim
 
 _FINISHED = "finished"
 
@@ -41,6 +45,11 @@ def _fingerprint(cluster: Obj) -> str:
     )
     marks = (finalizers_of(cluster), label_of(cluster, names.CLAIMED_LABEL))
     return digest(*spec, *marks, recorded_annotations(cluster), owner_of(cluster, *OWNERS))
+
+
+def _pod_fingerprint(pod: Obj) -> str:
+    is_ready, ip = bool(true_condition(pod, "Ready")), dig(pod, "status", "podIP")
+    return digest(is_ready, ip, is_deleting(pod), bool(ending_of(pod)))
 
 
 def _owner_fingerprint(owner: Obj) -> str:
@@ -57,6 +66,9 @@ class FinalizerCleanup:
         self._handled: Memo[str] = Memo(20_000, DAY)
 
     def __call__(self, event: CloudEvent) -> None:
+        if namespace := departing_namespace(event.get_attributes(), event.data):
+            self._save_credentials(namespace)
+            return
         hint = read_hint(event.get_attributes(), event.data)
         # Whatever was claimed before its namespace left the list is still seen to its end.
         if hint is None or not (
@@ -69,10 +81,23 @@ class FinalizerCleanup:
             self._turns.run(key, hint, lambda: until_fresh(lambda: self._reconcile_owner(hint)))
             return
         self._take_turn(hint)
+        if hint.kind == "Pod" and uid_of(hint.payload):
+            self._handled.put(uid_of(hint.payload), _pod_fingerprint(hint.payload))
         if hint.cause is Cause.AUDIT:
             record = AuditRecord.from_hint(hint)
             if record.verb == "delete" and record.user:
                 until_fresh(lambda: record_deleter(self._context, record))
+
+    def _save_credentials(self, namespace: str) -> None:
+        """Nothing watches Secrets, and Kubernetes is about to delete these."""
+        context = self._context
+        for name in (
+            claimed_names(context, namespace) if context.settings.watches(namespace) else ()
+        ):
+            until_fresh(partial(self._record, namespace, name))
+
+    def _record(self, namespace: str, name: str) -> None:
+        reconcile(self._context, observe(self._context, namespace, name), record_step)
 
     def _take_turn(self, hint: Hint) -> None:
         def work() -> None:
@@ -88,13 +113,15 @@ class FinalizerCleanup:
             return False
         if hint.kind == "Pod":
             is_plain = annotations_of(payload).get(names.FT_ENABLED_ANNOTATION) == "false"
-            return is_plain or hint.cause is Cause.UPDATE
+            is_known = self._handled.get(uid) == _pod_fingerprint(payload)
+            return is_plain or (hint.cause is Cause.UPDATE and is_known)
         is_leaving = is_deleting(payload) or hint.cause is Cause.DELETE
         if hint.kind in OWNERS:
             if is_leaving:
                 return hint.cause is Cause.DELETE or not is_held(payload)
             return self._handled.get(uid) == _owner_fingerprint(payload)
-        if not (wants_claim(payload) or is_held(payload) or label_of(payload, names.CLAIMED_LABEL)):
+        is_marked = is_held(payload) or label_of(payload, names.CLAIMED_LABEL)
+        if not (wants_claim(payload) or is_marked or (may_name_redis(payload) and not is_leaving)):
             return True
         return self._handled.get(uid) == (_FINISHED if is_leaving else _fingerprint(payload))
 

@@ -41,6 +41,14 @@ def warnings(snapshot: Snapshot, now: float) -> Iterator[Report]:
         yield invalid(snapshot, f"The Redis settings cannot be read: {problem}.")
     for each in policy.problems if snapshot.own_claims else ():
         yield invalid(snapshot, each)
+    if state := snapshot.manifest and snapshot.manifest.unswitched:
+        said = (
+            f"This cluster's head is given a Redis address, so Ray keeps {state} although fault "
+            "tolerance is not switched on. raywarden protects that state while the head runs, and "
+            "never purges it for this cluster. Set spec.gcsFaultToleranceOptions, or take "
+            "RAY_REDIS_ADDRESS out of the head's environment."
+        )
+        yield Report(Reason.AT_RISK, said, "unswitched", reference(cluster))
     if not snapshot.is_live or not snapshot.claims:
         return
     heads = list(filter(is_head, snapshot.pods))

@@ -8,12 +8,13 @@ from dataclasses import replace as replace_setting
 from msgspec.structs import replace
 
 from raywarden.cleanup import decide, finalizers, messages
-from raywarden.cleanup.apply import ClaimRefused, apply, release, report, store
+from raywarden.cleanup.apply import apply, release, report
 from raywarden.cleanup.claim import Outcome
 from raywarden.cleanup.observe import cluster_names, has_awaited_claim, observe, read
 from raywarden.cleanup.routes.direct import DIRECT_FAILURES, Session
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.steps import ClaimStep, Finish, Release, Report, Step, Wait
+from raywarden.cleanup.store import ClaimRefused, store
 from raywarden.platform import logs
 from raywarden.platform.context import Context
 from raywarden.platform.kube import KubeError, Stale

@@ -8,6 +8,7 @@ from msgspec import Struct
 from raywarden.cleanup.claim import Claim, Phase
 from raywarden.cleanup.policy import Policy
 from raywarden.platform.addresses import ip_of
+from raywarden.platform.identity import ServerIdentity
 from raywarden.platform.objects import Obj, is_deleting
 from raywarden.platform.settings import Mode, Settings
 from raywarden.ray.fault_tolerance import State
@@ -60,7 +61,8 @@ def compare_servers(ours: Claim, theirs: Claim) -> Server:
     home, is_neighbour = ours.cluster.namespace, ours.cluster.namespace == theirs.cluster.namespace
     if ours.service and theirs.service:
         if ours.service.namespace != theirs.service.namespace:
-            return Server.DIFFERENT
+            # Each may select a proxy.
+            return Server.UNKNOWN
         if ours.service.namespace_uid != theirs.service.namespace_uid:
             # A cluster elsewhere outlives that namespace, and goes on with the new one's Redis.
             are_inside = is_neighbour and home == ours.service.namespace
@@ -71,6 +73,16 @@ def compare_servers(ours: Claim, theirs: Claim) -> Server:
     if service and service.namespace == home and is_neighbour and is_recreated:
         return Server.UNKNOWN
     return Server.SAME
+
+
+def compare_identities(
+    ours: ServerIdentity | None, theirs: ServerIdentity | None, *, are_simultaneous: bool = False
+) -> Server:
+    if not (ours and theirs and ours.ids and theirs.ids):
+        return Server.UNKNOWN
+    if ours.is_same(theirs):
+        return Server.SAME
+    return Server.DIFFERENT if are_simultaneous or ours.is_another(theirs) else Server.UNKNOWN
 
 
 def _lookup(claim: Claim) -> object:

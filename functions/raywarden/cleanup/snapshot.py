@@ -9,13 +9,16 @@ from msgspec.structs import replace
 from raywarden.cleanup import kuberay_job
 from raywarden.cleanup.access import Material
 from raywarden.cleanup.claim import Claim, Ref
+from raywarden.cleanup.evidence import Probe
 from raywarden.cleanup.kuberay_job import KubeRayJob
 from raywarden.cleanup.policy import Policy, decide_policy, lost_annotations, recorded_annotations
-from raywarden.cleanup.routes.job_spec import JobReport, NoJob, recent_job_names
+from raywarden.cleanup.routes.job_spec import recent_job_names
+from raywarden.cleanup.routes.job_status import JobReport, NoJob, ProbeJob
 from raywarden.cleanup.sharing import Sharer, User
 from raywarden.cleanup.steps import Report, Step
 from raywarden.platform import names
 from raywarden.platform.environment import Unreadable
+from raywarden.platform.identity import ServerIdentity
 from raywarden.platform.objects import (
     Obj,
     deleted_at,
@@ -27,10 +30,12 @@ from raywarden.platform.objects import (
     label_of,
     name_of,
     owner_of,
+    true_condition,
     uid_of,
 )
 from raywarden.platform.settings import Settings
-from raywarden.ray.fault_tolerance import is_our_business, wants_claim
+from raywarden.ray.fault_tolerance import State, is_our_business, wants_claim
+from raywarden.ray.ownership import HeadRecord, Ownership
 
 
 class RedisService(Enum):
@@ -51,7 +56,12 @@ class Facts(Struct, frozen=True):
     sharers: tuple[Sharer, ...] | None = None
     is_leased: bool = False
     keys: int | None = None
+    # With the keys: who answered, and the heads in Ray's NODE table if that can be read.
+    server: ServerIdentity | None = None
+    heads: tuple[HeadRecord, ...] | None = None
     is_watched: bool = False
+    probe: Probe | None = None
+    probe_job: ProbeJob | None = None
     eviction_policies: frozenset[str] | None = None
     # Why the direct route failed, and why no Job can run.
     failure: Exception | None = None
@@ -68,6 +78,10 @@ class Manifest(Struct, frozen=True):
     material: Material | None = None
     is_worth_copying: bool = False
     problem: Unreadable | None = None
+    # The claim on the state that the running head was given.
+    in_use: str = ""
+    # What a head uses although fault tolerance is not switched on.
+    unswitched: State | None = None
 
 
 class Snapshot(Struct, frozen=True):
@@ -164,6 +178,15 @@ class Snapshot(Struct, frozen=True):
             or (is_head(pod) and is_owned_by(pod, claim.cluster.uid))
             or (is_head(pod) and not owner_of(pod, "RayCluster") and uid_of(pod) not in elsewhere)
         ]
+
+    def ready_head(self, claim: Claim) -> Obj | None:
+        """One that must have written the claim's state."""
+        heads = self.heads_of(claim) if self.manifest and self.manifest.in_use == claim.name else ()
+        return next((h for h in heads if true_condition(h, "Ready") and not is_deleting(h)), None)
+
+    def ownership(self, claim: Claim) -> Ownership:
+        facts = self.facts(claim)
+        return claim.own_heads(facts.peers or ()).judge(facts.heads)
 
     def lost_annotations(self, claim: Claim) -> dict[str, str]:
         """An in-place update of a RayService replaces its cluster's labels too, which shows it."""

@@ -13,6 +13,7 @@ from raywarden.cleanup.observe import observe
 from raywarden.cleanup.reconcile import reconcile
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.steps import Step, Wait
+from raywarden.cleanup.store import unguard
 from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.output import (
     confirm,
@@ -62,6 +63,12 @@ def detach(connection: Connection, yes: bool, report_to: Path | None, output: st
             failure = str(error)
         if failure:
             failures.append(f"{claim.describe_state()}: {failure}")
+    # Only now, since closing one claim may write the others of its cluster.
+    for claim in filter(lambda each: each.is_guarded, connection.claims()):
+        try:
+            unguard(context, claim)
+        except KubeError as error:
+            failures.append(f"claim {claim.name}: {error}")
     detached = 0
     for resource in (RAY_CLUSTERS, *OWNERS.values()):
         for obj in list(filter(_marks, context.kube.scan_if_served(resource, metadata_only=True))):

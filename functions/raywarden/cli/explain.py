@@ -6,7 +6,7 @@ import click
 
 from raywarden.cleanup import steps
 from raywarden.cleanup.checks import first_objection, own_head
-from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.claim import Claim, Phase
 from raywarden.cleanup.credentials import read_namespace
 from raywarden.cleanup.decide import claim_step
 from raywarden.cleanup.kuberay_job import Stage
@@ -38,6 +38,9 @@ _NEXT: dict[type[Step], str] = {
     steps.Retain: "the keys are kept, and the claim becomes Retained",
     steps.HandOver: "the keys are kept, and the other claim accounts for them",
     steps.CancelJob: "its Job is deleted, since the keys are to stay for now",
+    steps.NeedProbe: "a preflight, at the next sweep",
+    steps.NeedProbeJob: "the result of a preflight Job",
+    steps.Forget: "the claim ends, since somebody has deleted it",
     steps.ClearTTL: "the keys' TTL is cleared",
     steps.WriteOff: "the claim ends, since its Redis Service is gone",
 }
@@ -74,7 +77,13 @@ def explain(connection: Connection, name: str, output: str) -> None:
     ]
     for each in claims:
         lines += ["", f"Claim {each['claim']} is {each['phase']}: {each['state']}"]
-        labels = {"route": "Route", "why": "Why", "lastError": "Last error", "next": "Next"}
+        labels = {
+            "purgeable": "Purgeable",
+            "route": "Route",
+            "why": "Why",
+            "lastError": "Last error",
+            "next": "Next",
+        }
         lines += [f"  {label}: {each[key]}" for key, label in labels.items() if each[key]]
     click.echo("\n".join(map(printable, lines)))
 
@@ -111,7 +120,7 @@ def _explain_cluster(context: Context, snapshot: Snapshot) -> tuple[str, str]:
         invalid = "".join(f" {each}" for each in policy.problems)
         return f"is not being deleted. Its cleanup mode is {policy.mode}.{unreadable}{invalid}", ""
     if snapshot.is_live:
-        return f"is not being deleted, and has no claim.{unreadable or _why_no_claim(cluster)}", ""
+        return f"is not being deleted, and has no claim.{unreadable or _why_no_claim(snapshot)}", ""
     ours = (names.FINALIZER, names.KUBERAY_FINALIZER) if snapshot.is_waiting else ()
     others = listing(each for each in finalizers_of(cluster) if each not in ours)
     if not snapshot.is_waiting:
@@ -136,7 +145,10 @@ def _explain_cluster(context: Context, snapshot: Snapshot) -> tuple[str, str]:
     )
 
 
-def _why_no_claim(cluster: Obj) -> str:
+def _why_no_claim(snapshot: Snapshot) -> str:
+    cluster = snapshot.cluster or {}
+    if state := snapshot.manifest and snapshot.manifest.unswitched:
+        return f" Its head uses {state}, but fault tolerance is not switched on."
     if not uses_redis(cluster):
         return " It keeps no state in Redis."
     if is_managed_elsewhere(cluster):
@@ -150,7 +162,7 @@ def _explain_claim(context: Context, snapshot: Snapshot, claim: Claim) -> Obj:
     step: Step = steps.NeedUsers(claim)
     asked = [steps.NeedSharers(claim)]
     while True:
-        if type(step) is steps.Update:
+        if type(step) is steps.Update or type(step) is steps.Wake:
             snapshot = snapshot.with_claim(current := step.claim)
         elif isinstance(
             step, steps.NeedUsers | steps.NeedSharers | steps.NeedPeers | steps.NeedService
@@ -170,6 +182,7 @@ def _explain_claim(context: Context, snapshot: Snapshot, claim: Claim) -> Obj:
         "claim": claim.name,
         "phase": claim.phase if claim.stored else "not written yet",
         "state": claim.describe_state(),
+        "purgeable": _purgeable(claim),
         "route": _route(context, snapshot, claim),
         "why": why,
         "lastError": claim.last_error,
@@ -177,6 +190,13 @@ def _explain_claim(context: Context, snapshot: Snapshot, claim: Claim) -> Obj:
         "next": f"{step.until if isinstance(step, Wait) else _NEXT.get(type(step), _LOOK)}.",
         "nextAttempt": claim.next_attempt or None,
     }
+
+
+def _purgeable(claim: Claim) -> str:
+    found = claim.purgeable
+    when = f" at {found.last_probe_time}" if found.last_probe_time else ""
+    said = f"{found.status} ({found.reason}{when}): {found.message}"
+    return said if found.status and claim.phase is Phase.ACTIVE else ""
 
 
 def _route(context: Context, snapshot: Snapshot, claim: Claim) -> str:

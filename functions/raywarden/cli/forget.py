@@ -2,8 +2,9 @@
 
 import click
 
-from raywarden.cleanup.apply import cancel_job
-from raywarden.cleanup.observe import look_up
+from raywarden.cleanup.lookups import look_up
+from raywarden.cleanup.routes.jobs import cancel_job
+from raywarden.cleanup.store import unguard
 from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.output import confirm, output_option, print_json, printable, say, yes_option
 from raywarden.platform.context import until_fresh
@@ -40,6 +41,7 @@ def forget(connection: Connection, name: str, yes: bool, output: str) -> None:
     confirm(f"Forget {claim.describe_state()}? Nothing will track or protect its keys.", yes=yes)
     until_fresh(lambda: cancel_job(context, connection.find_claim(claim.name)))
     context.kube.delete(CLAIMS, claim.stored)
+    unguard(context, claim)
     if output == "json":
         print_json({"claim": claim.name, "forgotten": True, "purgeCommand": claim.purge_command()})
     else:

@@ -3,6 +3,7 @@
 import sys
 import time
 from contextlib import ExitStack
+from itertools import chain
 
 import click
 from rich.console import Console
@@ -21,17 +22,19 @@ from raywarden.cli.redis_options import (
 from raywarden.platform import names
 from raywarden.platform.environment import Unreadable
 from raywarden.platform.kube import PODS, RAY_CLUSTERS
-from raywarden.platform.objects import Obj, counted, listing, name_of, namespace_of, uid_of
+from raywarden.platform.objects import Obj, counted, listing, name_of, namespace_of, text, uid_of
 from raywarden.platform.redis_errors import InUse, RedisFailure
 from raywarden.platform.redis_server import Server, open_server
 from raywarden.ray import redis_census, redis_state
 from raywarden.ray.fault_tolerance import (
-    CannotStart,
-    Head,
     cluster_behind,
+    may_name_redis,
     pins_storage,
     uses_redis,
 )
+from raywarden.ray.head_settings import CannotStart, Head
+from raywarden.ray.nodes import last_head
+from raywarden.ray.ownership import KnownHead
 from raywarden.ray.redis_state import Found
 
 # Each storage namespace under watch takes a connection, or several on a Cluster.
@@ -61,7 +64,8 @@ def orphans(
 
     A storage namespace that any cluster, head pod or claim names counts as used, in whichever
     Kubernetes namespace: -n never narrows that. Another Kubernetes cluster may share the Redis,
-    so --delete skips state that is being written to. It cannot see a suspended cluster there.
+    so --delete skips state that is being written to. It cannot see a suspended cluster there,
+    but the list names the head that last used each state.
     Credentials are read as `raywarden purge` reads them.
 
     \b
@@ -79,7 +83,7 @@ def orphans(
         with open_server(target, credentials, timeout) as server:
             found = _scan(server)
             used |= _in_use(connection, must_be_complete=delete)
-            found = [each for each in found if _name(each) not in used]
+            found = _without_running_head(connection, [e for e in found if _name(e) not in used])
             if unknown := set(only) - set(map(_name, found)):
                 raise click.ClickException(f"not an orphan on {target}: {listing(sorted(unknown))}")
             found = [each for each in found if not only or _name(each) in only]
@@ -107,14 +111,36 @@ def _row(found: Found) -> Obj:
         "storageNamespace": _name(found),
         "keys": len(found.names),
         "bytes": size,
+        "lastHead": _last_head(found),
         "result": "kept",
     }
 
 
+def _last_head(found: Found) -> Obj | None:
+    head = last_head(found)
+    return head.as_json() if head else None
+
+
+def _without_running_head(connection: Connection, found: list[Found]) -> list[Found]:
+    """A head may have its address from a command or a file, which no manifest shows."""
+    pods = connection.kube.scan(PODS, labels=names.HEAD_SELECTOR) if found else ()
+    running = [KnownHead(name_of(pod), text(pod, "status", "podIP")) for pod in pods]
+    heads = ((each, last_head(each)) for each in found)
+    return [each for each, head in heads if not (head and any(pod.is_in(head) for pod in running))]
+
+
 def _show(rows: dict[str, Obj]) -> None:
     if rows:
-        cells = [(name, row["keys"], decimal(row["bytes"])) for name, row in rows.items()]
-        print_table(("STORAGE NAMESPACE", "KEYS", "SIZE"), cells)
+        cells = [
+            (
+                name,
+                row["keys"],
+                decimal(row["bytes"]),
+                *(text(row, "lastHead", key) for key in ("name", "started")),
+            )
+            for name, row in rows.items()
+        ]
+        print_table(("STORAGE NAMESPACE", "KEYS", "SIZE", "LAST HEAD", "STARTED"), cells)
     else:
         say("No orphans found.")
 
@@ -127,14 +153,16 @@ def _scan(server: Server) -> list[Found]:
 
 def _in_use(connection: Connection, *, must_be_complete: bool) -> set[str]:
     context = connection.context(dry_run=True)
-    clusters = [each for each in context.kube.scan(RAY_CLUSTERS) if uses_redis(each)]
-    clusters += map(cluster_behind, context.kube.scan(PODS, labels=names.HEAD_SELECTOR))
+    heads = map(cluster_behind, context.kube.scan(PODS, labels=names.HEAD_SELECTOR))
+    every = chain(context.kube.scan(RAY_CLUSTERS), heads)
+    clusters = [each for each in every if uses_redis(each) or may_name_redis(each)]
     claims = connection.claims()
     used = {claim.storage_namespace for claim in claims} | set(map(uid_of, clusters))
     claimed = {claim.cluster.uid for claim in claims}
-    for cluster in filter(pins_storage, clusters):
+    for cluster in (each for each in clusters if pins_storage(each) or not uses_redis(each)):
+        head = Head(cluster, context.lookup(namespace_of(cluster)))
         try:
-            used.add(Head(cluster, context.lookup(namespace_of(cluster))).storage())
+            used |= {head.storage()} if uses_redis(cluster) or head.names_redis() else set()
         except CannotStart:
             continue
         except Unreadable as error:
@@ -160,7 +188,9 @@ def _delete(
             time.sleep(seconds)
             used = _in_use(connection, must_be_complete=True)
             for each, was_written in zip(group, watches, strict=True):
-                is_used = _name(each) in used or was_written()
+                # A head may also have come and gone since the list was shown.
+                has_new_head = _last_head(each) != rows[_name(each)]["lastHead"]
+                is_used = _name(each) in used or has_new_head or was_written()
                 result = "skipped: in use" if is_used else _remove(each)
                 rows[_name(each)]["result"] = result
                 say(f"{_name(each)}: {result}")

@@ -1,37 +1,42 @@
 """`raywarden purge`: what the cleanup Job runs."""
 
-import random
+import math
 import signal
 import sys
-import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 import click
 
-from raywarden.cleanup.routes.job_spec import Exit
+from raywarden.cleanup.evidence import Exit, Result
 from raywarden.cli.output import output_option, print_json, report_option, say, write_report
 from raywarden.cli.redis_options import (
     BadRedisSettings,
     address_option,
+    keep_trying,
     read_redis_settings,
     timeout_option,
     watch_seconds_option,
 )
 from raywarden.platform.addresses import Address
 from raywarden.platform.credentials import Credentials
+from raywarden.platform.identity import ServerIdentity
 from raywarden.platform.names import TROUBLESHOOTING_GUIDE
 from raywarden.platform.redis_errors import (
     BadCertificates,
     InUse,
     RedisFailure,
     Refused,
+    TakenOver,
     Unreachable,
 )
 from raywarden.platform.redis_server import open_server
+from raywarden.platform.times import parse_time
 from raywarden.ray import redis_state
 from raywarden.ray.fault_tolerance import STORAGE_VARIABLE
+from raywarden.ray.nodes import read_heads
+from raywarden.ray.ownership import HeadRecord, KnownHead, OwnHeads, Verdict
 
 _EXITS: dict[type[Exception], Exit] = {
     BadRedisSettings: Exit.BAD_SETTINGS,
@@ -39,8 +44,8 @@ _EXITS: dict[type[Exception], Exit] = {
     Unreachable: Exit.UNREACHABLE,
     Refused: Exit.REFUSED,
     InUse: Exit.IN_USE,
+    TakenOver: Exit.TAKEN_OVER,
 }
-_LONGEST_PAUSE = 5
 
 
 @dataclass(frozen=True)
@@ -52,33 +57,37 @@ class _Purge:
     dry_run: bool
     watch: str
     watch_seconds: float
+    own: OwnHeads | None
 
-    def run(self, retry_for: float) -> redis_state.Found:
-        give_up_at, pause, has_waited = time.monotonic() + retry_for, 0.25, False
-        while True:
-            try:
-                return self._attempt(has_waited)
-            except Unreachable as error:
-                left = give_up_at - time.monotonic()
-                if left <= 0:
-                    raise
-                say(f"{error}; trying again for {left:.0f} s more")
-            time.sleep(min(left, pause * random.uniform(0.8, 1.2)))
-            pause, has_waited = min(2 * pause, _LONGEST_PAUSE), True
-
-    def _attempt(self, has_waited: bool) -> redis_state.Found:
+    def attempt(
+        self, has_waited: bool
+    ) -> tuple[redis_state.Found, ServerIdentity, HeadRecord | None]:
         with open_server(self.address, self.credentials, self.timeout) as server:
-            found = redis_state.find(server, self.storage)
+            found, identity = redis_state.find(server, self.storage), server.identity()
+            heads = read_heads(found)
+            ownership = self.own and self.own.judge(heads)
+            if ownership and ownership.verdict is Verdict.TAKEN_OVER:
+                raise TakenOver(str(ownership))
+            seen = (found, identity, heads[-1] if heads else None)
             if self.dry_run:
-                return found
-            if found.names and (self.watch == "always" or (has_waited and self.watch != "never")):
+                return seen
+            is_doubtful = has_waited or (ownership and ownership.verdict is not Verdict.OURS)
+            if found.names and (self.watch == "always" or (is_doubtful and self.watch != "never")):
                 say(f"Watching the keys for {self.watch_seconds:g} s, in case a head uses them")
                 with ExitStack() as stack:
                     watch = redis_state.WriterWatch(server, found, stack)
                     watch.linger(self.watch_seconds)
                     watch.require_quiet()
             redis_state.remove(found)
-            return found
+            return seen
+
+
+def _own_heads(written: tuple[str, ...], ended: str | None, contested: bool) -> OwnHeads | None:
+    ended_at = math.inf if ended is None else parse_time(ended)
+    if ended_at is None:
+        raise BadRedisSettings("--own-heads-ended is not a time such as 2026-01-31T12:00:00Z")
+    known = tuple(KnownHead(*each.split("=", 1)) for each in written)
+    return OwnHeads(known, ended_at, contested) if known or ended or contested else None
 
 
 @click.command()
@@ -104,6 +113,16 @@ class _Purge:
     show_default=True,
     help="When to watch for a live head before removing anything.",
 )
+@click.option(
+    "--own-head",
+    "own_heads",
+    multiple=True,
+    metavar="POD[=IP]",
+    help="A head pod whose state this is. Repeatable. If another head came later, the keys stay.",
+)
+@click.option("--own-heads-ended", metavar="TIME", help="When the last of those pods ended.")
+@click.option("--contested", is_flag=True, help="Keep the keys if another head ever used them.")
+@click.option("--result-to", type=click.Path(path_type=Path), hidden=True)
 @watch_seconds_option
 @timeout_option
 @report_option
@@ -114,6 +133,10 @@ def purge(
     dry_run: bool,
     retry_for: float,
     watch: str,
+    own_heads: tuple[str, ...],
+    own_heads_ended: str | None,
+    contested: bool,
+    result_to: Path | None,
     watch_seconds: float,
     timeout: float,
     report_to: Path | None,
@@ -127,9 +150,10 @@ def purge(
 
     \b
     Exit codes:
-      0  nothing is left      3  cannot connect
-      1  another failure      4  credentials refused
-      2  bad settings         5  a live head uses the keys
+      0  nothing is left      4  credentials refused
+      1  another failure      5  a live head uses the keys
+      2  bad settings         6  another head has taken them over
+      3  cannot connect
 
     \b
     Examples:
@@ -140,25 +164,39 @@ def purge(
     # As a container's first process it would ignore SIGTERM, and purge on after being cancelled.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     keys: list[str] = []
+    server = head = None
     try:
         target, credentials = read_redis_settings(address)
         if storage_namespace is None:
             raise BadRedisSettings(f"give --storage-namespace, or set {STORAGE_VARIABLE}")
         if "@" in storage_namespace:
             raise BadRedisSettings("a storage namespace cannot hold an '@'")
+        own = _own_heads(own_heads, own_heads_ended, contested)
         work = _Purge(
-            target, credentials, storage_namespace, timeout, dry_run, watch, watch_seconds
+            target, credentials, storage_namespace, timeout, dry_run, watch, watch_seconds, own
         )
-        found = work.run(retry_for)
+        found, server, head = keep_trying(work.attempt, retry_for)
     except (BadRedisSettings, RedisFailure) as error:
-        code, message = _EXITS.get(type(error), Exit.FAILED), str(error)
+        codes = (code for kind, code in _EXITS.items() if isinstance(error, kind))
+        code, message = next(codes, Exit.FAILED), str(error)
     else:
         code, message = Exit.CLEAN, found.summary("Would remove" if dry_run else "Removed") + "."
         keys = [key.decode("latin-1").encode("unicode_escape").decode() for key in found.names]
 
     write_report(report_to, message)
+    write_report(result_to, str(Result(message, len(keys) if server else None, server)))
+    if head:
+        say(f"The last head to use the keys was {head}.")
     if output == "json":
-        print_json({"exitCode": code, "message": message, "dryRun": dry_run, "keys": keys})
+        print_json(
+            {
+                "exitCode": code,
+                "message": message,
+                "dryRun": dry_run,
+                "keys": keys,
+                "lastHead": head and head.as_json(),
+            }
+        )
     elif code is Exit.CLEAN:
         click.echo("\n".join([*(keys if dry_run else ()), message]))
     if code is not Exit.CLEAN:

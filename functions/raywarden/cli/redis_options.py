@@ -1,15 +1,25 @@
-"""How `purge` and `orphans` are told of a Redis: in Ray's own variables, or by options."""
+"""How a command gets to a Redis that Ray's own variables, or options, name."""
 
 import os
+import random
+import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import click
 
 from raywarden.cleanup import access
 from raywarden.cleanup.access import credentials_from
+from raywarden.cli.output import say
 from raywarden.platform.addresses import Address, BadAddress, parse_address
 from raywarden.platform.credentials import Credentials
+from raywarden.platform.redis_errors import Unreachable
 from raywarden.ray.fault_tolerance import ADDRESS_VARIABLE, PASSWORD_VARIABLE, USERNAME_VARIABLE
+
+T = TypeVar("T")
+
+_LONGEST_PAUSE = 5
 
 address_option = click.option(
     "--address",
@@ -58,3 +68,18 @@ def read_redis_settings(written: str | None) -> tuple[Address, Credentials]:
             except OSError as error:
                 raise BadRedisSettings(f"{name} names {path}: {error.strerror}") from None
     return address, credentials_from(values)
+
+
+def keep_trying(attempt: Callable[[bool], T], seconds: float) -> T:
+    """While Redis is away. `attempt` is told whether it has been waited for."""
+    give_up_at, pause, has_waited = time.monotonic() + seconds, 0.25, False
+    while True:
+        try:
+            return attempt(has_waited)
+        except Unreachable as error:
+            left = give_up_at - time.monotonic()
+            if left <= 0:
+                raise
+            say(f"{error}; trying again for {left:.0f} s more")
+        time.sleep(min(left, pause * random.uniform(0.8, 1.2)))
+        pause, has_waited = min(2 * pause, _LONGEST_PAUSE), True

@@ -3,10 +3,11 @@
 import time
 
 import click
+from msgspec.structs import replace
 
-from raywarden.cleanup.apply import store
 from raywarden.cleanup.claim import Claim, Phase
-from raywarden.cleanup.observe import look_up
+from raywarden.cleanup.lookups import look_up
+from raywarden.cleanup.store import store
 from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.output import confirm, output_option, print_json, yes_option
 from raywarden.platform.context import until_fresh
@@ -21,7 +22,8 @@ from raywarden.platform.context import until_fresh
 def retry(connection: Connection, name: str, purge_retained: bool, yes: bool, output: str) -> None:
     """Have the next sweep try a claim again.
 
-    NAME is a claim, or a cluster that has one. Every safety check still applies.
+    NAME is a claim, or a cluster that has one. Every safety check still applies. For a live
+    cluster, it repeats the preflight.
 
     \b
     Examples:
@@ -41,9 +43,8 @@ def retry(connection: Connection, name: str, purge_retained: bool, yes: bool, ou
 
     def make_due() -> Claim:
         claim, now = connection.find_claim(chosen.name), time.time()
-        return store(
-            context, (claim.no_longer_retained(now) if purge_retained else claim).due_at(now)
-        )
+        claim = claim.no_longer_retained(now) if purge_retained else claim
+        return store(context, replace(claim.due_at(now), probed=""))
 
     claim = until_fresh(make_due)
     if output == "json":

@@ -4,7 +4,7 @@ import time
 
 import click
 
-from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.claim import Claim, Phase
 from raywarden.cleanup.policy import decide_policy, recorded_annotations
 from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.output import output_option, print_json, print_table, say
@@ -48,8 +48,17 @@ def status(connection: Connection, output: str) -> None:
     if output == "json":
         print_json(rows)
     elif rows:
-        headings = ("NAMESPACE", "CLUSTER", "CLAIM", "PHASE", "ROUTE", "TIME LEFT", "LAST ERROR")
-        shown = ("namespace", "cluster", "claim", "phase", "route")
+        headings = (
+            "NAMESPACE",
+            "CLUSTER",
+            "CLAIM",
+            "PHASE",
+            "PURGEABLE",
+            "ROUTE",
+            "TIME LEFT",
+            "LAST ERROR",
+        )
+        shown = ("namespace", "cluster", "claim", "phase", "purgeable", "route")
         print_table(
             headings,
             [[*(row[key] for key in shown), _time_left(row), row["lastError"]] for row in rows],
@@ -71,6 +80,7 @@ def _row(claim: Claim | None, cluster: Obj | None, settings: Settings, now: floa
         "cluster": claim.cluster.name if claim else name_of(cluster),
         "claim": claim.name if claim else "",
         "phase": claim.phase if claim else "Unclaimed",
+        "purgeable": claim.purgeable.status if claim and claim.phase is Phase.ACTIVE else "",
         "mode": policy.mode,
         "route": "",
         "secondsLeft": round((deleted_at(cluster) or 0) + policy.timeout - now)

@@ -87,6 +87,14 @@ def secret_data(secret: Obj | None) -> dict[str, str]:
     }
 
 
+def secret_fields(values: dict[str, str]) -> dict[str, str]:
+    """The other way round."""
+    return {
+        key: base64.b64encode(value.encode(errors="surrogateescape")).decode()
+        for key, value in values.items()
+    }
+
+
 def until_fresh(work: Callable[[], T]) -> T:
     """Runs `work` again, from its first read, when somebody else wrote in between."""
     for attempt in range(_TRIES - 1):

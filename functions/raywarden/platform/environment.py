@@ -16,7 +16,14 @@ Lookup = Callable[[str, str], dict[str, str] | None]
 KEY_REFS = {"secretKeyRef": "Secret", "configMapKeyRef": "ConfigMap"}
 _WHOLE_REFS = {"secretRef": "secretKeyRef", "configMapRef": "configMapKeyRef"}
 _KUBELET_TOKEN = re.compile(r"\$\$|\$\(([^()$]*)\)")
-_SHELL_TOKEN = re.compile(r"""\$\{(\w+)\}|\$([A-Za-z_]\w*)|\\.|['"]|[^$\\'"]+|.""", re.DOTALL)
+_SHELL_TOKEN = re.compile(
+    r"""\$\{(?P<braced>\w+)\} | \$(?P<bare>[A-Za-z_]\w*)
+    | (?:\$\(|`) \s* (?:cat\s|<) \s* (?P<q>['"]?) (?P<file>/[\w./+=:@-]+) (?P=q) \s* [)`]
+    | (?P<code>\$[({\d$@*\#?!-]|`) | \\. | [^$\\'"`]+ | .""",
+    re.DOTALL | re.VERBOSE,
+)
+# Outside quotes, these end the word or the command.
+_SHELL_SYNTAX = re.compile(r"[;&|<>()]|\S\s+\S")
 _MOST_PARTS = 32
 _LONGEST = 16_384
 _DEEPEST = 16
@@ -100,7 +107,7 @@ class Environment:
         """A container's argument: the kubelet replaces `$(VAR)` in it."""
         return self._expand(template, field_name, len(self._env), 0)
 
-    def shell_word(self, word: str, field_name: str) -> Value:
+    def shell_word(self, word: str, field_name: str, read_file: Callable[[str], Part]) -> Value:
         """A start parameter: KubeRay puts it into a bash command line as it stands."""
         parts: list[Part] = []
         quote = ""
@@ -108,19 +115,26 @@ class Environment:
             if piece.source:
                 parts.append(piece)
                 continue
-            for match in _SHELL_TOKEN.finditer(piece.text or ""):
-                token, variable = match[0], match[1] or match[2]
+            written, position = piece.text or "", 0
+            while match := _SHELL_TOKEN.match(written, position):
+                # Within single quotes nothing is a token but the next quote.
+                token = written[position] if quote == "'" else match[0]
+                position += len(token)
                 if token in ("'", '"') and quote in ("", token):
                     quote = "" if quote else token
                 elif quote == "'":
                     parts.append(Part(token))
-                elif variable:
+                elif variable := match["braced"] or match["bare"]:
                     value = self.get(variable)
                     if value is None:
                         raise Unreadable(f"{field_name} uses a $VARIABLE that the head lacks")
                     parts.extend(value)
+                elif match["file"]:
+                    parts.append(read_file(match["file"]))
                 elif len(token) == 2 and token[0] == "\\" and (not quote or token[1] in '$`"\\'):
                     parts.append(Part(token[1]))
+                elif match["code"] or (not quote and _SHELL_SYNTAX.search(token)):
+                    raise Unreadable(f"{field_name} has shell syntax that only the head can run")
                 else:
                     parts.append(Part(token))
         return _joined(parts, field_name)

@@ -5,7 +5,15 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from raywarden.platform import names
-from raywarden.platform.objects import Obj, annotations_of, label_of, name_of, namespace_of, text
+from raywarden.platform.objects import (
+    Obj,
+    annotations_of,
+    is_deleting,
+    label_of,
+    name_of,
+    namespace_of,
+    text,
+)
 
 _WATCH_PREFIXES = ("dev.knative.apiserver.resource.", "dev.knative.apiserver.ref.")
 RAY_KINDS = ("RayCluster", "RayService", "RayJob")
@@ -32,6 +40,14 @@ class Hint:
     namespace: str
     name: str
     payload: Obj = field(default_factory=dict, repr=False)
+
+
+def departing_namespace(attributes: Mapping[str, object], data: object) -> str:
+    """The name of a namespace whose deletion the event says has begun."""
+    is_update = str(attributes.get("type")) == f"{_WATCH_PREFIXES[0]}update"
+    if not (is_update and isinstance(data, dict) and data.get("kind") == "Namespace"):
+        return ""
+    return name_of(data) if is_deleting(data) and names.is_object_name(name_of(data)) else ""
 
 
 def read_hint(attributes: Mapping[str, object], data: object) -> Hint | None:

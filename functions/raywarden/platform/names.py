@@ -6,6 +6,7 @@ from enum import StrEnum
 SYSTEM_NAMESPACE = "raywarden-system"
 
 FINALIZER = "raywarden.dev/redis-cleanup"
+CLAIM_FINALIZER = "raywarden.dev/report-deletion"
 KUBERAY_FINALIZER = "ray.io/gcs-ft-redis-cleanup-finalizer"
 KUBERAY_CLEANUP_VARIABLE = "ENABLE_GCS_FT_REDIS_CLEANUP"
 
@@ -56,6 +57,7 @@ class Reason(StrEnum):
     SKIPPED = "RedisCleanupSkipped"
     FAILED = "RedisCleanupFailed"
     DEADLINE_EXCEEDED = "RedisCleanupDeadlineExceeded"
+    AT_RISK = "RedisCleanupAtRisk"
     SHARED = "SharedStorageNamespace"
     HEAD_HELD = "HeadHeld"
     GROUP_REMOVED = "WorkerGroupRemoved"

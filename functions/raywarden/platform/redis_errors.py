@@ -9,8 +9,16 @@ class Unreachable(RedisFailure):
     """No usable answer. Trying later, or from elsewhere, may work."""
 
 
+class Untrusted(Unreachable):
+    """One side does not accept the other's TLS certificate."""
+
+
 class Refused(RedisFailure):
     """The server turned down the credentials, or what they are allowed to do."""
+
+
+class Denied(Refused):
+    """The credentials are good, but the user may not run a command."""
 
 
 class BadCertificates(RedisFailure):
@@ -19,6 +27,10 @@ class BadCertificates(RedisFailure):
 
 class InUse(RedisFailure):
     """A live Ray head is writing to the keys."""
+
+
+class TakenOver(RedisFailure):
+    """Somebody else's Ray head has used the state since ours."""
 
 
 class Busy(Exception):

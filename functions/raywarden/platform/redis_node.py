@@ -16,7 +16,14 @@ from redis.retry import Retry
 
 from raywarden.platform.addresses import Dial
 from raywarden.platform.credentials import Credentials
-from raywarden.platform.redis_errors import BadCertificates, RedisFailure, Refused, Unreachable
+from raywarden.platform.redis_errors import (
+    BadCertificates,
+    Denied,
+    RedisFailure,
+    Refused,
+    Unreachable,
+    Untrusted,
+)
 
 Command = Sequence[bytes | str | int]
 
@@ -116,6 +123,10 @@ def is_elsewhere(reply: object) -> bool:
     return isinstance(reply, exceptions.MovedError)
 
 
+def is_read_only(reply: object) -> bool:
+    return isinstance(reply, exceptions.ReadOnlyError)
+
+
 class Node:
     def __init__(
         self,
@@ -165,8 +176,8 @@ class Node:
 
     def checked(self, reply: Any, command: object) -> Any:
         if is_denied(reply):
-            raise Refused(f"{self.label} does not let this user run {command} on Ray's keys")
-        if isinstance(reply, exceptions.ReadOnlyError):
+            raise Denied(f"{self.label} does not let this user run {command} on Ray's keys")
+        if is_read_only(reply):
             raise Unreachable(f"{self.label} is a read-only replica")
         if isinstance(reply, exceptions.ResponseError):
             raise Unreachable(f"{self.label} answered {command} with {type(reply).__name__}")
@@ -175,16 +186,22 @@ class Node:
     def _sign_in(self, credentials: Credentials) -> None:
         if not (credentials.password or credentials.username):
             return
-        words = [credentials.username] if credentials.username else []
-        encoded = [word.encode(errors="surrogateescape") for word in (*words, credentials.password)]
+        words = [*filter(None, [credentials.username]), credentials.password]
+        exact = tuple(word.encode(errors="surrogateescape") for word in words)
+        # KubeRay leaves the variables unquoted, so the head's shell drops a Secret's final newline.
+        as_split = tuple(word.strip(b" \t\n") for word in exact)
         with self._translated():
-            self._connection.send_command("AUTH", *encoded, check_health=False)
-            try:
-                self._connection.read_response()
-            except (exceptions.AuthenticationError, exceptions.ResponseError) as error:
-                # REDIS_PASSWORD alone does not make Ray sign in, so the server may have none.
-                if not any(words in str(error) for words in ("without any pass", "no password")):
-                    raise exceptions.AuthenticationError from None
+            if not any(map(self._is_accepted, dict.fromkeys((as_split, exact)))):
+                raise exceptions.AuthenticationError
+
+    def _is_accepted(self, words: tuple[bytes, ...]) -> bool:
+        self._connection.send_command("AUTH", *words, check_health=False)
+        try:
+            self._connection.read_response()
+        except (exceptions.AuthenticationError, exceptions.ResponseError) as error:
+            # REDIS_PASSWORD alone does not make Ray sign in, so the server may have none.
+            return any(said in str(error) for said in ("without any pass", "no password"))
+        return True
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
@@ -199,9 +216,16 @@ class Node:
         except exceptions.TimeoutError:
             raise Unreachable(f"cannot connect to {self.label}: timed out") from None
         except exceptions.ConnectionError as error:
-            raise Unreachable(f"cannot connect to {self.label}: {_cause(error)}") from None
+            kind = Untrusted if _is_about_certificates(error) else Unreachable
+            raise kind(f"cannot connect to {self.label}: {_cause(error)}") from None
         except (exceptions.RedisError, ValueError):
             raise RedisFailure(f"{self.label} does not answer as Redis does") from None
+
+
+def _is_about_certificates(error: Exception) -> bool:
+    inner = error.__cause__ or error.__context__
+    reason = str(inner.reason) if isinstance(inner, ssl.SSLError) else ""
+    return "CERTIFICATE" in reason or "UNKNOWN_CA" in reason
 
 
 def _cause(error: Exception) -> str:

@@ -4,14 +4,17 @@ The client library would follow redirects by itself. Here each hop goes through 
 may refuse it.
 """
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from raywarden.platform.addresses import Address, Dial, normal_host
 from raywarden.platform.credentials import Credentials
+from raywarden.platform.identity import ServerIdentity
 from raywarden.platform.redis_errors import RedisFailure, Unreachable
 from raywarden.platform.redis_node import Node, is_denied, tls_context
+from raywarden.platform.times import format_time
 
 Locate = Callable[[Address], Dial]
 
@@ -24,10 +27,15 @@ class Server:
     primaries: list[Node]
     is_cluster: bool
 
-    def identity(self) -> frozenset[str]:
-        """Run ids, which change with a restart: compare only those read together."""
-        ids = frozenset(_info(node, "server").get("run_id", "") for node in self.primaries)
-        return frozenset() if "" in ids else ids
+    def identity(self) -> ServerIdentity:
+        """A Redis Cluster is known by the shard that has its first slot."""
+        info, now = _info(self.primaries[0]), time.time()
+        ids = (info.get(key, "")[:40] for key in ("run_id", "master_replid", "master_replid2"))
+        uptime = info.get("uptime_in_seconds", "")
+        # Rounded towards a later start, so that a restart never looks like a second server.
+        started = now + 1 - (int(uptime) if uptime.isdecimal() and len(uptime) < 10 else 0)
+        known = tuple(each for each in ids if each.strip("0") and each.isalnum())
+        return ServerIdentity(known, *(format_time(each, precise=True) for each in (started, now)))
 
     def eviction_policies(self) -> set[str]:
         """From INFO, because managed services refuse CONFIG. An unknown policy is empty."""
@@ -75,7 +83,7 @@ def _discover(entry: Node, address: Address, open_node: Callable[[Address], Node
         entry = open_node(hop(fields[b"ip"], fields[b"port"]))
         info = _info(entry)
     elif mode == "cluster":
-        ranges = entry.call("CLUSTER", "SLOTS")
+        ranges = sorted(entry.call("CLUSTER", "SLOTS"), key=lambda each: each[0])
         if sum(last - first + 1 for first, last, *_ in ranges) != _CLUSTER_SLOTS:
             raise Unreachable(f"the Redis Cluster at {address} does not cover every slot")
         hops = {primary[2]: hop(primary[0], primary[1]) for _, _, primary, *_ in ranges}

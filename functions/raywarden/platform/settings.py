@@ -30,6 +30,12 @@ class RouteChoice(StrEnum):
     JOB = "job"
 
 
+class Preflight(StrEnum):
+    ALL = "all"
+    DIRECT = "direct"
+    OFF = "off"
+
+
 class ServeMode(StrEnum):
     REPORT = "report"
     REPAIR = "repair"
@@ -104,6 +110,8 @@ class Settings:
     copy_credentials: bool = _setting(True, _flag)
     redis_timeout: float = _setting(3.0, partial(_seconds, least=0.1))
     writer_watch: float = _setting(6.0, partial(_seconds, least=1))
+    preflight: Preflight = _setting(Preflight.ALL, partial(parse_choice, Preflight))
+    restore_grace: float = _setting(1800.0, _seconds)
     default_cleanup: Mode = _setting(Mode.BEST_EFFORT, partial(parse_choice, Mode))
     default_timeout: int = _setting(300, parse_timeout)
     default_route: RouteChoice = _setting(RouteChoice.AUTO, partial(parse_choice, RouteChoice))

@@ -37,7 +37,21 @@ def scan_pattern(storage: bytes) -> bytes:
     It opens with their two possible first bytes, so that Redis rejects most keys at once.
     """
     name = storage + b"@"
-    return b"[R\\%b]*%b*" % (name[:1], re.sub(rb"([\\*?\[\]])", rb"\\\1", name[1:]))
+    return b"[R\\%b]*%b*" % (name[:1], _escaped(name[1:]))
+
+
+def _escaped(name: bytes) -> bytes:
+    return re.sub(rb"([\\*?\[\]])", rb"\\\1", name)
+
+
+def node_tables(storage: bytes) -> list[tuple[bytes, bytes]]:
+    """Where the first two layouts keep their nodes: a hash, and a pattern for its fields."""
+    return [(b"RAY%b@NODE" % storage, b"*"), (storage, _escaped(storage) + b"@NODE:*")]
+
+
+def unused_key(storage: bytes) -> bytes:
+    """One that Ray never writes, and that an ACL for its keys covers."""
+    return b"RAY%b@raywarden-never-written" % storage
 
 
 def table_keys(storage: bytes) -> list[bytes]:

@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from raywarden.platform.objects import counted
-from raywarden.platform.redis_errors import InUse, RedisFailure
-from raywarden.platform.redis_node import Node, is_denied, is_elsewhere
+from raywarden.platform.redis_errors import Denied, InUse, RedisFailure, Unreachable
+from raywarden.platform.redis_node import Node, is_denied, is_elsewhere, is_read_only
 from raywarden.platform.redis_server import Server
 from raywarden.ray import keys as layouts
 
@@ -87,23 +87,43 @@ def holds_single_hash(node: Node, storage: bytes) -> bool:
     # Field names alone: the values can run to hundreds of megabytes.
     fields = node.attempt([("HRANDFIELD", storage, _SAMPLED_FIELDS)])[0]
     if is_denied(fields):
-        fields = next(filter(None, _hash_pages(node, storage)), [])[::2]
+        fields = next(filter(None, hash_pages(node, storage)), [])[::2]
     return layouts.is_single_hash(storage, node.checked(fields, "HRANDFIELD"))
 
 
-def _hash_pages(node: Node, key: bytes) -> Iterator[list[bytes]]:
+def hash_pages(
+    node: Node, key: bytes, *options: bytes | str, count: int = 20
+) -> Iterator[list[bytes]]:
     cursor, give_up_at = b"0", time.monotonic() + _LONGEST_SCAN
     while time.monotonic() < give_up_at:
-        cursor, page = node.call("HSCAN", key, cursor, "COUNT", 20)
+        cursor, page = node.call("HSCAN", key, cursor, *options, "COUNT", count)
         yield page
         if cursor == b"0":
             return
     raise RedisFailure(f"reading a hash on {node.label} took more than {_LONGEST_SCAN} s")
 
 
+def ways_to_delete(node: Node, storage: bytes) -> list[str]:
+    """The commands that this user may delete with. Raises on a replica, even one that hides INFO.
+
+    Redis judges a command as it is queued, and the transaction is discarded. Where there are no
+    transactions the commands do run, on a key that does not exist.
+    """
+    ways, key = ("UNLINK", "DEL"), layouts.unused_key(storage)
+    role, _, *replies, _ = node.attempt(
+        [("ROLE",), ("MULTI",), *((way, key) for way in ways), ("DISCARD",)]
+    )
+    if any(map(is_read_only, replies)) or (isinstance(role, list) and role[:1] == [b"slave"]):
+        raise Unreachable(f"{node.label} is a read-only replica")
+    return [way for way, reply in zip(ways, replies, strict=True) if not is_denied(reply)]
+
+
 def remove(found: Found) -> None:
     """Then checks that the keys are gone, and that no head has brought a table back."""
     for node, keys in found.keys.items():
+        # An empty replica proves nothing, and neither does a server that may be one.
+        if not found.names and not ways_to_delete(node, found.storage):
+            raise Denied(f"{node.label} does not let this user run UNLINK or DEL on Ray's keys")
         # One key a command, or Redis Cluster answers CROSSSLOT.
         for key, reply in zip(keys, node.attempt([("UNLINK", key) for key in keys]), strict=True):
             if is_denied(reply):
@@ -120,7 +140,7 @@ def remove(found: Found) -> None:
 def _drain(node: Node, key: bytes) -> None:
     """Where UNLINK is not allowed: DEL of a large hash would stall every other client."""
     if node.call("TYPE", key) == b"hash":
-        for page in filter(None, _hash_pages(node, key)):
+        for page in filter(None, hash_pages(node, key)):
             node.call("HDEL", key, *page[::2])
     node.call("DEL", key)
 
@@ -163,7 +183,7 @@ def _content_digest(node: Node, keys: list[bytes]) -> int:
     total = 0
     for key in keys:
         if node.call("TYPE", key) == b"hash":
-            for page in _hash_pages(node, key):
+            for page in hash_pages(node, key):
                 for name, value in zip(page[::2], page[1::2], strict=True):
                     total += int.from_bytes(hashlib.sha256(name + b"\0" + value).digest())
     return total

@@ -5,11 +5,11 @@ import re
 import sys
 from pathlib import Path
 
-from raywarden.cleanup.access import volume_sources
 from raywarden.platform.context import secret_data
 from raywarden.platform.environment import Environment, Unreadable, plain
 from raywarden.platform.kube import CONFIG_MAPS, SECRETS, SERVICES, Kube
 from raywarden.platform.objects import Obj, entries, mapping, name_of, namespace_of, text
+from raywarden.platform.volumes import volume_sources
 from raywarden.sandbox.files import RESOLVER
 
 _METADATA_FIELDS = ("name", "namespace", "uid")
@@ -93,6 +93,14 @@ class Container:
             if namespace == self._namespace:
                 hosts[name] = address
         return hosts
+
+
+def relocate(value: str, mounts: dict[str, Path]) -> str:
+    """A path as the container sees it, to where it really is."""
+    for path in sorted(mounts, key=len, reverse=True):
+        if value == path or value.startswith(f"{path}/"):
+            return f"{mounts[path]}{value[len(path) :]}"
+    return value
 
 
 def terminated(code: int, message: str = "") -> Obj:

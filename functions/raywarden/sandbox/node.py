@@ -1,11 +1,13 @@
 """A stand-in for the scheduler and the kubelet.
 
 A pod runs at 127.0.0.1 and ends when it is deleted. It has a process behind it only if its command
-is `raywarden`, or it is KubeRay's operator. With real Ray, each Ray pod is a `RayPod` instead.
+is raywarden's, or it is KubeRay's operator. With real Ray, each Ray pod is a `RayPod` instead.
 """
 
 import json
 import shutil
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +21,6 @@ from raywarden.platform.objects import (
     Obj,
     entries,
     finalizers_of,
-    first_container,
     integer,
     is_deleting,
     name_of,
@@ -29,10 +30,17 @@ from raywarden.platform.objects import (
     uid_of,
 )
 from raywarden.platform.times import format_time
-from raywarden.sandbox.containers import Container, host_variables, python_module, terminated
+from raywarden.sandbox.containers import (
+    Container,
+    host_variables,
+    python_module,
+    relocate,
+    terminated,
+)
 from raywarden.sandbox.control_plane import ControlPlane
 from raywarden.sandbox.kuberay import KubeRay
 from raywarden.sandbox.processes import LOOPBACK, Process, free_port
+from raywarden.sandbox.ray_image import HOME
 from raywarden.sandbox.ray_pod import RayPod, RayRuntime, is_ray_pod
 from raywarden.sandbox.watch import Watch
 
@@ -120,7 +128,7 @@ class Node:
         self._unfinished.pop(uid, None)
 
     def _begin(self, pod: Obj) -> None:
-        path, container = PODS.path(namespace_of(pod), name_of(pod)), first_container(pod["spec"])
+        path = PODS.path(namespace_of(pod), name_of(pod))
         if not text(pod, "spec", "nodeName"):
             # An unbound pod would vanish the moment that it is deleted. The binding brings it back.
             if not entries(pod, "spec", "schedulingGates"):
@@ -135,9 +143,11 @@ class Node:
             ray_pod.start()
             return
         process = None
-        if program := self._program(pod, container):
+        if container := self._main_container(pod):
             try:
-                process = self._prepare(pod, container, program)
+                if not self._has_initialised(pod):
+                    return
+                process = self._prepare(pod, container, self._program(pod, container))
             except Unreadable as error:
                 waiting = {"reason": "CreateContainerConfigError", "message": str(error)}
                 self._set_status(pod, "Pending", {"waiting": waiting})
@@ -152,22 +162,39 @@ class Node:
         """What stands in for the first word of the container's command, if anything does."""
         if self._kuberay and spec["image"] == self._kuberay.image:
             return self._kuberay.command()
-        is_ours = owner_of(pod, "Job") and spec.get("command", [""])[0] == "raywarden"
-        return python_module("raywarden") if is_ours else []
+        match spec.get("command") if owner_of(pod, "Job") else None:
+            case ["raywarden", *_]:
+                return python_module("raywarden")
+            case ["python", "-m", module, *_] if module.startswith("raywarden."):
+                return [sys.executable, "-P"]
+        return []
+
+    def _main_container(self, pod: Obj) -> Obj:
+        """Any other has no process, and never ends."""
+        return next((c for c in entries(pod, "spec", "containers") if self._program(pod, c)), {})
+
+    def _has_initialised(self, pod: Obj) -> bool:
+        """Only a `cp` is run, in an image that holds the sandbox's `ray-home` as /home/ray."""
+        for spec in entries(pod, "spec", "initContainers"):
+            if spec.get("command", [""])[0] != "cp":
+                continue
+            container = Container(self._kube, pod, spec)
+            mounts = container.mount(entries(pod, "spec", "volumes"), self._scratch / uid_of(pod))
+            mounts[HOME] = self._logs.parent / "ray-home"
+            words = [relocate(word, mounts) for word in container.arguments()]
+            done = subprocess.run(words, capture_output=True, text=True, timeout=60)
+            if done.returncode:
+                status = _status_of(spec, {"terminated": terminated(done.returncode, done.stderr)})
+                self._report(pod, {"phase": "Failed", "initContainerStatuses": [status]})
+                return False
+        return True
 
     def _prepare(self, pod: Obj, spec: Obj, program: list[str]) -> Process:
         directory = self._scratch / uid_of(pod)
         directory.mkdir(exist_ok=True)
         container = Container(self._kube, pod, spec)
         mounts = container.mount(entries(pod, "spec", "volumes"), directory)
-
-        def relocated(value: str) -> str:
-            for path in sorted(mounts, key=len, reverse=True):
-                if value == path or value.startswith(f"{path}/"):
-                    return f"{mounts[path]}{value[len(path) :]}"
-            return value
-
-        variables = {name: relocated(value) for name, value in container.variables().items()}
+        variables = {name: relocate(value, mounts) for name, value in container.variables().items()}
         # As for the functions, the sandbox's settings outlast a `deploy.sh` that leaves them out.
         if {"configMapRef": {"name": "raywarden"}} in entries(spec, "envFrom"):
             variables = self._defaults | variables
@@ -189,9 +216,11 @@ class Node:
     def _await_exit(self, pod: Obj, process: Process) -> None:
         code, report = process.wait(), self._scratch / uid_of(pod) / "termination-log"
         ended = terminated(code, report.read_text() if report.exists() else "")
+        is_alone = len(pod["spec"]["containers"]) == 1
+        phase = "Running" if not is_alone else "Failed" if code else "Succeeded"
         while not self._stopped.is_set():
             try:
-                self._set_status(pod, "Failed" if code else "Succeeded", {"terminated": ended})
+                self._set_status(pod, phase, {"terminated": ended})
             except KubeError as error:
                 if error.status == 0 or error.status >= 500:
                     self._stopped.wait(0.5)
@@ -214,13 +243,14 @@ class Node:
             shutil.rmtree(self._scratch / uid_of(pod), ignore_errors=True)
         # An API server that crashed in mid-deletion leaves a pod with no grace and no finalizer.
         elif pod["metadata"].get("deletionGracePeriodSeconds") != 0 or not finalizers_of(pod):
-            if owner_of(pod, "Job") and text(pod, "status", "phase") == "Pending":
+            has_proxy = self._main_container(pod) and len(pod["spec"]["containers"]) > 1
+            if owner_of(pod, "Job") and (has_proxy or text(pod, "status", "phase") == "Pending"):
                 self._set_status(pod, "Failed", None)
             options = {"gracePeriodSeconds": 0, "preconditions": {"uid": uid_of(pod)}}
             self._kube.request("DELETE", PODS.path(namespace_of(pod), name_of(pod)), options)
 
     def _set_status(self, pod: Obj, phase: str, state: Obj | None) -> None:
-        is_up = phase == "Running"
+        is_up = phase == "Running" and not entries(pod, "spec", "readinessGates")
         status: Obj = {
             "phase": phase,
             "podIP": LOOPBACK,
@@ -228,9 +258,9 @@ class Node:
             "conditions": [{"type": "Ready", "status": str(is_up)}],
         }
         if state:
-            common = {"ready": is_up, "restartCount": 0, "imageID": "", "state": state}
+            main = self._main_container(pod) if phase == "Running" else None
             status["containerStatuses"] = [
-                {"name": each["name"], "image": each["image"], **common}
+                _status_of(each, {"running": {}} if main and each != main else state)
                 for each in pod["spec"]["containers"]
             ]
         self._report(pod, status)
@@ -241,3 +271,8 @@ class Node:
             f"{PODS.path(namespace_of(pod), name_of(pod))}/status",
             {"metadata": {"uid": uid_of(pod)}, "status": status},
         )
+
+
+def _status_of(spec: Obj, state: Obj) -> Obj:
+    common = {"ready": "running" in state, "restartCount": 0, "imageID": "", "state": state}
+    return {"name": spec["name"], "image": spec["image"], **common}

@@ -1,6 +1,7 @@
 """What KubeRay and a Ray head would do, for the demo and the tests. No operator runs here."""
 
 import secrets
+import time
 
 import redis
 
@@ -17,8 +18,9 @@ from raywarden.platform.objects import (
     text,
     uid_of,
 )
+from raywarden.ray import nodes
 from raywarden.ray.fault_tolerance import STORAGE_VARIABLE, head_pod_spec, options_of, uses_redis
-from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.processes import LOOPBACK, wait_for
 
 _IMAGE = "rayproject/ray:2.52.0"
 
@@ -116,13 +118,31 @@ def _pod(cluster: Obj, role: str, group: str, spec: Obj, metadata: Obj) -> Obj:
     return {"metadata": metadata, "spec": spec}
 
 
-def write_state(client: redis.Redis, storage: str) -> set[bytes]:
-    """The keys of a current Ray head that has run a job."""
-    keys = {f"RAY{storage}@{table}".encode() for table in ("KV", "NODE", "JOB", "ACTOR")}
-    counter = f"RAY{storage}@JobCounter".encode()
+def node_row(name: str, ip: str, started: float, *, is_head: bool = True) -> bytes:
+    """As much of a `GcsNodeInfo` as says which node it was."""
+    fields = {nodes.ADDRESS: ip, nodes.HOSTNAME: name[:63], nodes.INSTANCE: name}
+    row = b"".join(
+        _varint(key << 3 | 2) + _varint(len(value)) + value.encode()
+        for key, value in fields.items()
+    )
+    numbers = {nodes.START_TIME: int(started * 1000), nodes.IS_HEAD: is_head}
+    return row + b"".join(_varint(key << 3) + _varint(value) for key, value in numbers.items())
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
+
+
+def write_state(
+    client: redis.Redis, storage: str, head: str = "", ip: str = LOOPBACK
+) -> set[bytes]:
+    """The keys of a current Ray head that has run a job. Without `head`, its row is unreadable."""
+    keys = {f"RAY{storage}@{table}".encode() for table in ("KV", "JOB", "ACTOR")}
+    table, counter = f"RAY{storage}@NODE".encode(), f"RAY{storage}@JobCounter".encode()
     with client.pipeline(transaction=False) as pipeline:
         for key in keys:
             pipeline.hset(key, "record", "value")
+        pipeline.hset(table, f"{head} {ip}", node_row(head, ip, time.time()) if head else "value")
         pipeline.set(counter, 1)
         pipeline.execute()
-    return keys | {counter}
+    return keys | {table, counter}

@@ -65,7 +65,7 @@ class ApiServerSource:
             for each in entries(source, "spec", "resources"):
                 resource = Resource(each["apiVersion"], each["kind"], f"{each['kind'].lower()}s")
                 labels = _label_selector(mapping(each, "selector"))
-                for namespace in namespaces:
+                for namespace in [""] if resource == NAMESPACES else namespaces:
                     self._watches.append(Watch(own_kube, resource, self._tell, namespace, labels))
         except BaseException:
             self.stop()

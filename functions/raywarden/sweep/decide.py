@@ -57,6 +57,7 @@ class Tally:
     oldest: dict[Phase, float] = field(default_factory=dict)
     stuck: Counter[Mode] = field(default_factory=Counter)
     key_ttl_failures: int = 0
+    at_risk: int = 0
 
 
 class Survey:
@@ -77,7 +78,9 @@ class Survey:
 
     def add_claim(self, body: Obj) -> None:
         spec = {key: value for key, value in mapping(body, "spec").items() if key != "access"}
-        claim = Claim.read(_trimmed(body, "name") | {"spec": spec, "status": body.get("status")})
+        kept = _trimmed(body, "name", "uid", "creationTimestamp", "deletionTimestamp", "finalizers")
+        claim = Claim.read(kept | {"spec": spec, "status": body.get("status")})
+        self.tally.at_risk += claim.is_at_risk
         self.tally.claims[claim.phase] += 1
         self.tally.key_ttl_failures += claim.key_ttl_failed
         age = claim.time_in_phase(self._now)
@@ -141,7 +144,16 @@ class Survey:
             self.tally.stuck[snapshot.policy.mode] += reason is Reason.DEADLINE_EXCEEDED
         # Lists do not show what KubeRay's Job is doing.
         is_shared = snapshot.is_waiting and names.KUBERAY_FINALIZER in finalizers_of(cluster)
-        if reason or is_shared or not isinstance(next_step(snapshot, self._now), Wait):
+        # A namespace's pods go before its Secrets, whose copy may be out of date.
+        may_lose_secrets = (
+            snapshot.is_live and snapshot.own_claims and any(map(is_deleting, snapshot.owned_pods))
+        )
+        if (
+            reason
+            or is_shared
+            or may_lose_secrets
+            or not isinstance(next_step(snapshot, self._now), Wait)
+        ):
             is_due = not cluster or any(claim.is_due(self._now) for claim in snapshot.claims)
             urgency = Urgency.DUE if is_due else Urgency.UNCLAIMED
             self._send(

@@ -59,6 +59,10 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [create, patch, delete]
+  # Give a Job the copy of credentials whose Secret is gone.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
   # Fall back to `default` when the head's account is gone.
   - apiGroups: [""]
     resources: [serviceaccounts]

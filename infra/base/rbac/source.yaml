@@ -16,6 +16,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]
+  # A namespace's deletion.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list, watch]
   # Cleanup Jobs.
   - apiGroups: [batch]
     resources: [jobs]

@@ -96,8 +96,9 @@ def direct_entry(context: Context, snapshot: Snapshot, claim: Claim) -> Dial:
     """Raises `NotAllowed` if the direct route is closed for this claim."""
     entry = locate(context, snapshot, claim, claim.state.address)
     # A function never opens a path that a tenant names.
-    if files := [name for name, file in claim.access.files.items() if not file.key]:
-        raise NotAllowed(f"{', '.join(files)} names a file that only a pod can read")
+    files = claim.access.files.items()
+    if unread := [name for name, file in files if not (file.key or file.is_system_roots)]:
+        raise NotAllowed(f"{', '.join(unread)} names a file that only a pod can read")
     return entry
 
 

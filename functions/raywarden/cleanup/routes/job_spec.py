@@ -1,59 +1,45 @@
-"""The cleanup Job: its manifest, and what its status means."""
+"""The manifests of the Jobs: the purge, and the preflight that goes the same way."""
 
 import copy
-from enum import Enum, IntEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from raywarden.cleanup.access import SERVER_NAME, Access, Material, Piece
-from raywarden.cleanup.claim import Claim, Job
+from raywarden.cleanup.access import SERVER_NAME, Access, KeyRef, Material, Piece
+from raywarden.cleanup.claim import Claim, ownership_options
 from raywarden.platform import names
 from raywarden.platform.environment import escape_for_kubelet
 from raywarden.platform.objects import (
     Obj,
     digest,
     entries,
-    integer,
-    is_deleting,
     mapping,
-    text,
-    true_condition,
     uid_of,
 )
 from raywarden.platform.settings import Settings
+from raywarden.platform.volumes import mounted_at
+from raywarden.ray.ownership import OwnHeads
 
-TERMINATION_LOG = "/dev/termination-log"
+CONTAINER = "purge"
+_RESULT_OPTION = "--result-to=/dev/termination-log"
 _KEPT_FOR_ITS_LOGS = 3600
+_PROBE_DEADLINE = 120
+# Their tags fill a third of a termination message.
+_MOST_PROBED = 100
+_OWN_SECRET, _IMAGE_FILES = "raywarden-credentials", "raywarden-files"
+# Ray's images name their user, which the kubelet cannot tell from root.
+_RAY_USER = 1000
+_LOCKED_DOWN = {
+    "allowPrivilegeEscalation": False,
+    "capabilities": {"drop": ["ALL"]},
+    "readOnlyRootFilesystem": True,
+}
 
 
-class Exit(IntEnum):
-    """The exit codes of `raywarden purge`."""
-
-    CLEAN = 0
-    FAILED = 1
-    BAD_SETTINGS = 2
-    UNREACHABLE = 3
-    REFUSED = 4
-    IN_USE = 5
-
-
-class Progress(Enum):
-    RUNNING = "running"
-    SUCCEEDED = "succeeded"
-    FAILED = "failed"
-
-
-class JobReport(Struct, frozen=True):
-    progress: Progress
-    message: str
-
-
-class NoJob(Struct, frozen=True):
-    """Why no Job can run."""
-
-    cause: str
-    is_final: bool = False
-    lacks_namespace: bool = False
+class Pod(Struct, frozen=True):
+    access: Access
+    material: Material
+    account: str
 
 
 def next_job_name(claim: Claim) -> str:
@@ -71,55 +57,127 @@ def _job_name(claim: Claim, number: int) -> str:
     return names.derived_name(claim.cluster.name, f"purge-{suffix}")
 
 
-def job_manifest(
-    claim: Claim, name: str, material: Material, settings: Settings, account: str, *, late: bool
+def probe_job_name(claim: Claim, material: Material) -> str:
+    """It tells no more of a password than the Job's own environment does."""
+    written_out = [material.get(piece.key) for piece in claim.access.pieces if not piece.source]
+    return f"raywarden-preflight-{digest(claim.settings_digest, written_out, length=10)}"
+
+
+def purge_job(
+    claim: Claim, name: str, pod: Pod, settings: Settings, own: OwnHeads, *, late: bool
 ) -> Obj:
     # No cluster waits for a late one, and a timeout too short for a pod would doom every retry.
     timeout = max(claim.policy(settings).timeout, settings.default_timeout if late else 0)
     arguments = [
-        f"--address={claim.access.address or claim.redis}",
         f"--storage-namespace={claim.storage_namespace}",
         # Short of the Job's deadline where there is room, so that the pod can say what went wrong.
         f"--retry-for={timeout - 15 if timeout >= 60 else timeout}",
         f"--watch-seconds={settings.writer_watch:g}",
-        # A pod may start long after it was asked for, and a pinned name invites a successor.
-        f"--watch={'always' if late or claim.is_pinned else 'after-waiting'}",
-        f"--report-to={TERMINATION_LOG}",
+        f"--watch={'always' if late else 'after-waiting'}",
+        *(ownership_options(own) if claim.is_pinned else ()),
     ]
-    resources = {"cpu": settings.job_cpu, "memory": settings.job_memory}
-    container = {
-        "name": "purge",
-        "image": settings.image,
-        "command": ["raywarden", "purge"],
-        "args": [escape_for_kubelet(argument) for argument in arguments],
-        "env": _job_env(claim.access, material),
-        "volumeMounts": claim.access.volume_mounts,
-        "resources": {"requests": resources, "limits": resources},
-        "securityContext": {
-            "allowPrivilegeEscalation": False,
-            "capabilities": {"drop": ["ALL"]},
-            "readOnlyRootFilesystem": True,
+    return _job(claim, name, pod, settings, ["raywarden", "purge"], arguments, timeout)
+
+
+def probe_job(claim: Claim, pod: Pod, settings: Settings, storages: list[str]) -> Obj:
+    name, command = probe_job_name(claim, pod.material), ["python", "-m", "raywarden.cli.probe"]
+    arguments = [f"--storage-namespace={each}" for each in dict.fromkeys(storages)]
+    return _job(claim, name, pod, settings, command, arguments[:_MOST_PROBED], _PROBE_DEADLINE)
+
+
+def from_own_secret(access: Access, name: str, material: Material) -> Access:
+    """With every credential and certificate taken from the Secret `name`."""
+
+    def moved(piece: Piece) -> Piece:
+        return Piece(piece.key, secret_key_ref=KeyRef(name, piece.key, piece.key not in material))
+
+    container = {"volumeMounts": access.volume_mounts}
+    others = [
+        mounted_at(container, access.volumes, f.path) for f in access.files.values() if not f.key
+    ]
+    return replace(
+        access,
+        variables={key: list(map(moved, parts)) for key, parts in access.variables.items()},
+        files={
+            key: Piece(path=f"/{_OWN_SECRET}/{f.key}") if f.key else f
+            for key, f in access.files.items()
         },
+        volumes=[
+            *(each for each in access.volumes if any(file.volume == each for file in others)),
+            {"name": _OWN_SECRET, "secret": {"secretName": name}},
+        ],
+        volume_mounts=[
+            *(each for each in access.volume_mounts if any(file.mount == each for file in others)),
+            {"name": _OWN_SECRET, "mountPath": f"/{_OWN_SECRET}", "readOnly": True},
+        ],
+    )
+
+
+def has_own_secret(job: Obj) -> bool:
+    volumes = entries(job, "spec", "template", "spec", "volumes")
+    return any(volume.get("name") == _OWN_SECRET for volume in volumes)
+
+
+def _job(
+    claim: Claim,
+    name: str,
+    given: Pod,
+    settings: Settings,
+    command: list[str],
+    arguments: list[str],
+    timeout: int,
+) -> Obj:
+    access, size = given.access, {"cpu": settings.job_cpu, "memory": settings.job_memory}
+    common = {"resources": {"requests": size, "limits": size}, "securityContext": _LOCKED_DOWN}
+    words = [f"--address={access.address or claim.redis}", *arguments, _RESULT_OPTION]
+    container: Obj = common | {
+        "name": CONTAINER,
+        "image": settings.image,
+        "command": command,
+        "args": [escape_for_kubelet(word) for word in words],
+        "env": _job_env(access, given.material),
+        "volumeMounts": list(access.volume_mounts),
     }
-    marks = {
-        "labels": {names.JOB_LABEL: "true"},
-        "annotations": {names.CLUSTER_ANNOTATION: claim.cluster.name},
-    }
-    pod = claim.access.pod | {
-        "serviceAccountName": account,
+    pod: Obj = access.pod | {
+        "serviceAccountName": given.account,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": 1,
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
         "containers": [container],
-        "volumes": [_readable(volume) for volume in claim.access.volumes],
+        "volumes": [_readable(volume) for volume in access.volumes],
+        # Never met, so no Service that selects the head's labels sends anything here.
+        "readinessGates": [{"conditionType": "raywarden.dev/never-ready"}],
     }
+    if in_image := {key: file.path for key, file in access.files.items() if file.in_image}:
+        mount = {"name": _IMAGE_FILES, "mountPath": f"/{_IMAGE_FILES}"}
+        container["volumeMounts"].append(mount)
+        pod["volumes"].append({"name": _IMAGE_FILES, "emptyDir": {}})
+        pod["securityContext"]["runAsUser"] = access.user or _RAY_USER
+        pod["initContainers"] = [
+            common
+            | {
+                "name": f"copy-{key.lower().replace('_', '-')}",
+                "image": access.image,
+                "command": ["cp", "-RL", "--", escape_for_kubelet(path), f"/{_IMAGE_FILES}/{key}"],
+                "volumeMounts": [mount],
+                "terminationMessagePolicy": "FallbackToLogsOnError",
+            }
+            for key, path in in_image.items()
+        ]
+    labels, annotations = {names.JOB_LABEL: "true"}, {names.CLUSTER_ANNOTATION: claim.cluster.name}
+    marks = {"labels": access.labels | labels, "annotations": access.annotations | annotations}
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
         # No owner: foreground deletion would collect the Job while the finalizer waits for it.
-        "metadata": {"name": name, "namespace": claim.cluster.namespace, **marks},
+        "metadata": {
+            "name": name,
+            "namespace": claim.cluster.namespace,
+            "labels": labels,
+            "annotations": annotations,
+        },
         "spec": {
             "backoffLimit": 0,
             "activeDeadlineSeconds": timeout,
@@ -145,7 +203,10 @@ def _job_env(access: Access, material: Material) -> list[Obj]:
             pieces = [entry(f"{variable}_{index}", part) for index, part in enumerate(parts)]
             joined = "".join(f"$({piece['name']})" for piece in pieces)
             env += [*pieces, {"name": variable, "value": joined}]
-    plain = {name: file.path for name, file in access.files.items()}
+    plain = {
+        name: f"/{_IMAGE_FILES}/{name}" if file.in_image else file.path
+        for name, file in access.files.items()
+    }
     plain[SERVER_NAME] = access.server_name
     return env + [
         {"name": name, "value": escape_for_kubelet(value)} for name, value in plain.items() if value
@@ -161,50 +222,3 @@ def _readable(volume: Obj) -> Obj:
             for item in entries(holder, kind, "items"):
                 item.pop("mode", None)
     return volume
-
-
-def judge_job(record: Job, job: Obj | None, pods: list[Obj], refusal: str) -> JobReport:
-    """`refusal` is the Job controller's latest complaint about creating the pod."""
-    name = f"Job {record.name}"
-    if job is None or uid_of(job) != record.uid:
-        return JobReport(Progress.FAILED, f"{name} was deleted before it finished")
-    said = next(filter(None, map(_last_words, pods)), "")
-    if true_condition(job, "Complete", "SuccessCriteriaMet"):
-        return JobReport(Progress.SUCCEEDED, f"{name}: {said or 'Nothing is left.'}")
-    if is_deleting(job):
-        return JobReport(Progress.FAILED, f"{name} was deleted before it finished")
-    stuck = next(filter(None, map(_why_pending, pods)), "")
-    if not pods and refusal:
-        stuck = f"its pod was refused: {refusal}"
-    if failure := true_condition(job, "Failed", "FailureTarget"):
-        if failure.get("reason") == "DeadlineExceeded":
-            # The Job controller has deleted the pod by now, so what was last seen must do.
-            cause = stuck or record.last_seen or said or "no cause is known"
-            return JobReport(Progress.FAILED, f"{name} passed its deadline: {cause}")
-        cause = said or text(failure, "message") or text(failure, "reason")
-        return JobReport(Progress.FAILED, f"{name} failed: {cause}")
-    waiting = "its pod was still trying" if pods else "it has no pod yet"
-    return JobReport(Progress.RUNNING, stuck or waiting)
-
-
-def _last_words(pod: Obj) -> str:
-    for status in entries(pod, "status", "containerStatuses"):
-        if ended := mapping(status, "state", "terminated"):
-            fallback = f"{text(ended, 'reason')}, exit code {integer(ended, 'exitCode')}"
-            return (text(ended, "message").strip() or fallback)[:400]
-    return ""
-
-
-def _why_pending(pod: Obj) -> str:
-    if text(pod, "status", "phase") != "Pending":
-        return ""
-    waits = [
-        mapping(each, "state", "waiting") for each in entries(pod, "status", "containerStatuses")
-    ]
-    waits += [
-        each for each in entries(pod, "status", "conditions") if each.get("status") == "False"
-    ]
-    detail = next(
-        (f" ({w['reason']}: {text(w, 'message')[:200]})" for w in waits if "reason" in w), ""
-    )
-    return f"its pod is Pending{detail}"

@@ -1,0 +1,89 @@
+"""What a visit to Redis found, in the form in which a Job's container reports it."""
+
+from enum import IntEnum, StrEnum
+from typing import Self
+
+import msgspec
+
+from raywarden.platform import redis_errors
+from raywarden.platform.identity import ServerIdentity
+from raywarden.platform.objects import digest
+from raywarden.platform.stored import Stored
+
+
+class Exit(IntEnum):
+    """The exit codes of `raywarden purge`."""
+
+    CLEAN = 0
+    FAILED = 1
+    BAD_SETTINGS = 2
+    UNREACHABLE = 3
+    REFUSED = 4
+    IN_USE = 5
+    TAKEN_OVER = 6
+
+
+class Finding(StrEnum):
+    """The reasons of the Purgeable condition."""
+
+    KEYS_FOUND = "KeysFound"
+    SIGNED_IN = "SignedIn"
+    CHECKING = "Checking"
+    NOT_CHECKED = "NotChecked"
+    UNREACHABLE = "Unreachable"
+    UNTRUSTED = "UntrustedCertificate"
+    REFUSED = "CredentialsRefused"
+    DENIED = "CommandDenied"
+    BAD_SETTINGS = "BadSettings"
+    MISSING_SECRET = "MissingSecret"
+    NO_JOB = "NoJob"
+    NO_KEYS = "NoKeys"
+    SERVER_CHANGED = "ServerChanged"
+
+
+class Probe(Stored, frozen=True):
+    """A sign-in that wrote nothing. `storages` are the tags of the names that it holds for."""
+
+    finding: Finding
+    message: str = ""
+    server: ServerIdentity | None = None
+    storages: tuple[str, ...] = ()
+
+    @classmethod
+    def of_failure(cls, error: Exception) -> Self:
+        findings: dict[type, Finding] = {
+            redis_errors.Untrusted: Finding.UNTRUSTED,
+            redis_errors.Unreachable: Finding.UNREACHABLE,
+            redis_errors.Denied: Finding.DENIED,
+            redis_errors.Refused: Finding.REFUSED,
+        }
+        return cls(findings.get(type(error), Finding.BAD_SETTINGS), str(error)[:300])
+
+    @property
+    def has_signed_in(self) -> bool:
+        return self.finding in (Finding.KEYS_FOUND, Finding.SIGNED_IN)
+
+
+class Result(Stored, frozen=True):
+    """A container's termination message. `keys` is None where it does not say."""
+
+    message: str = ""
+    keys: int | None = None
+    server: ServerIdentity | None = None
+    probes: tuple[Probe, ...] = ()
+
+    @classmethod
+    def read(cls, written: str) -> Self:
+        try:
+            return msgspec.json.decode(written, type=cls)
+        except msgspec.DecodeError:
+            # The container runtime's own words, or those of a Job from an earlier release.
+            return cls(written.strip())
+
+    def __str__(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+
+def storage_tag(storage: str) -> str:
+    """Short, since a termination message has 4 KiB."""
+    return digest(storage, length=12)

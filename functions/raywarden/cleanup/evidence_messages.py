@@ -1,0 +1,105 @@
+"""What the cleanup says of what it saw in Redis. No decision reads any of it."""
+
+from raywarden.cleanup.claim import Claim, Obstacle
+from raywarden.cleanup.evidence import Finding, Probe
+from raywarden.cleanup.messages import deleted_by
+from raywarden.cleanup.snapshot import Snapshot
+from raywarden.cleanup.steps import Report
+from raywarden.platform.identity import ServerIdentity
+from raywarden.platform.names import Reason
+from raywarden.platform.times import format_duration, format_time, parse_time
+
+_REMEDIES = {
+    Finding.UNREACHABLE: "Check the address, and that no NetworkPolicy keeps a Job from it.",
+    Finding.UNTRUSTED: (
+        "Point RAY_REDIS_CA_CERT at the CA that signed the server's certificate, and check the "
+        "client certificate if there is one."
+    ),
+    Finding.REFUSED: "Correct the password or the username, in the cluster or in its Secret.",
+    Finding.DENIED: "Allow this user SCAN, TYPE and UNLINK on Ray's keys.",
+    Finding.BAD_SETTINGS: "Give the setting as a value, or on a Secret, ConfigMap or CSI volume.",
+    Finding.MISSING_SECRET: "Create it, or correct its name.",
+    Finding.NO_JOB: "Let the Job run, or have the host listed in RAYWARDEN_DIRECT_HOSTS.",
+    Finding.NO_KEYS: (
+        "If a command, a file or a proxy gives Ray another address or storage namespace, write "
+        "that one in the RayCluster. If Redis has lost the keys, restart the head."
+    ),
+    Finding.SERVER_CHANGED: (
+        "If the address was pointed elsewhere, point it back or purge the old server by hand. If "
+        "Redis restarted without its data, restart the head."
+    ),
+}
+
+
+def finding(claim: Claim, found: Finding, probe: Probe) -> str:
+    """The Purgeable condition's message."""
+    said = probe.message
+    if probe.server and found is Finding.SERVER_CHANGED:
+        said = not_where_seen(claim, probe.server)
+    elif probe.server:
+        said = {
+            Finding.KEYS_FOUND: f"the keys are on {probe.server}",
+            Finding.NO_KEYS: f"the head is Ready, but {probe.server} has none of its keys",
+        }.get(found, f"signed in to {probe.server}, which has no keys yet")
+    return f"{said[:400].rstrip('.')}. {_REMEDIES.get(found, '')}".strip()
+
+
+def at_risk(claim: Claim, cause: str, key: str) -> Report:
+    said = f"Deleting this cluster may not purge {claim.describe_state()}: {cause}"
+    return Report(Reason.AT_RISK, said, key)
+
+
+def not_where_seen(claim: Claim, server: ServerIdentity) -> str:
+    return (
+        f"the keys were {_last_seen(claim)}, and that address now leads to {server}, which has none"
+    )
+
+
+def left_behind(claim: Claim, server: ServerIdentity) -> tuple[Report, ...]:
+    if not (claim.server and claim.server.is_another(server)):
+        return ()
+    said = (
+        f"The keys of {claim.describe_state()} were {_last_seen(claim)}, and are now on {server}, "
+        "which was already running then. The first server may still have its copy, which no claim "
+        f"lists. With that server's address, this removes it: `{claim.purge_command()}`"
+    )
+    return (Report(Reason.AT_RISK, said, str(claim.server)),)
+
+
+def _last_seen(claim: Claim) -> str:
+    seen_at = parse_time(claim.server.seen_at) if claim.server else None
+    return f"last seen on {claim.server} at {format_time(seen_at or 0)}"
+
+
+def obstacle(snapshot: Snapshot, claim: Claim, which: Obstacle) -> str:
+    if which is Obstacle.RESTORE:
+        return (
+            "its cluster is missing and may yet be restored from a backup, so nothing is purged "
+            f"before {format_time(claim.restore_ends(snapshot.settings))}"
+        )
+    is_writer = which is Obstacle.WRITER
+    return str(snapshot.facts(claim).failure if is_writer else snapshot.ownership(claim))
+
+
+def still_owed(claim: Claim, which: Obstacle, cause: str) -> Report:
+    state, cause = claim.describe_state(), cause.rstrip(".")
+    said = f"Kept {state}: {cause}. Claim {claim.name} stays owed."
+    if which is Obstacle.NOT_FOUND:
+        said = (
+            f"Found nothing to purge in {state}, but {cause}. Claim {claim.name} lists them for a "
+            f"week. With the address of the server that has them: `{claim.purge_command()}`"
+        )
+    elif which is not Obstacle.RESTORE:
+        said += f" If that head is to have the state: raywarden forget {claim.name}"
+    reason = Reason.FAILED if which in (Obstacle.NOT_FOUND, Obstacle.WRITER) else Reason.SKIPPED
+    return Report(reason, said + deleted_by(claim), which)
+
+
+def forgotten(claim: Claim) -> str:
+    ttl = (
+        f" They may still expire within {format_duration(claim.key_ttl)}." if claim.key_ttl else ""
+    )
+    return (
+        f"{claim.phase} claim {claim.name} was deleted, so nothing tracks or protects the keys of "
+        f"{claim.describe_state()} any more.{ttl} To remove them: `{claim.purge_command()}`"
+    )

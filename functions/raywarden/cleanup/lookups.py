@@ -1,0 +1,58 @@
+"""Reading one cluster: its claims, its owner and its pods."""
+
+from msgspec.structs import replace
+
+from raywarden.cleanup.claim import (
+    Claim,
+    cluster_selector,
+)
+from raywarden.cleanup.snapshot import Snapshot
+from raywarden.platform import names
+from raywarden.platform.context import Context
+from raywarden.platform.kube import (
+    CLAIMS,
+    OWNERS,
+    PODS,
+    RAY_CLUSTERS,
+)
+from raywarden.platform.objects import (
+    is_deleting,
+    owner_of,
+    uid_of,
+    version_of,
+)
+from raywarden.ray.pods import list_pods
+
+
+def look_up(context: Context, namespace: str, name: str) -> Snapshot:
+    """Claims first. Read the other way round, the claim of a cluster that is created in between
+    would seem to have lost its cluster."""
+    selector = cluster_selector(namespace, name)
+    claims = context.kube.cached(CLAIMS, context.settings.namespace, labels=selector)
+    snapshot = Snapshot(context.settings, namespace, name, claims=tuple(map(Claim.read, claims)))
+    return with_cluster(context, snapshot)
+
+
+def with_cluster(context: Context, snapshot: Snapshot) -> Snapshot:
+    cluster = context.kube.get(RAY_CLUSTERS, snapshot.namespace, snapshot.name)
+    ref, owner = owner_of(cluster, *OWNERS), None
+    if names.is_object_name(ref.get("name")):
+        owner = context.kube.get(OWNERS[ref["kind"]], snapshot.namespace, ref["name"])
+    return replace(
+        snapshot, cluster=cluster, owner=owner if uid_of(owner) == ref.get("uid") else None
+    )
+
+
+def with_pods(context: Context, snapshot: Snapshot) -> Snapshot:
+    cluster, since = snapshot.cluster, None
+    if not (snapshot.claims or snapshot.needs_claim or snapshot.is_waiting):
+        return snapshot
+    if cluster and len(snapshot.own_claims) == len(snapshot.claims):
+        since = version_of(cluster) if is_deleting(cluster) else ""
+    pods = list_pods(context, snapshot.namespace, snapshot.name, since, uid_of(cluster))
+    # A head whose labels were taken off is no less alive.
+    recorded = {head.uid: head.name for claim in snapshot.claims for head in claim.head_pods}
+    for uid in recorded.keys() - set(map(uid_of, pods)):
+        pod = context.kube.get(PODS, snapshot.namespace, recorded[uid])
+        pods += [pod] if pod and uid_of(pod) == uid else []
+    return replace(snapshot, pods=tuple(pods))

@@ -1,0 +1,160 @@
+"""Reading where a cluster keeps its state, into the claims that account for it."""
+
+import time
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from raywarden.cleanup.access import describe_access, missing_piece
+from raywarden.cleanup.claim import (
+    Claim,
+    ServiceRef,
+    claim_name,
+)
+from raywarden.cleanup.routes.allowed import has_selector
+from raywarden.cleanup.snapshot import Manifest, Snapshot
+from raywarden.platform.addresses import ServiceName, service_name
+from raywarden.platform.context import Context
+from raywarden.platform.environment import Unreadable
+from raywarden.platform.kube import (
+    NAMESPACES,
+    SERVICES,
+)
+from raywarden.platform.objects import (
+    Obj,
+    created_at,
+    generation_of,
+    is_head,
+    namespace_of,
+    text,
+    uid_of,
+)
+from raywarden.platform.times import parse_time
+from raywarden.ray.fault_tolerance import (
+    State,
+    head_edited_at,
+    is_inside_head,
+    is_our_business,
+    may_name_redis,
+)
+from raywarden.ray.head_settings import Head
+
+
+def with_manifest(context: Context, snapshot: Snapshot) -> Snapshot:
+    """With the claim that the cluster's present settings call for."""
+    cluster, settings = snapshot.cluster or {}, context.settings
+    if not snapshot.needs_claim:
+        return replace(snapshot, manifest=Manifest(unswitched=_unswitched(context, snapshot)))
+    running = next(filter(is_head, snapshot.owned_pods), None)
+    try:
+        head, state, in_use = _choose_head(context, snapshot, running)
+    except Unreadable as error:
+        return replace(snapshot, manifest=Manifest(problem=error))
+    if is_inside_head(cluster, state.address, settings):
+        return replace(snapshot, manifest=Manifest())
+    name = claim_name(cluster, state)
+    claim = next((each for each in snapshot.claims if each.name == name), None)
+    if claim is None:
+        claim = draft_claim(context, cluster, state)
+    elif snapshot.is_live or not claim.service or claim.service.namespace != snapshot.namespace:
+        claim = _with_service(context, claim)
+
+    try:
+        access, material = describe_access(head, tls=state.address.tls)
+        problem: Unreadable | None = missing_piece(access, material)
+    except Unreadable as error:
+        access, material, problem = claim.access, None, error
+    # Deletion raises the generation by one. Without a real edit, a difference seen now comes from
+    # Secrets that are being deleted too, and the record is the better witness.
+    was_edited = generation_of(cluster) > claim.observed_generation + 1
+    # Likewise, what the last head pod was given holds until the spec says otherwise.
+    last_head = parse_time(claim.heads_ended_at) or time.time()
+    is_pods = not running and claim.known_heads and head_edited_at(cluster) < last_head
+    is_outdone = is_pods and access != claim.access
+    is_current = not claim.stored or ((snapshot.is_live or was_edited) and not is_outdone)
+    if is_current:
+        claim = replace(claim, access=access, observed_generation=generation_of(cluster))
+    material = material if access == claim.access else None
+    manifest = Manifest(name, material, is_current and bool(material), problem, in_use)
+    return replace(snapshot.with_claim(claim), manifest=manifest)
+
+
+def _choose_head(
+    context: Context, snapshot: Snapshot, running: Obj | None
+) -> tuple[Head, State, str]:
+    """The settings to record now, their state, and the claim on the running head's state.
+
+    The pod shows what Ray got, and a spec that was edited since shows what the next head will get.
+    """
+    cluster, lookup = snapshot.cluster or {}, context.lookup(snapshot.namespace)
+    views, in_use, problem = list[tuple[Head, State]](), "", None
+    for spec_wins in (False, True) if running else (True,):
+        head = Head(cluster, lookup, running, spec_wins=spec_wins)
+        try:
+            views.append((head, head.state(context.settings.cluster_domain)))
+        except Unreadable as error:
+            problem = error
+        else:
+            in_use = in_use if spec_wins else claim_name(cluster, views[0][1])
+    if not views:
+        raise problem or Unreadable
+    claimed = {claim.name for claim in snapshot.claims}
+    unclaimed = [view for view in views if claim_name(cluster, view[1]) not in claimed]
+    if len(unclaimed) == 1 or (unclaimed and views[0][1] != views[-1][1]):
+        return *unclaimed[0], in_use
+    return *views[-1 if head_edited_at(cluster) >= created_at(running) else 0], in_use
+
+
+def _unswitched(context: Context, snapshot: Snapshot) -> State | None:
+    cluster, settings = snapshot.cluster or {}, context.settings
+    if not (snapshot.is_live and may_name_redis(cluster) and is_our_business(cluster, settings)):
+        return None
+    with suppress(Unreadable):
+        state = Head(cluster, context.lookup(snapshot.namespace)).state(settings.cluster_domain)
+        return None if is_inside_head(cluster, state.address, settings) else state
+    return None
+
+
+def with_namespaces(context: Context, snapshot: Snapshot) -> Snapshot:
+    """A restore gives a namespace a new UID. Otherwise that means it is somebody else's."""
+    for claim in snapshot.claims:
+        if snapshot.cluster_of(claim) or claim.settled or claim.namespace_gone:
+            continue
+        home = context.kube.get(NAMESPACES, "", snapshot.namespace)
+        restore_ends = created_at(claim.stored) + context.settings.restore_grace
+        if claim.is_restored and home and created_at(home) < restore_ends:
+            claim = replace(claim, namespace_uid=uid_of(home))
+            if claim.service and claim.service.namespace == snapshot.namespace:
+                claim = replace(claim, service=replace(claim.service, namespace_uid=uid_of(home)))
+            elif time.time() < restore_ends:
+                claim = _with_service(context, claim)
+        elif uid_of(home) != claim.namespace_uid and not claim.is_restored:
+            # On record, so that a later restore does not take a stranger's namespace for it.
+            claim = replace(claim, namespace_gone=True)
+        snapshot = snapshot.with_claim(claim)
+    return snapshot
+
+
+def draft_claim(context: Context, cluster: Obj, state: State) -> Claim:
+    home = uid_of(context.kube.get(NAMESPACES, "", namespace_of(cluster)))
+    return _with_service(
+        context, replace(Claim.draft(cluster, state, time.time()), namespace_uid=home)
+    )
+
+
+def _with_service(context: Context, claim: Claim) -> Claim:
+    """A Service that is missing stays on record: that is how its loss is recognised later."""
+    host, home = claim.state.address.host, claim.cluster.namespace
+    name = service_name(host)
+    # A pod's search path tries `pod.service` in its own namespace first.
+    guess: ServiceName | None = name or (
+        service_name(f"{host}.{home}.svc") if host.count(".") == 1 else None
+    )
+    service = guess and context.kube.get(SERVICES, guess.namespace, guess.name)
+    if not (guess and service and (name or text(service, "spec", "clusterIP") == "None")):
+        return claim
+    uid = claim.namespace_uid
+    if guess.namespace != home:
+        uid = uid_of(context.kube.get(NAMESPACES, "", guess.namespace))
+    ref = ServiceRef(guess.namespace, guess.name, uid)
+    return replace(claim, service=ref if has_selector(service) else None)

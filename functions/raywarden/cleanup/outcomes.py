@@ -1,0 +1,98 @@
+"""The steps in which an attempt ends: put off, failed, owed or settled. No I/O."""
+
+from msgspec.structs import replace
+
+from raywarden.cleanup import (
+    evidence_messages,
+    expiry,
+    messages,
+    steps,
+)
+from raywarden.cleanup.claim import Claim, Obstacle, Outcome, Phase
+from raywarden.cleanup.snapshot import RedisService, Snapshot
+from raywarden.cleanup.steps import Step
+from raywarden.platform.names import Reason
+from raywarden.platform.times import HOUR, WEEK, format_time, growing_interval, parse_time
+
+# While a cluster waits for its deadline, every sweep is worth another attempt.
+_LONGEST_WAIT_WHILE_CLEANING = 15
+_SHORTEST_WAIT_AFTER_FAILURE = 5
+
+
+def cancel_job(claim: Claim) -> Step | None:
+    return steps.CancelJob(claim) if claim.job else None
+
+
+def stand_down(snapshot: Snapshot, claim: Claim) -> Step | None:
+    """Somebody needs the keys, so nothing of ours may remove them."""
+    return cancel_job(claim) or expiry.clear(snapshot, claim)
+
+
+def postponed(snapshot: Snapshot, claim: Claim, cause: str, now: float) -> Claim:
+    is_failed = claim.outcome is Outcome.FAILED
+    most = _LONGEST_WAIT_WHILE_CLEANING if claim.phase is Phase.CLEANING and not is_failed else HOUR
+    least = _SHORTEST_WAIT_AFTER_FAILURE if is_failed else 1
+    interval = growing_interval(claim.time_in_phase(now), least=least, most=most)
+    if (
+        claim.obstacle == Obstacle.RESTORE
+        and (left := claim.restore_ends(snapshot.settings) - now) > 0
+    ):
+        interval = min(interval, left)
+    ttl_error = snapshot.facts(claim).ttl_error
+    noted = replace(claim, key_ttl_failed=bool(ttl_error)).with_error(ttl_error or cause)
+    return noted.due_at(now + interval)
+
+
+def fail(snapshot: Snapshot, claim: Claim, cause: str, now: float) -> steps.Fail:
+    """For what waiting cannot mend. A cluster that is still held gets its Warning from `GiveUp`."""
+    failed = postponed(snapshot, claim.with_outcome(Outcome.FAILED), cause, now)
+    is_news = claim.outcome is not Outcome.FAILED and not snapshot.holds(claim)
+    return steps.Fail(
+        failed, (messages.gave_up(snapshot, failed, Reason.FAILED),) if is_news else ()
+    )
+
+
+def write_off(snapshot: Snapshot, claim: Claim, now: float) -> Step | None:
+    """Ends a claim whose Redis was a Service that will not come back."""
+    found = snapshot.facts(claim).service
+    is_restoring = claim.is_restored and now < claim.restore_ends(snapshot.settings)
+    if not claim.service or claim.phase is Phase.CLEANING or is_restoring:
+        return None
+    if found is None:
+        return steps.NeedService(claim)
+    since = "" if found is RedisService.PRESENT else claim.service_missing_since or format_time(now)
+    if found is RedisService.GONE_WITH_NAMESPACE:
+        cause = "is gone with its namespace"
+    elif now - (parse_time(since) or now) >= WEEK:
+        cause = "has been missing for a week"
+    else:
+        noted = replace(claim, service_missing_since=since)
+        return None if noted == claim else steps.Update(noted)
+    label = f"Service {claim.service.namespace}/{claim.service.name}"
+    said = f"Gave up on {claim.describe_state()}: {label} {cause}."
+    return cancel_job(claim) or settle(steps.WriteOff, claim, Reason.SKIPPED, said)
+
+
+def succeed(claim: Claim, message: str, wake: tuple[Claim, ...] = ()) -> steps.Finish:
+    return settle(steps.Succeed, claim, Reason.SUCCEEDED, message, wake)
+
+
+def settle(
+    kind: type[steps.Finish],
+    claim: Claim,
+    reason: Reason,
+    message: str,
+    wake: tuple[Claim, ...] = (),
+) -> steps.Finish:
+    settled = replace(claim.with_outcome(Outcome.SETTLED), last_error="", job=None, next_attempt="")
+    deleter = "" if claim.is_deleted else messages.deleted_by(claim)
+    return kind(settled, (steps.Report(reason, message + deleter, "settled"),), wake)
+
+
+def stay_owed(snapshot: Snapshot, claim: Claim, obstacle: Obstacle, cause: str, now: float) -> Step:
+    """The cluster need not wait for this, and KubeRay's Job is not to purge in our place."""
+    owed = replace(claim.entering(Phase.OWED, now), obstacle=obstacle, job=None)
+    told = (
+        () if claim.obstacle == obstacle else (evidence_messages.still_owed(owed, obstacle, cause),)
+    )
+    return steps.StayOwed(postponed(snapshot, owed.with_outcome(Outcome.OPEN), cause, now), told)

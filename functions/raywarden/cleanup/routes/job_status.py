@@ -1,0 +1,133 @@
+"""What a Job's status means. Its result is its container's: a proxy beside that may never end."""
+
+from enum import Enum
+
+from msgspec import Struct
+
+from raywarden.cleanup.claim import Job
+from raywarden.cleanup.evidence import Exit, Result
+from raywarden.cleanup.routes.job_spec import CONTAINER
+from raywarden.platform.objects import (
+    Obj,
+    created_at,
+    dig,
+    entries,
+    integer,
+    is_deleting,
+    mapping,
+    text,
+    true_condition,
+    uid_of,
+)
+
+
+class Progress(Enum):
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+
+
+class JobReport(Struct, frozen=True):
+    progress: Progress
+    message: str
+    exit_code: int | None = None
+    result: Result = Result()
+    # It has its outcome, but will not end by itself.
+    lingers: bool = False
+
+
+class NoJob(Struct, frozen=True):
+    """Why no Job can run."""
+
+    cause: str
+    is_final: bool = False
+    lacks_namespace: bool = False
+
+
+class ProbeJob(Struct, frozen=True):
+    """The preflight Job for a claim's settings, if there is one."""
+
+    body: Obj | None = None
+    report: JobReport | None = None
+
+
+def judge_job(record: Job, job: Obj | None, pods: list[Obj], refusal: str, now: float) -> JobReport:
+    """`refusal` is the Job controller's latest complaint about creating the pod."""
+    name = f"Job {record.name}"
+    if job is None or uid_of(job) != record.uid:
+        return JobReport(Progress.FAILED, f"{name} was deleted before it finished")
+    pod = next(filter(ending_of, pods), None)
+    code = integer(ending_of(pod), "exitCode") if pod else None
+    result = Result.read(text(ending_of(pod), "message"))
+    said = result.message[:400] or (
+        f"{text(ending_of(pod), 'reason')}, exit code {code}" if code else ""
+    )
+    lingers = (
+        text(pod, "status", "phase") == "Running" and len(entries(pod, "spec", "containers")) > 1
+    )
+    if code == Exit.CLEAN or true_condition(job, "Complete", "SuccessCriteriaMet"):
+        return JobReport(
+            Progress.SUCCEEDED, f"{name}: {said or 'Nothing is left.'}", code, result, lingers
+        )
+    if is_deleting(job):
+        return JobReport(Progress.FAILED, f"{name} was deleted before it finished")
+
+    stuck = next(filter(None, map(_why_pending, pods)), "")
+    if not pods and refusal:
+        stuck = f"its pod was refused: {refusal}"
+    if is_suspended := dig(job, "spec", "suspend"):
+        stuck = "it is suspended, perhaps by a queue"
+    failure = true_condition(job, "Failed", "FailureTarget")
+    # The Job's own clock stands still while it is suspended, and starts again when it is resumed.
+    is_overdue = is_suspended and now >= created_at(job) + integer(
+        job, "spec", "activeDeadlineSeconds"
+    )
+    if failure.get("reason") == "DeadlineExceeded" or (is_overdue and not failure):
+        # The Job controller has deleted the pod by now, so what was last seen must do.
+        cause = stuck or record.last_seen or said or "no cause is known"
+        return JobReport(
+            Progress.FAILED, f"{name} passed its deadline: {cause}", lingers=not failure
+        )
+    if failure or (code and not is_deleting(pod)):
+        cause = said or text(failure, "message") or text(failure, "reason")
+        return JobReport(Progress.FAILED, f"{name} failed: {cause}", code, result, lingers)
+    waiting = "its pod was still trying" if pods else "it has no pod yet"
+    return JobReport(Progress.RUNNING, stuck or waiting)
+
+
+def ending_of(pod: Obj | None) -> Obj:
+    """The terminated state of our container, or of an init container that kept it from starting."""
+    for status in entries(pod, "status", "containerStatuses"):
+        if status.get("name") == CONTAINER and (ended := mapping(status, "state", "terminated")):
+            return ended
+    inits = (
+        entries(pod, "status", "initContainerStatuses")
+        if text(pod, "status", "phase") == "Failed"
+        else ()
+    )
+    endings = (mapping(status, "state", "terminated") for status in inits)
+    return next(
+        (
+            ended | {"exitCode": int(Exit.BAD_SETTINGS)}
+            for ended in endings
+            if ended.get("exitCode")
+        ),
+        {},
+    )
+
+
+def _why_pending(pod: Obj) -> str:
+    if text(pod, "status", "phase") != "Pending":
+        return ""
+    waits = [
+        mapping(each, "state", "waiting")
+        for kind in ("initContainerStatuses", "containerStatuses")
+        for each in entries(pod, "status", kind)
+    ]
+    waits += [
+        each for each in entries(pod, "status", "conditions") if each.get("status") == "False"
+    ]
+    detail = next(
+        (f" ({w['reason']}: {text(w, 'message')[:200]})" for w in waits if "reason" in w), ""
+    )
+    return f"its pod is Pending{detail}"

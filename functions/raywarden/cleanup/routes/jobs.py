@@ -1,0 +1,147 @@
+"""Starting and cancelling Jobs. These are writes, and only `apply` makes them."""
+
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from raywarden.cleanup import steps
+from raywarden.cleanup.access import Material, missing_piece
+from raywarden.cleanup.claim import Claim, Job, Phase, settings_selector
+from raywarden.cleanup.credentials import Keyring, read_namespace
+from raywarden.cleanup.routes import job_spec
+from raywarden.cleanup.routes.job_status import JobReport, NoJob, ProbeJob, Progress
+from raywarden.cleanup.snapshot import Snapshot
+from raywarden.cleanup.store import store
+from raywarden.platform import logs, names
+from raywarden.platform.context import Context, secret_fields
+from raywarden.platform.kube import CLAIMS, JOBS, SECRETS, SERVICE_ACCOUNTS, KubeError, Stale
+from raywarden.platform.objects import (
+    Obj,
+    is_deleting,
+    name_of,
+    namespace_of,
+    owner_reference,
+    text,
+    uid_of,
+)
+
+_JUST_STARTED = JobReport(Progress.RUNNING, "")
+
+
+def start_job(context: Context, snapshot: Snapshot, step: steps.StartJob) -> Snapshot:
+    claim, kube = step.claim, context.kube
+    if obstacle := _lacks_namespace(context, claim):
+        return snapshot.learn(claim, no_job=obstacle)
+    keyring = Keyring(context, snapshot, claim)
+    material = keyring.originals
+    may_vanish = claim.access.has_csi_volume and claim.access.pieces
+    if needs_copy := bool(may_vanish or missing_piece(claim.access, material)):
+        material = keyring.copy | material
+    if problem := missing_piece(claim.access, material):
+        return snapshot.learn(claim, no_job=NoJob(str(problem), is_final=True))
+
+    # The claim names the Job before it exists, so that it can always be found and cancelled.
+    named = claim.job or Job(job_spec.next_job_name(claim), because=step.because)
+    if not claim.job:
+        claim = store(
+            context, replace(claim, job=named, jobs_started=claim.jobs_started + 1, route="job")
+        )
+    access = (
+        job_spec.from_own_secret(claim.access, named.name, material) if needs_copy else claim.access
+    )
+    own = claim.own_heads(snapshot.facts(claim).peers or ())
+    pod = job_spec.Pod(access, material, _account(context, claim))
+    manifest = job_spec.purge_job(claim, named.name, pod, context.settings, own, late=step.is_late)
+    job = _create(context, manifest, material)
+    if not isinstance(job, NoJob) and job_spec.has_own_secret(job):
+        job = _give_secret(context, job, material)
+    if isinstance(job, NoJob):
+        return snapshot.with_claim(replace(claim, job=None)).learn(claim, no_job=job)
+    try:
+        claim = store(context, replace(claim, job=replace(named, uid=uid_of(job))))
+    except Stale:
+        # Another replica may have cancelled the Job before it existed.
+        latest = kube.get(CLAIMS, context.settings.namespace, claim.name)
+        wanted = latest and Claim.read(latest).job
+        if not wanted or wanted.name != named.name or wanted.cancelled:
+            kube.delete(JOBS, job)
+        raise
+    logs.info(f"started Job {named.name}", claim=claim.name, because=step.because)
+    return snapshot.with_claim(claim).learn(claim, job=_JUST_STARTED)
+
+
+def cancel_job(context: Context, claim: Claim) -> Claim:
+    if named := claim.job:
+        # Marked first, or the deletion could be reported as the Job's failure.
+        claim = store(context, replace(claim, job=replace(named, cancelled=True)))
+        if job := context.kube.get(JOBS, claim.cluster.namespace, named.name):
+            context.kube.delete(JOBS, job)
+            logs.info(f"deleted Job {named.name}", claim=claim.name)
+    return replace(claim, job=None)
+
+
+def start_probe_job(context: Context, snapshot: Snapshot, claim: Claim) -> Snapshot:
+    """For every live cluster of the namespace that has the same settings."""
+    material = Keyring(context, snapshot, claim).originals
+    problem = missing_piece(claim.access, material)
+    if obstacle := NoJob(str(problem)) if problem else _lacks_namespace(context, claim):
+        return snapshot.learn(claim, no_job=obstacle)
+    found = context.kube.cached(CLAIMS, context.settings.namespace, labels=settings_selector(claim))
+    # Those that have not been answered come first, since one Job has room for only so many.
+    alike = sorted(map(Claim.read, found), key=lambda each: (bool(each.probed), each.next_attempt))
+    storages = [each.storage_namespace for each in (claim, *alike) if each.phase is Phase.ACTIVE]
+    pod = job_spec.Pod(claim.access, material, _account(context, claim))
+    job = _create(context, job_spec.probe_job(claim, pod, context.settings, storages), material)
+    if isinstance(job, NoJob):
+        return snapshot.learn(claim, no_job=job)
+    return snapshot.learn(claim, probe_job=ProbeJob(job, _JUST_STARTED))
+
+
+def _lacks_namespace(context: Context, claim: Claim) -> NoJob | None:
+    namespace = read_namespace(context, claim)
+    if namespace and not is_deleting(namespace):
+        return None
+    said = f"namespace {claim.cluster.namespace} is {'being deleted' if namespace else 'gone'}"
+    return NoJob(said, is_final=True, lacks_namespace=True)
+
+
+def _account(context: Context, claim: Claim) -> str:
+    name, home = text(claim.access.pod, "serviceAccountName"), claim.cluster.namespace
+    exists = names.is_object_name(name) and context.kube.get(SERVICE_ACCOUNTS, home, name)
+    return name if exists else "default"
+
+
+def _create(context: Context, manifest: Obj, material: Material) -> Obj | NoJob:
+    try:
+        return context.kube.create(JOBS, manifest)
+    except Stale:
+        if job := context.kube.get(JOBS, namespace_of(manifest), name_of(manifest)):
+            return job
+        raise
+    except KubeError as error:
+        # An admission webhook may quote the manifest in its refusal.
+        said = str(error)
+        for secret in filter(None, material.values()):
+            said = said.replace(secret, "***")
+        if not error.is_refusal:
+            raise KubeError(error.status, said) from None
+        return NoJob(f"it was refused: {said[:300]}")
+
+
+def _give_secret(context: Context, job: Obj, material: Material) -> Obj | NoJob:
+    """Where the originals were. The pod waits for it, and it goes with the Job."""
+    metadata = {
+        "name": name_of(job),
+        "namespace": namespace_of(job),
+        "ownerReferences": [owner_reference(job)],
+    }
+    try:
+        with suppress(Stale):
+            context.kube.create(SECRETS, {"metadata": metadata, "data": secret_fields(material)})
+    except KubeError as error:
+        said = f"the API server answered {error.status} to a Secret for its credentials"
+        if not error.is_refusal:
+            raise KubeError(error.status, said) from None
+        context.kube.delete(JOBS, job)
+        return NoJob(said)
+    return job

@@ -1,0 +1,36 @@
+"""The one way in which a claim is written."""
+
+from raywarden.cleanup.claim import Claim
+from raywarden.platform.context import Context, until_fresh
+from raywarden.platform.kube import CLAIMS, KubeError, Stale
+from raywarden.platform.names import CLAIM_FINALIZER
+from raywarden.platform.objects import finalizers_of
+
+
+class ClaimRefused(KubeError):
+    """By a quota, an admission policy or RBAC, so trying again will not help."""
+
+
+def store(context: Context, claim: Claim) -> Claim:
+    """Guarded by the version that was read, so a decision made on a stale claim goes no further."""
+    if not claim.is_unsaved:
+        return claim
+    write = context.kube.replace if claim.stored else context.kube.create
+    try:
+        return Claim.read(write(CLAIMS, claim.body(context.settings.namespace)))
+    except KubeError as error:
+        if error.is_refusal and not isinstance(error, Stale):
+            raise ClaimRefused(error.status, f"a claim cannot be stored: {error}") from None
+        raise
+
+
+def unguard(context: Context, claim: Claim) -> None:
+    """Lets the claim be deleted without a function to report that."""
+
+    def remove() -> None:
+        body = context.kube.get(CLAIMS, context.settings.namespace, claim.name)
+        if body and CLAIM_FINALIZER in finalizers_of(body):
+            body["metadata"]["finalizers"].remove(CLAIM_FINALIZER)
+            context.kube.replace(CLAIMS, body)
+
+    until_fresh(remove)

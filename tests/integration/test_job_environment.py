@@ -1,0 +1,180 @@
+"""The purge works wherever the head did."""
+
+import pytest
+
+from raywarden.platform import kube as api
+from raywarden.platform import names
+from raywarden.platform.names import Annotation
+from raywarden.platform.objects import name_of
+from raywarden.sandbox import operator
+from raywarden.sandbox.processes import wait_for
+from tests.integration.test_routes import with_mutual_tls, with_password
+from tests.support.in_process import deliverer
+from tests.support.tenant import Cluster, from_secret, head_container, head_pod
+
+
+def final_newline(tenant, manifest):
+    tenant.secret("redis", password="pw\n")
+    manifest["spec"]["gcsFaultToleranceOptions"]["redisPassword"] = from_secret("redis")
+
+
+def read_from_a_file(tenant, manifest):
+    tenant.secret("redis", password="pw\n")
+    manifest["spec"]["headGroupSpec"]["rayStartParams"] = {
+        "redis-password": "$(cat /etc/cache/password)"
+    }
+    head_container(manifest)["volumeMounts"] = [{"name": "cache", "mountPath": "/etc/cache"}]
+    head_pod(manifest)["volumes"] = [{"name": "cache", "secret": {"secretName": "redis"}}]
+
+
+@pytest.mark.parametrize("route", ["auto", "job"])
+@pytest.mark.parametrize("spell", [final_newline, read_from_a_file])
+def test_a_password_as_the_heads_shell_gives_it(tenant, servers, spell, route):
+    redis = servers.redis(password="pw")
+    manifest = tenant.manifest(address=redis.address, annotations={Annotation.ROUTE: route})
+    spell(tenant, manifest)
+    cluster = tenant.launch(manifest, redis)
+    tenant.delete("ray")
+    tenant.wait_until_clean(cluster)
+    assert [event["reason"] for event in tenant.events("ray")] == ["RedisCleanupSucceeded"]
+
+
+def test_what_a_webhook_gives_the_pod_counts(tenant, servers):
+    redis, storage = servers.redis(password="injected"), f"injected-{tenant.namespace}"
+    tenant.secret("injected", password="injected")
+    body = tenant.kube.create(api.RAY_CLUSTERS, tenant.manifest())
+    wait_for(tenant.claims, "the claim")
+    head = operator.head_for(body)
+    head["spec"]["containers"][0]["env"] = [
+        {"name": "RAY_REDIS_ADDRESS", "value": redis.address},
+        {"name": "RAY_external_storage_namespace", "value": storage},
+        {"name": "REDIS_PASSWORD", **from_secret("injected")},
+    ]
+    head = tenant.kube.create(api.PODS, head)
+    keys = operator.write_state(redis.client, storage, name_of(head))
+    cluster = Cluster(body, head, storage, keys, redis.client)
+    tenant.condition(cluster, "True", "KeysFound")
+    tenant.end_head(cluster)
+    wait_for(lambda: not any(claim.head_pods for claim in tenant.claims()), "the head's end")
+    tenant.delete("ray")
+    tenant.wait_until_clean(cluster)
+    assert {event["type"] for event in tenant.events("ray")} == {"Normal"}
+
+
+def test_the_systems_roots_are_dialled_with(manual, servers, tmp_path, monkeypatch):
+    redis = servers.tls(mutual=False)
+    (tmp_path / "roots.pem").write_text(redis.pems["RAY_REDIS_CA_CERT"])
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "roots.pem"))
+    manifest = manual.manifest(address=redis.address)
+    bundle = {"name": "RAY_REDIS_CA_CERT", "value": "/etc/ssl/certs/ca-certificates.crt"}
+    head_container(manifest)["env"] = [bundle]
+    cluster, deliver = manual.launch(manifest, redis, wait=False), deliverer(manual)
+    deliver()
+    manual.end_head(cluster)
+    manual.delete("ray")
+    deliver()
+    assert (cluster.keys_left, manual.all(api.JOBS)) == (set(), [])
+
+
+@pytest.mark.parametrize("is_there", [True, False])
+def test_a_certificate_in_the_ray_image_is_fetched_from_it(manual, servers, is_there):
+    redis, home = servers.tls(mutual=False), manual.box.directory / "ray-home"
+    home.mkdir(exist_ok=True)
+    if is_there:
+        (home / manual.namespace).write_text(redis.pems["RAY_REDIS_CA_CERT"])
+    manifest = manual.manifest(address=redis.address)
+    path = f"/home/ray/{manual.namespace}"
+    head_container(manifest)["env"] = [{"name": "RAY_REDIS_CA_CERT", "value": path}]
+    cluster, deliver = (
+        manual.launch(manifest, redis, wait=False),
+        deliverer(manual, preflight="all"),
+    )
+    if not is_there:
+        assert "No such file" in manual.condition(cluster, "Unknown", "NoJob", deliver).message
+        return
+    manual.condition(cluster, "True", "KeysFound", deliver)
+    level = {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}
+    manual.kube.request("PATCH", api.NAMESPACES.path("", manual.namespace), level)
+    manual.delete("ray")
+    wait_for(lambda: deliver() and not manual.claims(), "the purge")
+    assert cluster.keys_left == set()
+
+
+@pytest.mark.parametrize("set_up", [with_password, with_mutual_tls])
+def test_a_secret_that_is_gone_is_made_up_for(tenant, servers, set_up):
+    redis, manifest = set_up(tenant, servers)
+    manifest["metadata"]["annotations"] = {Annotation.ROUTE: "job"}
+    cluster = tenant.launch(manifest, redis, hold_head=True)
+    tenant.delete("ray")
+    tenant.kube.delete(api.SECRETS, *tenant.all(api.SECRETS))
+    tenant.end_head(cluster)
+    tenant.wait_until_clean(cluster)
+    (job,), (secret,) = tenant.all(api.JOBS), tenant.all(api.SECRETS)
+    assert secret["metadata"]["ownerReferences"][0]["uid"] == job["metadata"]["uid"]
+
+
+def test_a_secret_that_a_csi_volume_keeps_in_being_is_not_relied_on(tenant, servers):
+    redis, manifest = with_password(tenant, servers)
+    manifest["metadata"]["annotations"] = {Annotation.ROUTE: "job"}
+    head_pod(manifest)["volumes"] = [
+        {"name": "vault", "csi": {"driver": "secrets-store.csi.k8s.io"}}
+    ]
+    cluster = tenant.launch(manifest, redis)
+    tenant.delete("ray")
+    tenant.wait_until_clean(cluster)
+    (job,) = tenant.all(api.JOBS)
+    (variable,) = job["spec"]["template"]["spec"]["containers"][0]["env"]
+    assert variable["valueFrom"]["secretKeyRef"]["name"] == name_of(job)
+
+
+def edit_jobs(deliver, edit):
+    """As a mutating webhook would."""
+
+    def request(method, path, body=None, **options):
+        if method == "POST" and path.endswith("/jobs"):
+            edit(body)
+        return api.Kube.request(deliver.kube, method, path, body, **options)
+
+    deliver.kube.request = request
+
+
+@pytest.mark.parametrize("opts_out", [False, True])
+def test_a_proxy_that_never_ends_is_not_waited_for(manual, servers, opts_out):
+    redis, injected = servers.unlisted(), []
+    manifest = manual.manifest(address=redis.address)
+    labels = {"sidecar.istio.io/inject": str(not opts_out).lower()}
+    manifest["spec"]["headGroupSpec"]["template"]["metadata"] = {"labels": labels}
+    cluster, deliver = (
+        manual.launch(manifest, redis, wait=False),
+        deliverer(manual, preflight="all"),
+    )
+
+    def inject(job):
+        template = job["spec"]["template"]
+        if template["metadata"]["labels"].get("sidecar.istio.io/inject") != "false":
+            template["spec"]["containers"].insert(0, {"name": "proxy", "image": "proxy"})
+            injected.append(job)
+
+    edit_jobs(deliver, inject)
+    manual.condition(cluster, "True", "KeysFound", deliver)
+    manual.delete("ray")
+    wait_for(lambda: deliver() and not manual.claims(), "the purge")
+    assert [event["reason"] for event in manual.events("ray")] == ["RedisCleanupSucceeded"]
+    assert (cluster.keys_left, len(injected), len(manual.all(api.JOBS))) == (
+        set(),
+        *((0, 2) if opts_out else (2, 0)),
+    )
+
+
+def test_a_job_that_a_queue_suspends_fails_at_its_deadline(manual, servers):
+    cluster = manual.start(
+        redis=servers.unlisted(), wait=False, annotations={Annotation.TIMEOUT: "3"}
+    )
+    deliver = deliverer(manual, default_timeout=3)
+    edit_jobs(deliver, lambda job: job["spec"].update(suspend=True))
+    deliver()
+    manual.end_head(cluster)
+    manual.delete("ray")
+    wanted = "passed its deadline: it is suspended"
+    wait_for(lambda: deliver() and wanted in manual.claims()[0].last_error, "the Job to fail")
+    assert (manual.exists(cluster), manual.all(api.JOBS, labels=names.JOB_LABEL)) == (False, [])
