@@ -286,7 +286,7 @@ install() {
     kube delete --namespace="${line%% *}" --ignore-not-found --timeout="${timeout}s" "$kind" >&2
   done <"$work/leftovers"
   say "Waiting until raywarden is ready..."
-  kube wait --for=condition=Established --timeout="${timeout}s" crd/redisclaims.raywarden.dev >/dev/null
+  kube wait --for=condition=Established --timeout="${timeout}s" crd/redisclaims.raywarden.dev crd/redisclaimviews.raywarden.dev >/dev/null
   kube -n "$namespace" wait --for=condition=Ready --timeout="${timeout}s" -l "$SELECTOR" \
     "services.serving.knative.dev,$WIRING,$FEEDS" >/dev/null ||
     die "raywarden is not ready; 'raywarden check' says why"
@@ -384,7 +384,7 @@ uninstall() {
 
   remove -A -l raywarden.dev/worker-groups controllerrevisions
   remove -n "$namespace" -l raywarden.dev/credentials secrets
-  remove crd redisclaims.raywarden.dev
+  remove crd redisclaims.raywarden.dev redisclaimviews.raywarden.dev
   if serves triggers.eventing.knative.dev; then remove -n "$namespace" -l "$SELECTOR" "$WIRING"; fi
   remove -n "$namespace" -l "$SELECTOR" jobs,configmaps,roles,serviceaccounts
   remove -A -l "$SELECTOR" rolebindings

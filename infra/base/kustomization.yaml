@@ -5,12 +5,15 @@ kind: Kustomization
 resources:
   - namespace.yaml
   - redisclaim-crd.yaml
+  - redisclaimview-crd.yaml
   - rbac/cleanup-deadline.yaml
   - rbac/finalizer-cleanup.yaml
   - rbac/serve-config.yaml
   - rbac/source.yaml
   - rbac/sweep.yaml
+  - rbac/tenants.yaml
   - rbac/worker-group-guard.yaml
+  - fresh-start-policy.yaml
   - metadata-only-policy.yaml
   - worker-group-policy.yaml
   - broker.yaml
@@ -18,6 +21,8 @@ resources:
   - sink-bindings.yaml
   - sources.yaml
   - triggers.yaml
+configurations:
+  - namespace-fields.yaml
 configMapGenerator:
   - name: raywarden
     options: {disableNameSuffixHash: true}

@@ -102,6 +102,8 @@ spec:
                     seenAt: {type: string, format: date-time}
                 claimUID: {type: string, description: Not the claim's UID once it is restored.}
                 namespaceGone: {type: boolean}
+                deletedAt: {type: string, format: date-time}
+                ownerDeletedAt: {type: string, format: date-time}
             status:
               type: object
               properties:
@@ -122,6 +124,13 @@ spec:
                 obstacle: {type: string, description: Why it is owed though nothing has failed.}
                 heldUntil: {type: string, format: date-time, description: In case of a restore.}
                 probed: {type: string, description: A digest of what the last preflight tried.}
+                publicError: {type: string, description: lastError as its tenant may see it.}
+                sharedWith: {type: string, description: Running clusters in the same namespace.}
+                holdsHeadsUntil: {type: string, format: date-time}
+                waitsFor: {type: string, description: The claim that holds this cluster's head.}
+                waitReported: {type: boolean}
+                expiryWarnedAt: {type: string, format: date-time}
+                published: {type: string, description: A digest of its RedisClaimView.}
                 conditions:
                   type: array
                   items:

@@ -30,6 +30,11 @@ spec:
       kind: Job
       selector:
         matchLabels: {raywarden.dev/cleanup-job: "true"}
+    - apiVersion: raywarden.dev/v1alpha1
+      kind: RedisClaimView
+      selector:
+        matchExpressions:
+          - {key: raywarden.dev/request, operator: In, values: [retry, purge-retained]}
   sink:
     ref: {apiVersion: eventing.knative.dev/v1, kind: Broker, name: raywarden}
 ---

@@ -8,7 +8,7 @@ from raywarden.sandbox.processes import wait_for
 
 RESOURCES = (
     *(api.RAY_CLUSTERS, api.RAY_SERVICES, api.PODS, api.SECRETS, api.CONFIG_MAPS, api.SERVICES),
-    *(api.JOBS, api.REVISIONS, api.CLAIMS, api.SERVICE_ACCOUNTS),
+    *(api.JOBS, api.REVISIONS, api.CLAIMS, api.VIEWS, api.SERVICE_ACCOUNTS),
     api.Resource("v1", "PodExecOptions", "pods/exec"),
     api.Resource("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings"),
 )
@@ -23,6 +23,7 @@ IN_A_TENANTS_NAMESPACE = {
         "jobs": "get create patch delete",
         "serviceaccounts": "get",
         "secrets": "get create",
+        "redisclaimviews": "get create update delete",
     },
     "cleanup-deadline": RELEASES | {"rayservices": "get patch", "pods": "get list", "jobs": "get"},
     "worker-group-guard": {
@@ -31,7 +32,9 @@ IN_A_TENANTS_NAMESPACE = {
         "controllerrevisions": "get create update",
     },
     "serve-config": {"rayclusters": "get", "rayservices": "get", "pods": "list"} | READS_SETTINGS,
-    "sweep": dict.fromkeys(("rayclusters", "rayservices", "pods", "controllerrevisions"), "list"),
+    "sweep": dict.fromkeys(
+        ("rayclusters", "rayservices", "pods", "controllerrevisions", "redisclaimviews"), "list"
+    ),
     "audit-ingress": {},
     "pubsub-publisher": {},
 }

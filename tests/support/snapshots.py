@@ -2,9 +2,11 @@
 
 from msgspec.structs import replace
 
+from raywarden.cleanup import fresh_start
 from raywarden.cleanup.claim import Claim, Phase, Ref
 from raywarden.cleanup.sharing import Server, Sharer
 from raywarden.cleanup.snapshot import Facts, Manifest, Snapshot
+from raywarden.cleanup.views import view_digest
 from raywarden.platform import names
 from raywarden.platform.addresses import parse_address
 from raywarden.platform.settings import Preflight, Settings
@@ -65,7 +67,11 @@ def snapshot(
     usual = {"annotations": annotations or {}, "phase": Phase.OWED if is_gone else Phase.ACTIVE}
     if deleted_ago is not None:
         cluster["metadata"]["deletionTimestamp"] = format_time(NOW - deleted_ago)
-        usual |= {"phase": Phase.CLEANING, "deadline": format_time(NOW - deleted_ago + 300)}
+        usual |= {
+            "phase": Phase.CLEANING,
+            "deadline": format_time(NOW - deleted_ago + 300),
+            "deleted_at": format_time(NOW - deleted_ago),
+        }
     fields = {"manifest": Manifest()} | fields
     made = Snapshot(
         Settings(preflight=preflight), "team", "ray", None if is_gone else cluster, **fields
@@ -75,4 +81,7 @@ def snapshot(
     draft = Claim.draft(cluster, State(parse_address(address), storage), NOW - 10)
     draft = draft.noting_heads_ended(NOW - 5)
     own = stored(replace(draft.with_heads(made.heads_of(draft)), **(usual | (claim or {}))))
+    for kind, marks in fresh_start.marks(cluster, [own], made.settings).items():
+        cluster["metadata"][kind] = cluster["metadata"][kind] | marks
+    own = stored(replace(own, published=own.published or view_digest(own, made.settings)))
     return replace(made, claims=(own,), learnt={own.name: Facts(**(facts or {}))})

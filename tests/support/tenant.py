@@ -99,7 +99,7 @@ class Tenant:
     made: ClassVar[list] = []
 
     def __init__(self, box, namespace=None):
-        self.box, self.kube = box, box.kube
+        self.box, self.kube, self.kubeconfig = box, box.kube, box.plane.kubeconfig
         self.namespace = namespace or f"team-{secrets.token_hex(3)}"
         operator.create_namespace(self.kube, self.namespace)
         self.made.append(self)
@@ -161,7 +161,8 @@ class Tenant:
             held = names.FINALIZER in finalizers_of(self.get(api.RAY_CLUSTERS, cluster.name))
             own = [claim for claim in self.claims(cluster.name) if claim.cluster.uid == cluster.uid]
             known = {head.name for claim in own for head in claim.known_heads if head.ip}
-            is_placed = all(head.name in known for claim in own for head in claim.head_pods)
+            # An earlier release records no addresses.
+            is_placed = all(h.name in known for c in own if c.known_heads for h in c.head_pods)
             return held and own and is_placed and all(c.head_pods and c.next_attempt for c in own)
 
         wait_for(is_claimed, f"{cluster.name} to be claimed")
@@ -248,7 +249,10 @@ class Tenant:
 
     def events(self, name, reason=""):
         fields = f"involvedObject.name={name},source=raywarden" + (reason and f",reason={reason}")
-        return self.all(api.EVENTS, fields=fields)
+        # Whether a deletion takes long enough for this one depends on the machine.
+        return self.all(
+            api.EVENTS, fields=fields + ("" if reason else ",reason!=RedisCleanupWaiting")
+        )
 
     def event(self, name, reason, containing=""):
         def find():
@@ -260,8 +264,23 @@ class Tenant:
         manifest = json.dumps(stdin) if stdin else ""
         return self.box.plane.run_kubectl("-n", self.namespace, *arguments, stdin=manifest)
 
+    def as_member(self):
+        """A client with `edit` and KubeRay's rights, here only. From now on `cli` has no more."""
+        rights = ("--verb=*", "--resource=rayclusters.ray.io,rayservices.ray.io,rayjobs.ray.io")
+        member = f"--serviceaccount={self.namespace}:member"
+        for command in (
+            ("serviceaccount", "member"),
+            ("role", "ray", *rights),
+            ("rolebinding", "ray", "--role=ray", member),
+            ("rolebinding", "edit", "--clusterrole=edit", member),
+        ):
+            self.box.plane.kubectl("create", "-n", self.namespace, *command)
+        self.kubeconfig = self.box.plane.kubeconfig_for(self.namespace, "member")
+        wait_for(lambda: self.cli("status").returncode == 0, "the rights")
+        return api.connect(str(self.kubeconfig))
+
     def cli(self, *arguments, **options):
-        kubeconfig = f"--kubeconfig={self.box.plane.kubeconfig}"
+        kubeconfig = f"--kubeconfig={self.kubeconfig}"
         return raywarden(*arguments, kubeconfig, "-n", self.namespace, **options)
 
 

@@ -17,8 +17,8 @@ from raywarden.platform import names
 from raywarden.platform.identity import ServerIdentity
 from raywarden.platform.names import Annotation
 from raywarden.platform.redis_errors import Busy, InUse, Refused, Unreachable
-from raywarden.platform.settings import Preflight
-from raywarden.platform.times import WEEK, format_time
+from raywarden.platform.settings import Preflight, Settings
+from raywarden.platform.times import DAY, WEEK, format_time
 from raywarden.ray.ownership import KnownHead
 from tests.support.snapshots import ASKED, NOW, head, row, sharer, snapshot
 
@@ -39,12 +39,22 @@ FIRST, SECOND = ServerIdentity(("first",)), ServerIdentity(("second",))
 OUR_HEAD = {"known_heads": (KnownHead("ray-head-a", "10.0.0.1"),)}
 OURS, STRANGER = row("ray-head-a", NOW - 9), row("other-head-b", NOW - 3)
 HELD = {"held_until": format_time(NOW + 60)}
+NO_SERVICE = {"failure": NotAllowed(), "service": RedisService.MISSING}
 NONE_LEFT = {"purged": "None are left", "keys": 0}
 
 
 def pinned(*heads, claim=None, **facts):
     known = OUR_HEAD | (claim or {})
     return snapshot(1, storage="pinned", claim=known, facts=FOUND | {"heads": heads} | facts)
+
+
+def retained_for_a_week(since, warned=0):
+    times = {
+        "deleted_at": format_time(NOW - since),
+        "expiry_warned_at": format_time(NOW - warned) if warned else "",
+    }
+    annotations = RETAIN | {Annotation.RETAIN_FOR: "7d"}
+    return snapshot(is_gone=True, annotations=annotations, claim=RETAINED | LATER | times)
 
 
 def deleted_by_hand(made):
@@ -130,6 +140,21 @@ TABLE = {
     # Its deletion.
     "its head runs": (snapshot(1, pods=(head(is_deleting=False),)), steps.DeletePods),
     "just deleted": (snapshot(1, claim={"phase": Phase.ACTIVE}), steps.Update),
+    "it has waited a while": (snapshot(6, claim=LATER), steps.Announce),
+    "its tenant's view is out of date": (
+        snapshot(6, claim=LATER | {"is_wait_reported": True, "published": "old"}),
+        steps.Publish,
+    ),
+    "its Redis was uninstalled too": (
+        snapshot(1, address="redis.team.svc", claim=SERVICE, facts=ASKED | NO_SERVICE),
+        steps.StayOwed,
+    ),
+    "which strict does not accept": (
+        snapshot(
+            1, address="redis.team.svc", annotations=STRICT, claim=SERVICE, facts=ASKED | NO_SERVICE
+        ),
+        steps.Fail,
+    ),
     "its head is ending": (
         snapshot(1, pods=(head(),), claim={"last_error": "waiting for head pod head to end"}),
         steps.Wait,
@@ -295,6 +320,11 @@ TABLE = {
     ),
     "owed, and not due": (snapshot(is_gone=True, claim=LATER), steps.Wait),
     "retained, and not due": (snapshot(is_gone=True, claim=RETAINED | LATER), steps.Wait),
+    "retained for a week, since yesterday": (retained_for_a_week(since=DAY), steps.Wait),
+    "since six days ago": (retained_for_a_week(since=6 * DAY), steps.Announce),
+    "for a year, and never warned": (retained_for_a_week(since=365 * DAY), steps.Announce),
+    "warned an hour ago": (retained_for_a_week(since=365 * DAY, warned=3600), steps.Wait),
+    "warned a day ago": (retained_for_a_week(since=WEEK, warned=DAY), steps.Expire),
     "a successor retains": (
         snapshot(is_gone=True, claim=RETAINED, facts=needed(Need.LIVE, annotations=RETAIN)),
         steps.HandOver,
@@ -409,7 +439,8 @@ def test_an_abandoned_claim_is_still_listed(annotations, phase):
 )
 def test_when_an_owner_is_let_go(is_deleted, is_needed, clusters, expected):
     owner = snapshot(1 if is_deleted else None).cluster | {"kind": "RayJob"}
-    assert type(owner_step(owner, is_needed=is_needed, clusters=clusters)) is expected
+    awaited = [OWN] if is_needed else []
+    assert type(owner_step(owner, Settings(), awaited=awaited, clusters=clusters)) is expected
 
 
 def test_fields_of_a_later_version_are_written_back():

@@ -2,7 +2,7 @@ import pytest
 
 from raywarden.cleanup.policy import Policy, decide_policy
 from raywarden.platform.names import Annotation
-from raywarden.platform.settings import BadSettings, Settings, parse_settings
+from raywarden.platform.settings import BadSettings, NextStart, Settings, parse_settings
 from raywarden.platform.times import format_duration, growing_interval, parse_duration
 
 
@@ -74,3 +74,24 @@ def test_retries_grow_to_an_hour_apart():
         intervals.append(growing_interval(elapsed))
         elapsed += intervals[-1]
     assert (intervals == sorted(intervals), intervals[0], intervals[-1]) == (True, 1, 3600)
+
+
+@pytest.mark.parametrize(
+    ("key", "cluster", "owner", "expected", "is_valid"),
+    [
+        (Annotation.NEXT_START, None, None, "fresh", True),
+        (Annotation.NEXT_START, "Resume", None, "resume", True),
+        (Annotation.NEXT_START, "resume", "fresh", "fresh", True),
+        (Annotation.NEXT_START, "frsh", None, "resume", False),
+        (Annotation.RETAIN_FOR, None, None, 60, True),
+        (Annotation.RETAIN_FOR, "1h", "2h", 7200, True),
+        (Annotation.RETAIN_FOR, "1h", "off", 0, True),
+        (Annotation.RETAIN_FOR, "0s", None, 0, False),
+        (Annotation.RETAIN_FOR, "7", "1h", 0, False),
+    ],
+)
+def test_the_next_start_and_the_retention(key, cluster, owner, expected, is_valid):
+    fleet = Settings(default_next_start=NextStart.FRESH, default_retain_for=60)
+    policy = decide_policy(*({key: each} if each else {} for each in (cluster, owner)), fleet)
+    found = policy.next_start if key is Annotation.NEXT_START else policy.retain_for
+    assert (found, not policy.problems) == (expected, is_valid)

@@ -12,6 +12,7 @@ from raywarden.cleanup.kuberay_job import KubeRayJob, Stage
 from raywarden.cleanup.routes.allowed import NotAllowed
 from raywarden.cleanup.routes.job_status import JobReport, Progress
 from raywarden.cleanup.sharing import Need, Server
+from raywarden.cleanup.views import view_digest
 from raywarden.platform import names
 from raywarden.platform.names import Annotation
 from raywarden.platform.redis_errors import Busy, InUse, Refused, Unreachable
@@ -98,6 +99,10 @@ def play(known, decide=next_step):
                 known.learn(step.claim, is_finished=True)
                 if isinstance(step, steps.Finish)
                 else known
+            )
+        elif isinstance(step, steps.Publish):
+            known = known.with_claim(
+                replace(step.claim, published=view_digest(step.claim, known.settings))
             )
         elif isinstance(step, steps.NeedJob):
             known = known.learn(step.claim, job=JobReport(Progress.RUNNING, "running"))

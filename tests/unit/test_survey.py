@@ -3,6 +3,7 @@
 import pytest
 
 from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.views import view_digest
 from raywarden.platform import names
 from raywarden.platform.addresses import Address
 from raywarden.platform.settings import Settings
@@ -28,6 +29,12 @@ def revisited(metadata, status, *, groups=("small-group",), head="head", is_gone
     claim["spec"]["headPods"] = [{"name": "head", "uid": "head"}]
     claim["spec"]["knownHeads"] = [{"name": "head", "ip": "10.0.0.1"}]
     claim["status"] |= {"observedGeneration": 1, "nextAttempt": format_time(NOW + 9)} | status
+    if "deletionTimestamp" in metadata:
+        claim["spec"]["deletedAt"], claim["status"]["waitReported"] = (
+            metadata["deletionTimestamp"],
+            True,
+        )
+    claim["status"]["published"] = view_digest(Claim.read(claim), Settings())
     survey = Survey(Settings(), NOW)
     survey.add_claim(claim)
     survey.add_baseline(revision_holding(Baseline([], watched_digest(cluster)), cluster, None))

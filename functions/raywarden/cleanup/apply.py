@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from raywarden.cleanup import kuberay_job, messages, steps
 from raywarden.cleanup.claim import Claim
 from raywarden.cleanup.credentials import read_namespace
+from raywarden.cleanup.publish import publish, withdraw
 from raywarden.cleanup.routes.direct import DIRECT_FAILURES, Session
 from raywarden.cleanup.routes.jobs import cancel_job, start_job, start_probe_job
 from raywarden.cleanup.snapshot import Snapshot
@@ -55,6 +56,8 @@ def apply(context: Context, session: Session, snapshot: Snapshot, step: steps.St
             report(context, step)
         case steps.Store(claim):
             return snapshot.with_claim(store(context, claim))
+        case steps.Publish(claim):
+            return snapshot.with_claim(publish(context, snapshot, claim))
         case steps.TakeLease(claim):
             # The write also proves that the claim was read as it now stands.
             context.leases.put(claim.name, claim.next_attempt)
@@ -113,7 +116,9 @@ def _unless_refused(what: str, *, quote: bool = True) -> Iterator[None]:
 
 
 def report(context: Context, step: steps.Report) -> None:
-    context.recorder.record(step.about or {}, step.reason, step.message, key=step.key)
+    context.recorder.record(
+        step.about or {}, step.reason, step.message, key=step.key, is_warning=step.is_warning
+    )
 
 
 def _update(context: Context, snapshot: Snapshot, step: steps.Update) -> Snapshot:
@@ -135,7 +140,13 @@ def _update(context: Context, snapshot: Snapshot, step: steps.Update) -> Snapsho
         notes = {_DELETER_ANNOTATION: claim.deleted_by} if claim.deleted_by else None
         key = claim.name + each.key
         context.recorder.record(
-            about, each.reason, each.message, key=key, places=places, annotations=notes
+            about,
+            each.reason,
+            each.message,
+            key=key,
+            places=places,
+            annotations=notes,
+            is_warning=each.is_warning,
         )
     for peer in step.wake:
         until_fresh(lambda peer=peer: _wake(context, peer))  # type: ignore[misc]
@@ -185,6 +196,13 @@ def _adopt(context: Context, snapshot: Snapshot, obj: Obj, metadata: Obj) -> Sna
     if finalizers_of(marked) != finalizers_of(obj):
         logs.info(f"added the finalizer to the {kind}")
     return replace(snapshot, owner=marked) if kind in OWNERS else replace(snapshot, cluster=marked)
+
+
+def mark(context: Context, step: steps.Adopt) -> Obj | None:
+    """An owner's own marks. None if they were refused."""
+    with _unless_refused(f"cannot mark the {step.obj['kind']}"):
+        return context.kube.patch(OWNERS[step.obj["kind"]], step.obj, {"metadata": step.metadata})
+    return None
 
 
 def _delete_pods(context: Context, snapshot: Snapshot) -> None:
@@ -287,6 +305,8 @@ def release(context: Context, step: steps.Release, marks: Obj | None = None) -> 
 
 
 def _end(context: Context, claim: Claim) -> None:
+    if claim.published:
+        withdraw(context, claim)
     if claim.is_guarded:
         claim = store(context, claim)
     try:

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterable
 from enum import Enum, StrEnum, auto
 from functools import lru_cache
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 from msgspec import field
@@ -30,7 +30,7 @@ from raywarden.platform.objects import (
 )
 from raywarden.platform.settings import Mode, Settings
 from raywarden.platform.stored import Stored, encode_over
-from raywarden.platform.times import format_time, parse_time
+from raywarden.platform.times import DAY, format_time, parse_time
 from raywarden.ray.fault_tolerance import State
 from raywarden.ray.ownership import KnownHead, OwnHeads, any_head_of
 
@@ -40,6 +40,7 @@ _CLUSTER_LABEL = "raywarden.dev/cluster"
 _STORAGE_LABEL = "raywarden.dev/storage"
 _OWNER_LABEL = "raywarden.dev/owner"
 _SETTINGS_LABEL = "raywarden.dev/redis-settings"
+_HOLDS_LABEL = "raywarden.dev/holds-heads"
 PURGEABLE = "Purgeable"
 _MOST_KNOWN_HEADS = 64
 _parse_address = lru_cache(1024)(parse_address)
@@ -69,6 +70,15 @@ class Obstacle(StrEnum):
     TAKEN_OVER = "TakenOver"
     WRITER = "ForeignWriter"
     NOT_FOUND = "KeysNotFound"
+    SERVICE_GONE = "ServiceGone"
+
+
+class Sharing(StrEnum):
+    """With which running clusters of its own namespace a claim shares its state."""
+
+    NONE = ""
+    SIBLING = "SameOwner"
+    OTHER = "Other"
 
 
 class JobStage(Enum):
@@ -132,6 +142,9 @@ class Spec(Stored, frozen=True):
     # A restored claim has another UID.
     claim_uid: str = field(default="", name="claimUID")
     namespace_gone: bool = False
+    # Empty for a deletion that nobody saw.
+    deleted_at: str = ""
+    owner_deleted_at: str = ""
 
 
 class Claim(Spec, frozen=True):
@@ -159,8 +172,19 @@ class Claim(Spec, frozen=True):
     probed: str = ""
     obstacle: str = ""
     held_until: str = ""
+    # `last_error`, where that names another namespace.
+    public_error: str = ""
+    shared_with: str = ""
+    holds_heads_until: str = ""
+    # The claim that holds this cluster's head.
+    waits_for: str = ""
+    is_wait_reported: bool = field(default=False, name="waitReported")
+    expiry_warned_at: str = ""
+    # A digest of the view as it was last written.
+    published: str = ""
     name: str = ""
     stored: Obj = {}
+    _as_read: Any = None
 
     @classmethod
     def read(cls, body: Obj) -> Self:
@@ -170,7 +194,7 @@ class Claim(Spec, frozen=True):
         except msgspec.ValidationError:
             # The CRD checks all but this, and a claim that was edited by hand must stall no other.
             claim = msgspec.convert(fields | {"access": {}}, cls)
-        return replace(claim, stored=body)
+        return replace(claim, stored=body, _as_read=claim)
 
     @classmethod
     def draft(cls, cluster: Obj, state: State, now: float) -> Self:
@@ -178,19 +202,26 @@ class Claim(Spec, frozen=True):
         since, name = format_time(now, precise=True), claim_name(cluster, state)
         return cls(ref, state.address.url, state.storage_namespace, since=since, name=name)
 
-    def body(self, system_namespace: str) -> Obj:
-        """Fields that this version does not know are written back unchanged."""
+    def sections(self) -> Obj:
+        """The spec and the status. Fields that this version does not know are written back."""
         stored = mapping(self.stored, "spec") | mapping(self.stored, "status")
-        earlier = replace(self.as_stored, name="", stored={}) if self.stored else None
+        earlier = replace(self._as_read, name="") if self.stored else None
         own_uid = self.claim_uid or uid_of(self.stored)
-        fields = encode_over(stored, earlier, replace(self, name="", stored={}, claim_uid=own_uid))
+        bare = replace(self, name="", stored={}, _as_read=None, claim_uid=own_uid)
+        fields = encode_over(stored, earlier, bare)
         in_spec = {*Spec.__struct_encode_fields__, *mapping(self.stored, "spec")}
+        spec = {key: fields.pop(key) for key in in_spec & fields.keys()}
+        return {"spec": spec, "status": fields | {"phase": self.phase}}
+
+    def body(self, system_namespace: str) -> Obj:
         labels = mapping(self.stored, "metadata", "labels") | {
             _CLUSTER_LABEL: digest(self.cluster.namespace, self.cluster.name),
             _STORAGE_LABEL: digest(self.storage_namespace),
             _SETTINGS_LABEL: self.settings_digest,
             **({_OWNER_LABEL: digest(self.owner.uid)} if self.owner else {}),
         }
+        labels = {key: value for key, value in labels.items() if key != _HOLDS_LABEL}
+        labels |= {_HOLDS_LABEL: "true"} if self.holds_heads_until else {}
         identity = {"name": self.name, "namespace": system_namespace, "labels": labels}
         finalizers = [each for each in finalizers_of(self.stored) if each != CLAIM_FINALIZER]
         # Nothing else would notice that the only record of some keys is being deleted.
@@ -201,17 +232,22 @@ class Claim(Spec, frozen=True):
             "apiVersion": API_VERSION,
             "kind": "RedisClaim",
             "metadata": mapping(self.stored, "metadata") | identity | marks,
-            "spec": {key: fields.pop(key) for key in in_spec & fields.keys()},
-            "status": fields | {"phase": self.phase},
+            **self.sections(),
         }
 
     @property
     def as_stored(self) -> Self:
-        return self.read(self.stored)
+        as_read: Self = self._as_read
+        return as_read
 
     @property
     def is_unsaved(self) -> bool:
-        return not self.stored or self != self.as_stored
+        return not self.stored or replace(self, stored={}, _as_read=None) != self._as_read
+
+    @property
+    def has_started(self) -> bool:
+        """Whether its cluster has had a head pod."""
+        return bool(self.head_pods or self.heads_ended_at or self.known_heads)
 
     @property
     def is_guarded(self) -> bool:
@@ -303,7 +339,18 @@ class Claim(Spec, frozen=True):
         return replace(self, failed=outcome is Outcome.FAILED, settled=outcome is Outcome.SETTLED)
 
     def with_error(self, message: str) -> Self:
-        return replace(self, last_error=message[:600])
+        return replace(self, last_error=message[:600], public_error="")
+
+    @property
+    def error_for_tenant(self) -> str:
+        return self.last_error and (self.public_error or self.last_error)
+
+    def expires_at(self, settings: Settings) -> float | None:
+        """When retained state is purged. Its Warning always comes `notice` before that."""
+        if not (span := self.policy(settings).retain_for) or self.phase is not Phase.RETAINED:
+            return None
+        due = (parse_time(self.deleted_at or self.since) or 0) + span
+        return max(due, (parse_time(self.expiry_warned_at) or 0) + notice(span))
 
     def due_at(self, instant: float) -> Self:
         return replace(self, next_attempt=format_time(instant, precise=True))
@@ -361,6 +408,10 @@ class Claim(Spec, frozen=True):
             guard = ownership_options(replace(own, known=(own.known[0], *own.known[1:][-3:])))
         command = f"raywarden purge --address={address} --storage-namespace={storage}"
         return " ".join([command, *map(shlex.quote, guard)])
+
+
+def notice(retain_for: int) -> float:
+    return min(DAY, retain_for / 2)
 
 
 def ownership_options(own: OwnHeads) -> list[str]:

@@ -13,8 +13,10 @@ from raywarden.cleanup import (
     finalizers,
     messages,
     steps,
+    tenant_messages,
 )
-from raywarden.cleanup.claim import Claim, JobStage, Obstacle, Outcome, Phase
+from raywarden.cleanup.claim import Claim, JobStage, Obstacle, Outcome, Phase, Sharing
+from raywarden.cleanup.fresh_start import with_hold
 from raywarden.cleanup.live import refresh
 from raywarden.cleanup.outcomes import (
     cancel_job,
@@ -31,15 +33,17 @@ from raywarden.cleanup.retention import keep, retain
 from raywarden.cleanup.sharing import Need, strongest
 from raywarden.cleanup.snapshot import RedisService, Snapshot
 from raywarden.cleanup.steps import Step, Wait
+from raywarden.cleanup.views import view_digest
 from raywarden.platform.addresses import is_listed
 from raywarden.platform.names import Annotation, Reason
-from raywarden.platform.objects import finalizers_of, is_deleting, is_owned_by
+from raywarden.platform.objects import deleted_at, finalizers_of, is_deleting, is_owned_by
 from raywarden.platform.redis_errors import Busy, Refused, Unreachable
 from raywarden.platform.settings import Mode, RouteChoice
 from raywarden.platform.times import format_time
 
 # Other replicas leave the claim alone this long. Two purges at once would be wasteful, not wrong.
 LEASE = 5
+_LONGEST_SILENT_WAIT = 5
 _OBSTACLES: dict[checks.Check, Obstacle] = {
     checks.possible_restore: Obstacle.RESTORE,
     checks.taken_over: Obstacle.TAKEN_OVER,
@@ -56,6 +60,7 @@ def next_step(snapshot: Snapshot, now: float) -> Step:
         or finalizers.delete_pods(snapshot)
         or _advance(snapshot, snapshot.own_claims, now)
         or finalizers.release(snapshot, now)
+        or _announce_wait(snapshot, now)
         or _end(snapshot)
         or _advance(snapshot, list(snapshot.claims), now)
         or Wait()
@@ -78,6 +83,9 @@ def record_step(snapshot: Snapshot, now: float) -> Step:
     if manifest is None and snapshot.needs_claim and not snapshot.own_claims:
         return steps.NeedManifest()
     for claim in () if snapshot.refusal else snapshot.own_claims:
+        # Before an owner is let go, since its claim then does the holding.
+        if snapshot.is_live and (holding := with_hold(claim, snapshot.settings, now)) != claim:
+            return steps.Update(holding)
         is_copied = manifest and manifest.is_worth_copying and manifest.claim == claim.name
         is_news = snapshot.is_live or is_copied or not claim.stored
         if claim.is_unsaved and (is_news or _wishes(claim) != _wishes(claim.as_stored)):
@@ -97,6 +105,8 @@ def abandon_step(snapshot: Snapshot, now: float) -> Step:
             left = claim.entering(Phase.RETAINED if is_kept else Phase.OWED, now)
             left = left.with_error("" if is_kept else "the cluster was released without a purge")
             return steps.Update(left.with_heads(snapshot.heads_of(claim)))
+        if claim.holds_heads_until:
+            return steps.Update(replace(claim, holds_heads_until=""))
         if claim.is_unsaved and not snapshot.refusal:
             return steps.Store(claim)
     return Wait()
@@ -190,8 +200,25 @@ def _advance(snapshot: Snapshot, claims: list[Claim], now: float) -> Step | None
         # Last, since raywarden's own purge is verified and KubeRay's is not.
         if claim.is_awaited and snapshot.kuberay.has_purged(claim.state) and not claim.head_pods:
             return cancel_job(claim) or succeed(claim, messages.kuberay_purged(snapshot, claim))
-        if claim.is_unsaved and claim.outcome is not Outcome.SETTLED:
+        if claim.outcome is Outcome.SETTLED:
+            continue
+        # A deletion that ends within seconds is not worth showing, or its write.
+        is_brief = claim.phase is Phase.CLEANING and not claim.is_wait_reported
+        if not is_brief and claim.published != view_digest(claim, snapshot.settings):
+            return steps.Publish(claim)
+        if claim.is_unsaved:
             return steps.Store(claim)
+    return None
+
+
+def _announce_wait(snapshot: Snapshot, now: float) -> Step | None:
+    has_lasted = now - (deleted_at(snapshot.cluster) or now) >= _LONGEST_SILENT_WAIT
+    if not (snapshot.is_waiting and has_lasted and now < snapshot.deadline):
+        return None
+    is_told = any(claim.is_wait_reported for claim in snapshot.own_claims)
+    for claim in (each for each in snapshot.own_claims if not each.is_wait_reported):
+        told = () if is_told else tenant_messages.waiting(snapshot)
+        return steps.Announce(replace(claim, is_wait_reported=True), told)
     return None
 
 
@@ -224,11 +251,13 @@ def _give_up(snapshot: Snapshot, now: float) -> Step | None:
             return retain(snapshot, claim, now)
         if not claim.lets_cluster_go and snapshot.once(steps.GiveUp(claim)):
             heads = snapshot.heads_of(claim)
-            cause = messages.describe_head(heads[0]) if heads else claim.last_error
+            cause = messages.describe_head(heads[0]) if heads else ""
             stays = snapshot.policy.mode is Mode.STRICT and claim.phase is not Phase.OWED
             failed = (claim.with_heads(heads) if heads else claim).with_outcome(Outcome.FAILED)
-            failed = failed.with_error(cause or "finalizer_cleanup has not finished an attempt")
+            if heads or not claim.last_error:
+                failed = failed.with_error(cause or "finalizer_cleanup has not finished an attempt")
             failed = failed.entering(Phase.CLEANING if stays else Phase.OWED, now)
+            failed = with_hold(failed, snapshot.settings, now)
             return steps.GiveUp(failed, (messages.gave_up(snapshot, failed, reason, failed.phase),))
     return finalizers.force_release(snapshot, reason)
 
@@ -244,6 +273,7 @@ def _departed(snapshot: Snapshot, claim: Claim, now: float) -> Claim:
         # Nobody saw the cluster end. Its claim may only have been restored ahead of it.
         moved = replace(moved, held_until=format_time(now + snapshot.settings.restore_grace))
     moved = moved.with_heads(snapshot.heads_of(claim)).noting_heads_ended(now)
+    moved = with_hold(moved, snapshot.settings, now)
     has_head_ended = claim.head_pods and not moved.head_pods
     return replace(moved, next_attempt="", last_error="") if has_head_ended else moved
 
@@ -268,7 +298,7 @@ def _yield(snapshot: Snapshot, claim: Claim, now: float) -> Step:
     sharer = strongest(facts.sharers or ())
     kept = messages.kept_for(snapshot, claim, sharer)
     told = (
-        [messages.shared(snapshot, sharer.cluster, sharer.claim, claim)]
+        [tenant_messages.shared(snapshot, sharer.cluster, sharer.claim, claim)]
         if sharer.need is Need.LIVE
         else []
     )
@@ -279,7 +309,12 @@ def _yield(snapshot: Snapshot, claim: Claim, now: float) -> Step:
     if claim.phase is not Phase.OWED:
         told.append(steps.Report(Reason.SKIPPED, kept, "shared"))
     owed = claim.entering(Phase.OWED, now).with_outcome(Outcome.OPEN)
-    return steps.Schedule(postponed(snapshot, owed, f"the state {sharer}", now), tuple(told))
+    if sharer.need is not Need.HEAD:
+        # No purge is to come, so no head need wait for one.
+        owed = with_hold(replace(owed, shared_with=Sharing.OTHER), snapshot.settings, now)
+    owed = postponed(snapshot, owed, f"the state {sharer}", now)
+    public = f"the state {sharer.need.value} {messages.whose(sharer.claim, claim)}"
+    return steps.Schedule(replace(owed, public_error=public), tuple(told))
 
 
 def _lacks_service(snapshot: Snapshot, claim: Claim, now: float) -> Step | None:
@@ -298,6 +333,11 @@ def _lacks_service(snapshot: Snapshot, claim: Claim, now: float) -> Step | None:
     if found is None:
         return steps.NeedService(claim)
     cause = f"its Service {name.namespace}/{name.name} does not exist"
+    # Uninstalling a release that holds both the cluster and its Redis ends here.
+    is_at_home = claim.service and name.namespace == claim.cluster.namespace
+    is_strict = claim.is_awaited and claim.policy(settings).mode is Mode.STRICT
+    if is_at_home and not is_strict:
+        return cancel_job(claim) or stay_owed(snapshot, claim, Obstacle.SERVICE_GONE, cause, now)
     return cancel_job(claim) or fail(snapshot, claim, cause, now)
 
 

@@ -89,6 +89,11 @@ def still_owed(claim: Claim, which: Obstacle, cause: str) -> Report:
             f"Found nothing to purge in {state}, but {cause}. Claim {claim.name} lists them for a "
             f"week. With the address of the server that has them: `{claim.purge_command()}`"
         )
+    elif which is Obstacle.SERVICE_GONE:
+        said = (
+            f"Nothing to do for {state}: {cause}, so the Redis has probably been uninstalled too. "
+            f"If it comes back within a week, claim {claim.name} purges the keys."
+        )
     elif which is not Obstacle.RESTORE:
         said += f" If that head is to have the state: raywarden forget {claim.name}"
     reason = Reason.FAILED if which in (Obstacle.NOT_FOUND, Obstacle.WRITER) else Reason.SKIPPED

@@ -1,14 +1,14 @@
 """The steps that concern the cluster and its owner: holding them, and letting them go. No I/O."""
 
-from raywarden.cleanup import messages, steps
-from raywarden.cleanup.claim import Outcome
+from raywarden.cleanup import fresh_start, messages, steps
+from raywarden.cleanup.claim import Claim, Outcome
 from raywarden.cleanup.kuberay_job import Stage, may_reach_loopback
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.steps import Step, Wait
 from raywarden.platform import names
 from raywarden.platform.names import Reason
 from raywarden.platform.objects import Obj, dig, finalizers_of, is_deleting, is_head, is_held
-from raywarden.platform.settings import Mode
+from raywarden.platform.settings import Mode, Settings
 
 _OURS = (names.FINALIZER,)
 _BOTH = (names.FINALIZER, names.KUBERAY_FINALIZER)
@@ -21,9 +21,16 @@ def adopt(snapshot: Snapshot, now: float) -> Step | None:
     for claim in snapshot.own_claims[:1]:
         # Lost annotations go back on the cluster, where the user can see them and take them back.
         lost = snapshot.lost_annotations(claim)
-        marks: Obj = {"annotations": lost} if lost else {}
+        is_markable = snapshot.is_live or snapshot.is_waiting
+        marks = (
+            fresh_start.marks(snapshot.cluster, snapshot.own_claims, snapshot.settings)
+            if is_markable
+            else {}
+        )
+        if lost:
+            marks["annotations"] = marks.get("annotations", {}) | lost
         if lost or (snapshot.is_live and not snapshot.is_labelled):
-            marks["labels"] = {names.CLAIMED_LABEL: "true"}
+            marks["labels"] = marks.get("labels", {}) | {names.CLAIMED_LABEL: "true"}
         for obj, metadata in ((snapshot.cluster, marks), (snapshot.owner, {})):
             if (
                 snapshot.is_live
@@ -146,11 +153,21 @@ def release_from_ours(snapshot: Snapshot) -> Step | None:
     return snapshot.once(steps.Release(snapshot.cluster or {}, _OURS)) if is_due else None
 
 
-def owner_step(owner: Obj, *, is_needed: bool, clusters: list[Snapshot]) -> Step:
-    """`is_needed` says that it has an awaited claim. `clusters` have had its last annotations."""
-    if not is_held(owner) or (is_needed and not is_deleting(owner)):
+def owner_step(
+    owner: Obj, settings: Settings, *, awaited: list[Claim], clusters: list[Snapshot]
+) -> Step:
+    """`awaited` are its claims. `clusters` have had its last annotations."""
+    if not is_held(owner):
+        return Wait()
+    if not is_deleting(owner) and (marks := fresh_start.marks(owner, awaited, settings)):
+        return steps.Adopt(owner, marks)
+    if awaited and not is_deleting(owner):
         return Wait()
     for snapshot in clusters:
         if snapshot.refusal and would_lose_a_wish(snapshot):
             return messages.owner_stays(snapshot, owner)
+    return release_owner(owner)
+
+
+def release_owner(owner: Obj) -> Step:
     return steps.Release(owner, _OURS)

@@ -10,11 +10,12 @@ from raywarden.cleanup.claim import Outcome
 from raywarden.cleanup.decide import deadline_step, record_step
 from raywarden.cleanup.observe import claimed_names, cluster_names, observe
 from raywarden.cleanup.policy import recorded_annotations
+from raywarden.cleanup.publish import serve_request
 from raywarden.cleanup.reconcile import reconcile, reconcile_owner, release_despite_dry_run
 from raywarden.cleanup.routes.job_status import ending_of
 from raywarden.platform import logs, names
 from raywarden.platform.context import Context, until_fresh
-from raywarden.platform.hints import Cause, Hint, departing_namespace, read_hint
+from raywarden.platform.hints import VIEW_KIND, Cause, Hint, departing_namespace, read_hint
 from raywarden.platform.kube import OWNERS
 from raywarden.platform.memo import Memo
 from raywarden.platform.objects import (
@@ -76,6 +77,9 @@ class FinalizerCleanup:
         ):
             logs.debug("not an event for this function")
             return
+        if hint.kind == VIEW_KIND:
+            self._serve_request(hint)
+            return
         if hint.kind in OWNERS:
             key = (hint.kind, hint.namespace, hint.name)
             self._turns.run(key, hint, lambda: until_fresh(lambda: self._reconcile_owner(hint)))
@@ -87,6 +91,10 @@ class FinalizerCleanup:
             record = AuditRecord.from_hint(hint)
             if record.verb == "delete" and record.user:
                 until_fresh(lambda: record_deleter(self._context, record))
+
+    def _serve_request(self, hint: Hint) -> None:
+        if claim := until_fresh(lambda: serve_request(self._context, hint.namespace, hint.name)):
+            self._take_turn(Hint(Cause.REVISIT, "RayCluster", hint.namespace, claim.cluster.name))
 
     def _save_credentials(self, namespace: str) -> None:
         """Nothing watches Secrets, and Kubernetes is about to delete these."""

@@ -2,12 +2,14 @@
 
 from msgspec.structs import replace
 
-from raywarden.cleanup import expiry, messages, preflight, steps
-from raywarden.cleanup.claim import Claim, Phase
+from raywarden.cleanup import expiry, fresh_start, messages, preflight, steps, tenant_messages
+from raywarden.cleanup.claim import Claim, Phase, Sharing
 from raywarden.cleanup.sharing import Server, compare_servers
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.steps import Step, Wait
 from raywarden.platform.times import HOUR, growing_interval
+
+_LOOK_WHILE_HELD = 5
 
 
 def refresh(snapshot: Snapshot, claim: Claim, now: float) -> Step:
@@ -18,8 +20,7 @@ def refresh(snapshot: Snapshot, claim: Claim, now: float) -> Step:
         return resting
     if facts.peers is None:
         return steps.NeedPeers(claim)
-    peer = next((each for each in facts.peers if compare_servers(claim, each) is Server.SAME), None)
-    if peer and (step := snapshot.once(messages.shared(snapshot, snapshot.cluster, claim, peer))):
+    if step := _meet_peers(snapshot, claim, facts.peers, now):
         return step
     if claim.known_heads and (noted := claim.noting_heads_ended(now)) != claim:
         return steps.Update(noted)
@@ -35,6 +36,7 @@ def refresh(snapshot: Snapshot, claim: Claim, now: float) -> Step:
         if each.phase is not Phase.ACTIVE
         or len(facts.peers) == 1
         or expiry.concerns(snapshot, each)
+        or (each.namespace_uid == claim.namespace_uid and each.shared_with != Sharing.OTHER)
     )
     # Before the preflight, which may take seconds: a predecessor's Job is to be cancelled at once.
     if (
@@ -54,8 +56,43 @@ def refresh(snapshot: Snapshot, claim: Claim, now: float) -> Step:
         interval = growing_interval(claim.time_in_phase(now), most=longest)
     elif snapshot.problem or (claim.service_name and not claim.service):
         interval = growing_interval(claim.time_in_phase(now), most=interval)
+    if _may_be_held(snapshot, claim, facts.peers):
+        interval = growing_interval(
+            claim.time_in_phase(now),
+            least=2,
+            most=_LOOK_WHILE_HELD if claim.waits_for else interval,
+        )
     risk = claim.purgeable.message if claim.is_at_risk else ""
     noted = replace(claim, key_ttl_failed=bool(error)).with_error(
         error or str(snapshot.problem or risk)
     )
     return steps.Schedule(noted.due_at(now + preflight.interval(snapshot, claim, now, interval)))
+
+
+def _meet_peers(
+    snapshot: Snapshot, claim: Claim, peers: tuple[Claim, ...], now: float
+) -> Step | None:
+    holder = next(
+        (p for p in peers if fresh_start.holds(p, snapshot.cluster, claim, now, margin=0)), None
+    )
+    noted = replace(
+        claim,
+        shared_with=str(fresh_start.sharing(claim, peers)),
+        waits_for=holder.name if holder else "",
+    )
+    if noted != claim:
+        is_news = holder and not claim.waits_for
+        told = tenant_messages.head_held(snapshot, claim, holder) if holder and is_news else ()
+        return steps.Update(replace(noted, next_attempt="") if is_news else noted, told)
+    # Until it has a head, it is not known what that will start on.
+    for peer in () if _may_be_held(snapshot, claim, peers) else peers:
+        if compare_servers(claim, peer) is Server.SAME and not peer.settled:
+            return snapshot.once(tenant_messages.shared(snapshot, snapshot.cluster, claim, peer))
+    return None
+
+
+def _may_be_held(snapshot: Snapshot, claim: Claim, peers: tuple[Claim, ...]) -> bool:
+    neighbours = (peer for peer in peers if peer.namespace_uid == claim.namespace_uid)
+    return not claim.has_started and any(
+        fresh_start.is_fresh(p, snapshot.settings) for p in neighbours
+    )

@@ -80,24 +80,14 @@ def invalid(snapshot: Snapshot, problem: str) -> Report:
     return Report(Reason.INVALID_SETTING, problem, problem, reference(snapshot.cluster or {}))
 
 
-def shared(snapshot: Snapshot, cluster: Obj | None, claim: Claim, other: Claim) -> Report:
-    """Tells `cluster`, whose claim is `claim`, that `other` names the same state."""
-    risk = kuberay_risk(cluster or {}, snapshot.settings)
-    said = (
-        f"{claim.cluster.name} shares {claim.describe_state()} with {_whose(other, claim)}, and "
-        f"may come up with its apps and actors. The keys stay until the last of them is gone.{risk}"
-    )
-    return Report(Reason.SHARED, said, f"{claim.name}{bool(risk)}", reference(cluster or {}))
-
-
-def _whose(other: Claim, reader: Claim) -> str:
+def whose(other: Claim, reader: Claim) -> str:
     """A tenant is not told what runs in other namespaces. The claim, for administrators, is."""
     is_neighbour = other.cluster.namespace == reader.cluster.namespace
     return f"RayCluster {other.cluster.name}" if is_neighbour else "a cluster in another namespace"
 
 
 def kept_for(snapshot: Snapshot, claim: Claim, sharer: Sharer) -> str:
-    kept = f"Kept {claim.describe_state()}: it {sharer.need.value} {_whose(sharer.claim, claim)}"
+    kept = f"Kept {claim.describe_state()}: it {sharer.need.value} {whose(sharer.claim, claim)}"
     fate = (
         ", whose claim now accounts for it"
         if sharer.can_inherit
@@ -107,9 +97,11 @@ def kept_for(snapshot: Snapshot, claim: Claim, sharer: Sharer) -> str:
 
 
 def retained(snapshot: Snapshot, claim: Claim) -> Report:
+    span = claim.policy(snapshot.settings).retain_for
+    how_long = f" for {format_duration(span)}" if span else ""
     said = (
         f"Kept {claim.describe_state()}, because the cleanup mode is retain."
-        f"{_regardless(snapshot, claim)} Claim {claim.name} lists it; to purge it later: "
+        f"{_regardless(snapshot, claim)} Claim {claim.name} lists it{how_long}; to purge it later: "
         f"raywarden retry --purge-retained {claim.name}{deleted_by(claim)}"
     )
     return Report(Reason.SKIPPED, said, "retained")
@@ -150,7 +142,9 @@ def gave_up(snapshot: Snapshot, claim: Claim, reason: Reason, key: str = "") -> 
             f"The cluster stays, because {Annotation.CLEANUP} is strict; to release it, set "
             "best-effort wherever strict is set."
         )
-    said = f"Cleanup of {claim.describe_state()} {what}: {claim.last_error.rstrip('.')}. {fate}"
+    said = (
+        f"Cleanup of {claim.describe_state()} {what}: {claim.error_for_tenant.rstrip('.')}. {fate}"
+    )
     return Report(
         reason, f"{said} To finish by hand: `{claim.purge_command()}`{deleted_by(claim)}", key
     )

@@ -123,10 +123,10 @@ def claimed_names(context: Context, namespace: str) -> list[str]:
     return list(map(name_of, found))
 
 
-def has_awaited_claim(context: Context, owner: Obj) -> bool:
+def awaited_claims(context: Context, owner: Obj) -> list[Claim]:
     labels = owner_selector(uid_of(owner))
     found = context.kube.scan(CLAIMS, context.settings.namespace, labels=labels)
-    return any(Claim.read(body).is_awaited for body in found)
+    return [claim for claim in map(Claim.read, found) if claim.is_awaited]
 
 
 def _service(context: Context, claim: Claim) -> RedisService:

@@ -9,6 +9,7 @@ from raywarden.cleanup import (
     steps,
 )
 from raywarden.cleanup.claim import Claim, Obstacle, Outcome, Phase
+from raywarden.cleanup.fresh_start import with_hold
 from raywarden.cleanup.snapshot import RedisService, Snapshot
 from raywarden.cleanup.steps import Step
 from raywarden.platform.names import Reason
@@ -33,6 +34,8 @@ def postponed(snapshot: Snapshot, claim: Claim, cause: str, now: float) -> Claim
     most = _LONGEST_WAIT_WHILE_CLEANING if claim.phase is Phase.CLEANING and not is_failed else HOUR
     least = _SHORTEST_WAIT_AFTER_FAILURE if is_failed else 1
     interval = growing_interval(claim.time_in_phase(now), least=least, most=most)
+    if claim.holds_heads_until:
+        interval = min(interval, _LONGEST_WAIT_WHILE_CLEANING)
     if (
         claim.obstacle == Obstacle.RESTORE
         and (left := claim.restore_ends(snapshot.settings) - now) > 0
@@ -66,7 +69,10 @@ def write_off(snapshot: Snapshot, claim: Claim, now: float) -> Step | None:
     elif now - (parse_time(since) or now) >= WEEK:
         cause = "has been missing for a week"
     else:
-        noted = replace(claim, service_missing_since=since)
+        is_back = found is RedisService.PRESENT and claim.obstacle == Obstacle.SERVICE_GONE
+        noted = replace(
+            claim, service_missing_since=since, obstacle="" if is_back else claim.obstacle
+        )
         return None if noted == claim else steps.Update(noted)
     label = f"Service {claim.service.namespace}/{claim.service.name}"
     said = f"Gave up on {claim.describe_state()}: {label} {cause}."
@@ -95,4 +101,5 @@ def stay_owed(snapshot: Snapshot, claim: Claim, obstacle: Obstacle, cause: str, 
     told = (
         () if claim.obstacle == obstacle else (evidence_messages.still_owed(owed, obstacle, cause),)
     )
+    owed = with_hold(owed, snapshot.settings, now)
     return steps.StayOwed(postponed(snapshot, owed.with_outcome(Outcome.OPEN), cause, now), told)

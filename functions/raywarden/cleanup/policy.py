@@ -7,7 +7,15 @@ from typing import TypeVar
 from raywarden.platform import names
 from raywarden.platform.names import Annotation
 from raywarden.platform.objects import Obj, annotations_of
-from raywarden.platform.settings import Mode, RouteChoice, Settings, parse_choice, parse_timeout
+from raywarden.platform.settings import (
+    Mode,
+    NextStart,
+    RouteChoice,
+    Settings,
+    parse_choice,
+    parse_retention,
+    parse_timeout,
+)
 from raywarden.platform.times import HOUR, parse_duration
 
 T = TypeVar("T")
@@ -17,6 +25,8 @@ _RECORDED = (
     Annotation.TIMEOUT,
     Annotation.ROUTE,
     Annotation.KEY_TTL,
+    Annotation.NEXT_START,
+    Annotation.RETAIN_FOR,
     names.FT_ENABLED_ANNOTATION,
     names.STORAGE_NAMESPACE_ANNOTATION,
 )
@@ -29,6 +39,8 @@ class Policy:
     route: RouteChoice = RouteChoice.AUTO
     key_ttl: int = 0
     problems: tuple[str, ...] = ()
+    next_start: NextStart = NextStart.RESUME
+    retain_for: int = 0
     # Somebody wrote `retain`. A misspelling and the fleet's default retain too, but do not say so.
     is_retain_explicit: bool = False
 
@@ -59,7 +71,13 @@ def lost_annotations(
 
     A value that is not the owner's was set since. A TTL is not worth bringing back: it destroys.
     """
-    choices = [Annotation.CLEANUP, Annotation.TIMEOUT, Annotation.ROUTE]
+    choices = [
+        Annotation.CLEANUP,
+        Annotation.TIMEOUT,
+        Annotation.ROUTE,
+        Annotation.NEXT_START,
+        Annotation.RETAIN_FOR,
+    ]
     choices += [Annotation.KEY_TTL] if recorded.get(Annotation.KEY_TTL, "").lower() == "off" else []
     return {
         str(key): recorded[key]
@@ -105,7 +123,16 @@ def decide_policy(
         "A Job will be used.",
     )
     ttls = read(Annotation.KEY_TTL, _parse_key_ttl, 0, "The keys will not expire.")
+    starts = read(
+        Annotation.NEXT_START,
+        lambda value: parse_choice(NextStart, value),
+        NextStart.RESUME,
+        "No head will be held.",
+    )
+    spans = read(Annotation.RETAIN_FOR, parse_retention, 0, "Retained state will not expire.")
     return Policy(
+        next_start=max(starts, key=list(NextStart).index, default=settings.default_next_start),
+        retain_for=max(spans, default=settings.default_retain_for) if all(spans) else 0,
         mode=max(modes, key=list(Mode).index, default=settings.default_cleanup),
         timeout=max(timeouts, default=settings.default_timeout),
         route=max(routes, key=list(RouteChoice).index, default=settings.default_route),

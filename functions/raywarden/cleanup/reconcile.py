@@ -8,12 +8,12 @@ from dataclasses import replace as replace_setting
 from msgspec.structs import replace
 
 from raywarden.cleanup import decide, finalizers, messages
-from raywarden.cleanup.apply import apply, release, report
+from raywarden.cleanup.apply import apply, mark, release, report
 from raywarden.cleanup.claim import Outcome
-from raywarden.cleanup.observe import cluster_names, has_awaited_claim, observe, read
+from raywarden.cleanup.observe import awaited_claims, cluster_names, observe, read
 from raywarden.cleanup.routes.direct import DIRECT_FAILURES, Session
 from raywarden.cleanup.snapshot import Snapshot
-from raywarden.cleanup.steps import ClaimStep, Finish, Release, Report, Step, Wait
+from raywarden.cleanup.steps import Adopt, ClaimStep, Finish, Release, Report, Step, Wait
 from raywarden.cleanup.store import ClaimRefused, store
 from raywarden.platform import logs
 from raywarden.platform.context import Context
@@ -84,8 +84,13 @@ def reconcile_owner(context: Context, owner: Obj) -> None:
     elif is_held(owner):
         found = (observe(real, namespace_of(owner), name) for name in cluster_names(real, owner))
         clusters = [reconcile(real, each, decide.record_step) for each in found]
-    is_needed = is_held(owner) and not is_deleting(owner) and has_awaited_claim(real, owner)
-    step = finalizers.owner_step(owner, is_needed=is_needed, clusters=clusters)
+    awaited = awaited_claims(real, owner) if is_held(owner) and not is_deleting(owner) else []
+    step = finalizers.owner_step(owner, context.settings, awaited=awaited, clusters=clusters)
+    if isinstance(step, Adopt):
+        marked = mark(context, step) or owner
+        step = finalizers.owner_step(marked, context.settings, awaited=awaited, clusters=clusters)
+        # Marks that cannot be taken off are no reason to keep holding it.
+        step = finalizers.release_owner(marked) if isinstance(step, Adopt) and not awaited else step
     if isinstance(step, Report):
         report(real, step)
     elif isinstance(step, Release):

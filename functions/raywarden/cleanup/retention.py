@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from raywarden.cleanup import expiry, messages, steps
-from raywarden.cleanup.claim import Claim, Outcome, Phase
+from raywarden.cleanup import expiry, messages, steps, tenant_messages
+from raywarden.cleanup.claim import Claim, Outcome, Phase, notice
 from raywarden.cleanup.outcomes import (
     postponed,
     settle,
@@ -12,11 +12,18 @@ from raywarden.cleanup.sharing import Need
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.steps import Step, Wait
 from raywarden.platform.names import Reason
-from raywarden.platform.times import HOUR
+from raywarden.platform.settings import Settings
+from raywarden.platform.times import HOUR, format_time
 
 
 def retain(snapshot: Snapshot, claim: Claim, now: float) -> steps.Retain:
-    kept = replace(claim.entering(Phase.RETAINED, now), last_error="", deadline="", obstacle="")
+    kept = replace(
+        claim.entering(Phase.RETAINED, now),
+        last_error="",
+        deadline="",
+        obstacle="",
+        holds_heads_until="",
+    )
     return steps.Retain(kept.with_outcome(Outcome.OPEN), (messages.retained(snapshot, claim),))
 
 
@@ -24,8 +31,10 @@ def keep(snapshot: Snapshot, claim: Claim, now: float) -> Step:
     facts = snapshot.facts(claim)
     if claim.phase is not Phase.RETAINED:
         return retain(snapshot, claim, now)
+    if step := _expire(snapshot, claim, now):
+        return step
     if not claim.is_due(now):
-        return Wait(f"nothing, until: raywarden retry --purge-retained {claim.name}")
+        return Wait(until_purged(claim, snapshot.settings, now))
     if claim.is_unsaved:
         return steps.Store(claim)
     if step := expiry.clear(snapshot, claim):
@@ -46,3 +55,24 @@ def keep(snapshot: Snapshot, claim: Claim, now: float) -> Step:
     rested = claim.with_heads(snapshot.heads_of(claim)).noting_heads_ended(now)
     rested = replace(rested, last_error="", key_ttl_failed=False).due_at(now + HOUR)
     return steps.Schedule(rested, wake=expiring)
+
+
+def _expire(snapshot: Snapshot, claim: Claim, now: float) -> Step | None:
+    expires_at = claim.expires_at(snapshot.settings)
+    # A cluster that something else holds would only say `retain` again.
+    if expires_at is None or snapshot.cluster_of(claim):
+        return None
+    if claim.expiry_warned_at:
+        return steps.Expire(claim.no_longer_retained(now)) if now >= expires_at else None
+    if now < expires_at - notice(claim.policy(snapshot.settings).retain_for):
+        return None
+    warned = replace(claim, expiry_warned_at=format_time(now, precise=True))
+    said = tenant_messages.expiring(warned, warned.expires_at(snapshot.settings) or now)
+    return steps.Announce(warned, (said,))
+
+
+def until_purged(claim: Claim, settings: Settings, now: float) -> str:
+    command = f"raywarden retry --purge-retained {claim.name}"
+    if expires_at := claim.expires_at(settings):
+        return f"the keys are purged {messages.at(expires_at, now)}. Sooner: {command}"
+    return f"nothing, until: {command}"

@@ -30,6 +30,7 @@ from raywarden.platform.objects import (
     label_of,
     name_of,
     owner_of,
+    text,
     true_condition,
     uid_of,
 )
@@ -206,10 +207,19 @@ class Snapshot(Struct, frozen=True):
         if owner := self.owner:
             ref = Ref(name_of(owner), uid_of(owner), kind=owner["kind"])
             noted = replace(noted, owner=ref, owner_annotations=recorded_annotations(owner))
+        # A cluster that its deleted owner has orphaned lives on.
+        departed = _deletion_time(self.owner) or claim.owner_deleted_at
+        is_orphan = self.is_live and not owner_of(self.cluster, "RayService", "RayJob")
+        noted = replace(
+            noted,
+            deleted_at=_deletion_time(self.cluster),
+            owner_deleted_at="" if is_orphan else departed,
+        )
         if not self.is_live:
             return noted
         # Without a next attempt it is due, and wakes those that share its state.
-        noted = noted if noted == claim else replace(noted, next_attempt="")
+        has_begun = claim.is_pinned and self.heads_of(claim) and not claim.has_started
+        noted = noted if noted == claim and not has_begun else replace(noted, next_attempt="")
         generation = generation_of(self.cluster)
         return replace(noted.with_heads(self.heads_of(claim)), observed_generation=generation)
 
@@ -233,3 +243,7 @@ class Snapshot(Struct, frozen=True):
         """For a step that leaves no trace here. A Report is no reason for the sweep to call."""
         is_skipped = self.manifest is None and isinstance(step, Report)
         return None if is_skipped or step.identity in self.done else step
+
+
+def _deletion_time(obj: Obj | None) -> str:
+    return text(obj, "metadata", "deletionTimestamp")

@@ -1,5 +1,6 @@
 """Reading who else uses a claim's state."""
 
+import time
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, suppress
 from functools import cache, partial
@@ -12,11 +13,13 @@ from raywarden.cleanup.claim import (
     claim_name,
     storage_selector,
 )
+from raywarden.cleanup.fresh_start import holds
 from raywarden.cleanup.lookups import look_up, with_cluster, with_pods
 from raywarden.cleanup.manifest import draft_claim
 from raywarden.cleanup.policy import recorded_annotations
 from raywarden.cleanup.routes.direct import DIRECT_FAILURES, connect
 from raywarden.cleanup.sharing import (
+    Need,
     Server,
     Sharer,
     User,
@@ -49,6 +52,7 @@ from raywarden.ray.fault_tolerance import (
     uses_redis,
 )
 from raywarden.ray.head_settings import Head
+from raywarden.ray.pods import list_pods
 
 
 def read_peers(context: Context, claim: Claim) -> tuple[Claim, ...]:
@@ -136,6 +140,10 @@ def _sharer(
     need = need_of(other, cluster, context.settings) or need_of(
         other, cluster, context.settings, has_head=bool(with_pods(context, theirs).heads_of(other))
     )
+    if need is Need.LIVE and holds(claim, cluster, other, time.time()):
+        # Only a consistent list shows that the hold has really kept the head out.
+        pods = list_pods(context, theirs.namespace, theirs.name, None)
+        need = need if replace(theirs, pods=tuple(pods)).heads_of(other) else None
     server = compare_servers(claim, other)
     if need and server is Server.UNKNOWN:
         server = _identify(context, [(ours, claim), (theirs, other)], may_dial=may_dial)

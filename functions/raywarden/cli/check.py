@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 
 import click
 
+from raywarden.cleanup.claim import Claim
 from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.kuberay_switch import read_switch
 from raywarden.cli.output import output_option, print_json, printable
@@ -92,7 +93,7 @@ def check(connection: Connection, pre: bool, output: str) -> None:
     else:
         steps: list[Callable[[Connection], Iterator[Finding]]] = [_prerequisites, _kuberay_cleanup]
         if not pre:
-            steps += [_settings, _wiring, _broker, _policy, _permissions, _sweeping]
+            steps += [_settings, _wiring, _broker, _policy, _fresh_start, _permissions, _sweeping]
         findings = [_kubernetes(version), *(f for step in steps for f in _run(step, connection))]
     if output == "json":
         print_json([asdict(finding) for finding in findings])
@@ -112,11 +113,21 @@ def _run(
         yield from step(connection)
     except (KubeError, click.ClickException) as error:
         subject = step.__name__.strip("_").replace("_", " ")
+        if isinstance(error, KubeError) and error.status == 403:
+            yield Finding(
+                "warn",
+                f"not allowed to see what the check of {subject} needs",
+                "Ask whoever runs raywarden to check.",
+            )
+            return
         yield Finding("fail", f"cannot check {subject}: {error}", "Mend that, and check again.")
 
 
 def _home(connection: Connection) -> str:
-    return namespace_of(connection.config_map) or names.SYSTEM_NAMESPACE
+    return (
+        namespace_of(connection.config_map or connection.read_config_map())
+        or names.SYSTEM_NAMESPACE
+    )
 
 
 def _is_served(connection: Connection, resource: Resource) -> bool:
@@ -154,7 +165,7 @@ def _prerequisites(connection: Connection) -> Iterator[Finding]:
 
 def _kuberay_cleanup(connection: Connection) -> Iterator[Finding]:
     is_refused = "Deny" in _policy_actions(connection, "raywarden-take-over")
-    if is_refused != connection.settings.take_over:
+    if connection.read_config_map() and is_refused != connection.settings.take_over:
         lacking = "RAYWARDEN_TAKE_OVER is not set" if is_refused else "its policy is missing"
         yield Finding("fail", f"--take-over is half installed: {lacking}", _REINSTALL)
     if is_refused:
@@ -178,7 +189,7 @@ def _settings(connection: Connection) -> Iterator[Finding]:
     yield _verdict(
         is_served, "the RedisClaim CRD is installed", "the RedisClaim CRD is missing", _REINSTALL
     )
-    if connection.config_map is None:
+    if connection.read_config_map() is None:
         yield Finding("fail", "the ConfigMap raywarden is missing", _REINSTALL)
         return
     data, remedy = mapping(connection.config_map, "data"), "Correct it with ./deploy.sh --set."
@@ -261,6 +272,19 @@ def _policy(connection: Connection) -> Iterator[Finding]:
     )
 
 
+def _fresh_start(connection: Connection) -> Iterator[Finding]:
+    kinds = ("raycluster", "rayservice", "rayjob", "redisclaim")
+    missing = [
+        k for k in kinds if "Deny" not in _policy_actions(connection, f"raywarden-fresh-start-{k}")
+    ]
+    yield _verdict(
+        not missing,
+        "heads can be held for a fresh start",
+        f"the fresh-start policy is missing for {listing(missing)}",
+        _REINSTALL,
+    )
+
+
 def _permissions(connection: Connection) -> Iterator[Finding]:
     home, refused = _home(connection), []
     for account, verb, resource in _PERMISSIONS:
@@ -288,9 +312,12 @@ def _permissions(connection: Connection) -> Iterator[Finding]:
 
 
 def _sweeping(connection: Connection) -> Iterator[Finding]:
-    cutoff = time.time() - _OVERDUE
+    cutoff, claims = (
+        time.time() - _OVERDUE,
+        connection.kube.scan_if_served(kube.CLAIMS, _home(connection)),
+    )
     overdue = [
-        each.name for each in connection.claims() if each.next_attempt and each.is_due(cutoff)
+        each.name for each in map(Claim.read, claims) if each.next_attempt and each.is_due(cutoff)
     ]
     yield _verdict(
         not overdue,

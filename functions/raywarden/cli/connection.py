@@ -8,13 +8,14 @@ from functools import cached_property
 from typing import Any
 
 import click
+import msgspec
 from kubernetes import config
 
 from raywarden.cleanup.claim import Claim
 from raywarden.platform import logs, names
 from raywarden.platform.bus import Bus
 from raywarden.platform.context import Context
-from raywarden.platform.kube import CLAIMS, CONFIG_MAPS, Kube, KubeError, connect
+from raywarden.platform.kube import CLAIMS, CONFIG_MAPS, VIEWS, Kube, KubeError, connect
 from raywarden.platform.objects import Obj, listing, mapping, namespace_of, text
 from raywarden.platform.settings import BadSettings, Settings, parse_settings
 
@@ -44,20 +45,39 @@ class Connection:
 
     @cached_property
     def config_map(self) -> Obj | None:
-        """raywarden's, wherever it is installed."""
-        home = os.environ.get("RAYWARDEN_NAMESPACE")
+        """raywarden's, wherever it is installed. None too if the user may not see it."""
         try:
-            found = self.kube.get(CONFIG_MAPS, home or names.SYSTEM_NAMESPACE, "raywarden")
-            if found or home:
-                return found
-            fields = "metadata.name=raywarden"
-            return next(
-                self.kube.scan(CONFIG_MAPS, labels=names.PART_OF_SELECTOR, fields=fields), None
-            )
+            return self.read_config_map()
         except KubeError as error:
             if error.status != 403:
                 raise
             return None
+
+    def read_config_map(self) -> Obj | None:
+        home = os.environ.get("RAYWARDEN_NAMESPACE")
+        found = self.kube.get(CONFIG_MAPS, home or names.SYSTEM_NAMESPACE, "raywarden")
+        if found or home:
+            return found
+        fields = "metadata.name=raywarden"
+        return next(self.kube.scan(CONFIG_MAPS, labels=names.PART_OF_SELECTOR, fields=fields), None)
+
+    @cached_property
+    def is_tenant(self) -> bool:
+        """Whether the user may not read the claims, and so gets their views."""
+        try:
+            self.kube.request("GET", CLAIMS.path(self.settings.namespace), query={"limit": "1"})
+        except KubeError as error:
+            if error.status not in (403, 404):
+                raise
+            return error.status == 403
+        return False
+
+    def require_administrator(self) -> None:
+        if self.is_tenant:
+            raise click.ClickException(
+                f"you are not allowed to see the claims in namespace {self.settings.namespace}, "
+                "which this command needs. Ask whoever runs raywarden"
+            )
 
     @cached_property
     def settings(self) -> Settings:
@@ -73,10 +93,21 @@ class Connection:
         return Context(replace(self.settings, dry_run=dry_run), kube, bus or Bus({}))
 
     def claims(self) -> list[Claim]:
-        """In every namespace. There are none where raywarden is not installed."""
-        return [
-            Claim.read(body) for body in self.kube.scan_if_served(CLAIMS, self.settings.namespace)
-        ]
+        """In every namespace; a tenant's, in their own. None where raywarden is not installed."""
+        source = (VIEWS, self.namespace) if self.is_tenant else (CLAIMS, self.settings.namespace)
+        try:
+            return list(map(Claim.read, self.kube.scan_if_served(*source)))
+        except msgspec.ValidationError as error:
+            raise click.ClickException(
+                f"a {source[0].kind} has been damaged by hand: {error}"
+            ) from None
+        except KubeError as error:
+            if error.status != 403:
+                raise
+            where = f"namespace {self.namespace}" if self.namespace else "all namespaces"
+            raise click.ClickException(
+                f"you are not allowed to see the claims of {where}. Name your own with -n"
+            ) from None
 
     def find_claim(self, name: str) -> Claim:
         """By its own name, or by its cluster's if that has only one."""

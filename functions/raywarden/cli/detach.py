@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from raywarden.cleanup import expiry
+from raywarden.cleanup import expiry, fresh_start
 from raywarden.cleanup.claim import Claim
 from raywarden.cleanup.decide import abandon_step
 from raywarden.cleanup.observe import observe
@@ -35,6 +35,7 @@ from raywarden.platform.objects import (
     name_of,
     namespace_of,
 )
+from raywarden.platform.settings import Settings
 
 
 @click.command()
@@ -53,6 +54,7 @@ def detach(connection: Connection, yes: bool, report_to: Path | None, output: st
       raywarden detach
       RAYWARDEN_DIRECT_HOSTS=cache.example raywarden detach --yes
     """
+    connection.require_administrator()
     context = connection.context(dry_run=False)
     confirm("Remove raywarden's finalizers, labels and TTLs in every namespace?", yes=yes)
     failures: list[str] = []
@@ -104,11 +106,11 @@ def _close_claim(context: Context, listed: Claim) -> str:
 
 def _marks(obj: Obj | None) -> Obj:
     """The change of metadata that takes them off."""
-    change: Obj = {}
+    change = fresh_start.marks(obj, [], Settings())
     if names.FINALIZER in finalizers_of(obj):
         change["finalizers"] = [each for each in finalizers_of(obj) if each != names.FINALIZER]
     if label_of(obj, names.CLAIMED_LABEL):
-        change["labels"] = {names.CLAIMED_LABEL: None}
+        change["labels"] = change.get("labels", {}) | {names.CLAIMED_LABEL: None}
     return change
 
 

@@ -3,6 +3,7 @@
 import click
 
 from raywarden.cleanup.lookups import look_up
+from raywarden.cleanup.publish import withdraw
 from raywarden.cleanup.routes.jobs import cancel_job
 from raywarden.cleanup.store import unguard
 from raywarden.cli.connection import Connection, with_connection
@@ -29,6 +30,7 @@ def forget(connection: Connection, name: str, yes: bool, output: str) -> None:
       raywarden forget -n team-a my-cluster
       raywarden forget --yes my-cluster-1a2b3c4d5e6f
     """
+    connection.require_administrator()
     context, claim = connection.context(dry_run=False), connection.find_claim(name)
     snapshot = look_up(context, claim.cluster.namespace, claim.cluster.name)
     if snapshot.cluster_of(claim) and (snapshot.is_live or snapshot.holds(claim)):
@@ -40,6 +42,7 @@ def forget(connection: Connection, name: str, yes: bool, output: str) -> None:
         say(f"Warning: the keys may still expire within {format_duration(claim.key_ttl)}.")
     confirm(f"Forget {claim.describe_state()}? Nothing will track or protect its keys.", yes=yes)
     until_fresh(lambda: cancel_job(context, connection.find_claim(claim.name)))
+    withdraw(context, claim)
     context.kube.delete(CLAIMS, claim.stored)
     unguard(context, claim)
     if output == "json":

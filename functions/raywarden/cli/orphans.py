@@ -77,6 +77,7 @@ def orphans(
         target, credentials = read_redis_settings(address)
     except BadRedisSettings as error:
         raise click.UsageError(str(error)) from None
+    connection.require_administrator()
     # Before the scan too, so that a missing permission does not waste one.
     used = _in_use(connection, must_be_complete=delete)
     try:

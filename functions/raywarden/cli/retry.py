@@ -3,51 +3,80 @@
 import time
 
 import click
-from msgspec.structs import replace
 
 from raywarden.cleanup.claim import Claim, Phase
-from raywarden.cleanup.lookups import look_up
 from raywarden.cleanup.store import store
+from raywarden.cleanup.views import Request, granted
 from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.output import confirm, output_option, print_json, yes_option
+from raywarden.cli.targets import find_target, name_argument
 from raywarden.platform.context import until_fresh
+from raywarden.platform.kube import RAY_CLUSTERS, VIEWS
+from raywarden.platform.names import REQUEST_LABEL
+from raywarden.platform.objects import listing, uid_of
 
 
 @click.command()
-@click.argument("name")
+@name_argument
 @click.option("--purge-retained", is_flag=True, help="Stop retaining the state, and purge it.")
 @yes_option
 @output_option
 @with_connection
-def retry(connection: Connection, name: str, purge_retained: bool, yes: bool, output: str) -> None:
-    """Have the next sweep try a claim again.
+def retry(
+    connection: Connection, words: tuple[str, ...], purge_retained: bool, yes: bool, output: str
+) -> None:
+    """Have raywarden try a claim again.
 
-    NAME is a claim, or a cluster that has one. Every safety check still applies. For a live
-    cluster, it repeats the preflight.
+    NAME is a claim, or a cluster, RayService or RayJob that has some. Every safety check still
+    applies. For a live cluster, it repeats the preflight.
 
     \b
     Examples:
       raywarden retry -n team-a my-cluster
+      raywarden retry -n team-a rayservice/my-service
       raywarden retry --purge-retained my-cluster-1a2b3c4d5e6f
     """
-    context, chosen = connection.context(dry_run=False), connection.find_claim(name)
-    if purge_retained != (chosen.phase is Phase.RETAINED):
+    claims = find_target(connection, words).claims
+    if not claims:
+        raise click.ClickException(f"{'/'.join(words)} has no claim. Try: raywarden explain")
+    chosen = [claim for claim in claims if purge_retained == (claim.phase is Phase.RETAINED)]
+    if not chosen:
         advice = "drop --purge-retained" if purge_retained else "--purge-retained would purge it"
-        raise click.ClickException(f"claim {chosen.name} is {chosen.phase}; {advice}")
+        raise click.ClickException(f"claim {claims[0].name} is {claims[0].phase}; {advice}")
     if purge_retained:
-        if look_up(context, chosen.cluster.namespace, chosen.cluster.name).cluster_of(chosen):
-            raise click.ClickException(
-                f"its cluster still exists. Try: raywarden explain {chosen.name}"
-            )
-        confirm(f"Purge {chosen.describe_state()}?", yes=yes)
-
-    def make_due() -> Claim:
-        claim, now = connection.find_claim(chosen.name), time.time()
-        claim = claim.no_longer_retained(now) if purge_retained else claim
-        return store(context, replace(claim.due_at(now), probed=""))
-
-    claim = until_fresh(make_due)
+        _confirm_purge(connection, chosen, yes=yes)
+    request = Request.PURGE_RETAINED if purge_retained else Request.RETRY
+    done = [_ask(connection, claim, request) for claim in chosen]
     if output == "json":
-        print_json({"claim": claim.name, "phase": claim.phase, "nextAttempt": claim.next_attempt})
-    else:
-        click.echo(f"Claim {claim.name} is due. Follow it with: raywarden explain {claim.name}")
+        rows = [{"claim": c.name, "phase": c.phase, "nextAttempt": c.next_attempt} for c in done]
+        print_json(rows[0] | {"others": rows[1:]})
+    for claim in done if output == "text" else ():
+        state = "is asked for" if connection.is_tenant else "is due"
+        follow = f"raywarden explain -n {claim.cluster.namespace} {claim.name}"
+        click.echo(f"Claim {claim.name} {state}. Follow it with: {follow}")
+
+
+def _confirm_purge(connection: Connection, chosen: list[Claim], *, yes: bool) -> None:
+    if len(chosen) > 1:
+        # --yes must not reach further than whoever wrote it can have meant.
+        raise click.ClickException(
+            f"several claims are retained; name one of {listing(c.name for c in chosen)}"
+        )
+    (claim,) = chosen
+    if (
+        uid_of(connection.kube.get(RAY_CLUSTERS, claim.cluster.namespace, claim.cluster.name))
+        == claim.cluster.uid
+    ):
+        raise click.ClickException(f"its cluster still exists. Try: raywarden explain {claim.name}")
+    confirm(f"Purge {claim.describe_state()}?", yes=yes)
+
+
+def _ask(connection: Connection, chosen: Claim, request: Request) -> Claim:
+    if connection.is_tenant:
+        path = VIEWS.path(chosen.cluster.namespace, chosen.name)
+        marks = {"metadata": {"labels": {REQUEST_LABEL: request}}}
+        return Claim.read(connection.kube.request("PATCH", path, marks))
+    context = connection.context(dry_run=False)
+    return until_fresh(
+        lambda: store(context, granted(connection.find_claim(chosen.name), request, time.time()))
+    )

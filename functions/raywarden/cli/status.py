@@ -6,9 +6,10 @@ import click
 
 from raywarden.cleanup.claim import Claim, Phase
 from raywarden.cleanup.policy import decide_policy, recorded_annotations
+from raywarden.cleanup.views import expected_route
 from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.output import output_option, print_json, print_table, say
-from raywarden.platform.addresses import is_listed
+from raywarden.cli.targets import find_target, name_argument
 from raywarden.platform.kube import RAY_CLUSTERS
 from raywarden.platform.objects import (
     Obj,
@@ -19,31 +20,38 @@ from raywarden.platform.objects import (
     namespace_of,
     uid_of,
 )
-from raywarden.platform.settings import Mode, RouteChoice, Settings
-from raywarden.platform.times import format_duration
+from raywarden.platform.settings import Mode
+from raywarden.platform.times import format_duration, format_time, parse_time
 from raywarden.ray.fault_tolerance import wants_claim
 
 
 @click.command()
+@name_argument
 @output_option
 @with_connection
-def status(connection: Connection, output: str) -> None:
+def status(connection: Connection, words: tuple[str, ...], output: str) -> None:
     """List clusters and claims, and what holds each up.
+
+    With a name, only those of that cluster, RayService or RayJob.
 
     \b
     Examples:
       raywarden status -A
       raywarden status -n team-a -o json
+      raywarden status -n team-a rayservice/my-service
     """
-    settings, namespace, now = connection.settings, connection.namespace, time.time()
+    namespace, now = connection.namespace, time.time()
     claims = [claim for claim in connection.claims() if namespace in ("", claim.cluster.namespace)]
     clusters = {uid_of(each): each for each in connection.kube.scan(RAY_CLUSTERS, namespace)}
     claimed = {claim.cluster.uid for claim in claims}
-    rows = [_row(claim, clusters.get(claim.cluster.uid), settings, now) for claim in claims] + [
-        _row(None, cluster, settings, now)
+    rows = [_row(claim, clusters.get(claim.cluster.uid), connection, now) for claim in claims] + [
+        _row(None, cluster, connection, now)
         for uid, cluster in clusters.items()
         if uid not in claimed and (wants_claim(cluster) or is_held(cluster))
     ]
+    if words:
+        home, wanted, _ = find_target(connection, words)
+        rows = [row for row in rows if row["namespace"] == home and row["cluster"] in wanted]
     rows.sort(key=lambda row: (row["namespace"], row["cluster"]))
     if output == "json":
         print_json(rows)
@@ -55,20 +63,25 @@ def status(connection: Connection, output: str) -> None:
             "PHASE",
             "PURGEABLE",
             "ROUTE",
+            "AGE",
             "TIME LEFT",
             "LAST ERROR",
         )
         shown = ("namespace", "cluster", "claim", "phase", "purgeable", "route")
         print_table(
             headings,
-            [[*(row[key] for key in shown), _time_left(row), row["lastError"]] for row in rows],
+            [
+                [*(row[key] for key in shown), _age(row), _time_left(row, now), row["lastError"]]
+                for row in rows
+            ],
         )
     else:
         where = f"in namespace {namespace}; -A looks in all" if namespace else "anywhere"
         say(f"No fault-tolerant clusters or claims {where}.")
 
 
-def _row(claim: Claim | None, cluster: Obj | None, settings: Settings, now: float) -> Obj:
+def _row(claim: Claim | None, cluster: Obj | None, connection: Connection, now: float) -> Obj:
+    settings = connection.settings
     policy = (
         claim.policy(settings)
         if claim
@@ -90,20 +103,30 @@ def _row(claim: Claim | None, cluster: Obj | None, settings: Settings, now: floa
     }
     if claim is None:
         return row
-    address = claim.state.address
-    can_dial = (claim.service and claim.service.namespace == claim.cluster.namespace) or is_listed(
-        address, settings.direct_hosts, settings.cluster_domain
-    )
-    expected = "direct" if can_dial and policy.route is RouteChoice.AUTO else "job"
+    expires_at = claim.expires_at(settings)
+    began = parse_time(claim.deleted_at or claim.since) or now
     return row | {
-        "route": "job" if claim.job else expected,
-        "redis": address.url,
+        # A view is not written again for a deletion that has only just begun.
+        "phase": Phase.CLEANING
+        if is_waiting and claim.phase is Phase.ACTIVE and connection.is_tenant
+        else claim.phase,
+        "route": claim.route if connection.is_tenant else expected_route(claim, settings),
+        "redis": claim.state.address.url,
         "storageNamespace": claim.storage_namespace,
         "nextAttempt": claim.next_attempt or None,
+        "ageSeconds": round(now - began),
+        "expiresAt": expires_at and format_time(expires_at),
     }
 
 
-def _time_left(row: Obj) -> str:
+def _age(row: Obj) -> str:
+    return format_duration(row["ageSeconds"]) if "ageSeconds" in row else ""
+
+
+def _time_left(row: Obj, now: float) -> str:
+    """Until a cluster's deadline, or until retained state is purged."""
+    if expires_at := parse_time(row.get("expiresAt") or ""):
+        return format_duration(expires_at - now)
     if row["secondsLeft"] is None:
         return ""
     if row["mode"] is Mode.STRICT:

@@ -7,6 +7,7 @@ import json
 import logging
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -47,6 +48,7 @@ RAY_CLUSTERS = Resource("ray.io/v1", "RayCluster", "rayclusters")
 RAY_SERVICES = Resource("ray.io/v1", "RayService", "rayservices")
 RAY_JOBS = Resource("ray.io/v1", "RayJob", "rayjobs")
 CLAIMS = Resource("raywarden.dev/v1alpha1", "RedisClaim", "redisclaims")
+VIEWS = Resource("raywarden.dev/v1alpha1", "RedisClaimView", "redisclaimviews")
 PODS = Resource("v1", "Pod", "pods")
 SERVICES = Resource("v1", "Service", "services")
 SECRETS = Resource("v1", "Secret", "secrets")
@@ -270,6 +272,14 @@ class Kube:
         except Stale:
             if uid_of(self.get(resource, namespace_of(obj), name_of(obj))) == uid_of(obj):
                 raise
+
+    def delete_named(self, resource: Resource, namespace: str, name: str) -> None:
+        """Whichever object has that name, if any does."""
+        if not self._skips(
+            "delete", resource, {"metadata": {"namespace": namespace, "name": name}}
+        ):
+            with suppress(Gone):
+                self.request("DELETE", resource.path(namespace, name))
 
     def _skips(self, verb: str, resource: Resource, obj: Obj) -> bool:
         action = f"{verb} {resource.kind} {namespace_of(obj)}/{name_of(obj)}"

@@ -11,6 +11,8 @@ KUBERAY_FINALIZER = "ray.io/gcs-ft-redis-cleanup-finalizer"
 KUBERAY_CLEANUP_VARIABLE = "ENABLE_GCS_FT_REDIS_CLEANUP"
 
 CLAIMED_LABEL = "raywarden.dev/claimed"
+PINNED_LABEL = "raywarden.dev/pinned"
+REQUEST_LABEL = "raywarden.dev/request"
 JOB_LABEL = "raywarden.dev/cleanup-job"
 BASELINE_LABEL = "raywarden.dev/worker-groups"
 CREDENTIALS_LABEL = "raywarden.dev/credentials"
@@ -22,6 +24,9 @@ RAY_NODE_TYPE_LABEL = "ray.io/node-type"
 HEAD_SELECTOR = f"{RAY_NODE_TYPE_LABEL}=head"
 
 CLUSTER_ANNOTATION = "raywarden.dev/cluster"
+STORAGES_ANNOTATION = "raywarden.dev/storage-namespaces"
+HOLD_ANNOTATION = "raywarden.dev/head-hold-seconds"
+WAITS_ANNOTATION = "raywarden.dev/waits-for"
 FT_ENABLED_ANNOTATION = "ray.io/ft-enabled"
 STORAGE_NAMESPACE_ANNOTATION = "ray.io/external-storage-namespace"
 
@@ -45,6 +50,8 @@ class Function(StrEnum):
 
 class Annotation(StrEnum):
     CLEANUP = "raywarden.dev/cleanup"
+    NEXT_START = "raywarden.dev/next-start"
+    RETAIN_FOR = "raywarden.dev/retain-for"
     TIMEOUT = "ray.io/gcs-ft-deletion-timeout"
     ROUTE = "raywarden.dev/cleanup-route"
     KEY_TTL = "raywarden.dev/key-ttl"
@@ -57,6 +64,7 @@ class Reason(StrEnum):
     SKIPPED = "RedisCleanupSkipped"
     FAILED = "RedisCleanupFailed"
     DEADLINE_EXCEEDED = "RedisCleanupDeadlineExceeded"
+    WAITING = "RedisCleanupWaiting"
     AT_RISK = "RedisCleanupAtRisk"
     SHARED = "SharedStorageNamespace"
     HEAD_HELD = "HeadHeld"

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from raywarden.platform import names
 from raywarden.platform.addresses import HostPattern, normal_host, parse_host_patterns
+from raywarden.platform.times import parse_duration
 
 PREFIX = "RAYWARDEN_"
 
@@ -28,6 +29,11 @@ class Mode(StrEnum):
 class RouteChoice(StrEnum):
     AUTO = "auto"
     JOB = "job"
+
+
+class NextStart(StrEnum):
+    RESUME = "resume"
+    FRESH = "fresh"
 
 
 class Preflight(StrEnum):
@@ -53,6 +59,15 @@ def parse_timeout(value: str) -> int:
     if not re.fullmatch(r"\+?[0-9]{1,9}", value.strip()) or int(value.strip()) == 0:
         raise ValueError("must be a positive whole number of seconds")
     return int(value.strip())
+
+
+def parse_retention(value: str) -> int:
+    """Zero is for ever."""
+    if value.strip().lower() == "off":
+        return 0
+    if seconds := parse_duration(value):
+        return seconds
+    raise ValueError("must be off, or a second at least")
 
 
 class BadSettings(ValueError):
@@ -113,6 +128,8 @@ class Settings:
     preflight: Preflight = _setting(Preflight.ALL, partial(parse_choice, Preflight))
     restore_grace: float = _setting(1800.0, _seconds)
     default_cleanup: Mode = _setting(Mode.BEST_EFFORT, partial(parse_choice, Mode))
+    default_next_start: NextStart = _setting(NextStart.RESUME, partial(parse_choice, NextStart))
+    default_retain_for: int = _setting(0, parse_retention)
     default_timeout: int = _setting(300, parse_timeout)
     default_route: RouteChoice = _setting(RouteChoice.AUTO, partial(parse_choice, RouteChoice))
 

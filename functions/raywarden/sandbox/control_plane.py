@@ -16,7 +16,7 @@ from raywarden.sandbox.tools import find_tool
 _CONTROLLERS = (
     "garbage-collector-controller,job-controller,namespace-controller,serviceaccount-controller,"
     "resourcequota-controller,ttl-after-finished-controller,deployment-controller,"
-    "replicaset-controller"
+    "replicaset-controller,clusterrole-aggregation-controller"
 )
 
 

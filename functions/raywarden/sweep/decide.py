@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
-from raywarden.cleanup.claim import Claim, Phase
+from raywarden.cleanup.claim import Claim, Obstacle, Phase
 from raywarden.cleanup.decide import next_step
 from raywarden.cleanup.finalizers import owner_step, reason_to_give_up
 from raywarden.cleanup.policy import recorded_annotations
@@ -73,7 +73,7 @@ class Survey:
         # By UID: of the cluster, and of the owner.
         self._baselines: dict[str, Baseline] = {}
         self._owners: dict[str, Obj] = {}
-        self._needed_owners: set[str] = set()
+        self._awaited: dict[str, list[Claim]] = {}
         self._revisits: set[Revisit] = set()
 
     def add_claim(self, body: Obj) -> None:
@@ -83,15 +83,19 @@ class Survey:
         self.tally.at_risk += claim.is_at_risk
         self.tally.claims[claim.phase] += 1
         self.tally.key_ttl_failures += claim.key_ttl_failed
-        age = claim.time_in_phase(self._now)
+        # Nobody need act on a claim whose Redis was uninstalled.
+        age = 0 if claim.obstacle == Obstacle.SERVICE_GONE else claim.time_in_phase(self._now)
         self.tally.oldest[claim.phase] = max(age, self.tally.oldest.get(claim.phase, 0))
         self._claims.setdefault((claim.cluster.namespace, claim.cluster.name), []).append(claim)
         if claim.owner and claim.is_awaited:
-            self._needed_owners.add(claim.owner.uid)
+            self._awaited.setdefault(claim.owner.uid, []).append(claim)
 
     def add_baseline(self, revision: Obj) -> None:
         if baseline := read_baseline(revision):
             self._baselines[text(owner_of(revision, "RayCluster"), "uid")] = baseline
+
+    def add_request(self, view: Obj) -> None:
+        self._send(Urgency.DUE, Function.FINALIZER_CLEANUP, view)
 
     def add_head(self, pod: Obj) -> None:
         name = text(owner_of(pod, "RayCluster"), "name") or label_of(pod, names.RAY_CLUSTER_LABEL)
@@ -103,7 +107,9 @@ class Survey:
         kept = _trimmed(owner, "name", "uid", "finalizers", "deletionTimestamp")
         kept["metadata"]["annotations"] = recorded_annotations(owner)
         self._owners[uid_of(owner)] = kept
-        step = owner_step(owner, is_needed=uid_of(owner) in self._needed_owners, clusters=[])
+        step = owner_step(
+            owner, self._settings, awaited=self._awaited.get(uid_of(owner), []), clusters=[]
+        )
         if not isinstance(step, Wait) and is_deleting(owner):
             self._send(Urgency.DEADLINE, Function.CLEANUP_DEADLINE, owner)
         elif not isinstance(step, Wait):

@@ -83,6 +83,7 @@ class Sweep:
             survey.add_claim(body)
         # None of these may keep the deadlines from being found.
         self._try(survey.add_baseline, kube.REVISIONS, names.BASELINE_LABEL)
+        self._try(survey.add_request, kube.VIEWS, names.REQUEST_LABEL)
         self._try(survey.add_head, kube.PODS, names.HEAD_SELECTOR)
         self._try(survey.add_owner, kube.RAY_SERVICES)
         self._try(survey.add_owner, kube.RAY_JOBS)

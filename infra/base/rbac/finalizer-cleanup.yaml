@@ -63,6 +63,10 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create]
+  # Show each claim to its tenant, and see what they ask for.
+  - apiGroups: [raywarden.dev]
+    resources: [redisclaimviews]
+    verbs: [create, get, update, delete]
   # Fall back to `default` when the head's account is gone.
   - apiGroups: [""]
     resources: [serviceaccounts]

@@ -20,6 +20,10 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get, list, watch]
+  # A tenant's request for a retry.
+  - apiGroups: [raywarden.dev]
+    resources: [redisclaimviews]
+    verbs: [get, list, watch]
   # Cleanup Jobs.
   - apiGroups: [batch]
     resources: [jobs]

@@ -16,6 +16,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
+  # See which tenants ask for a retry.
+  - apiGroups: [raywarden.dev]
+    resources: [redisclaimviews]
+    verbs: [list]
   # See which worker-group baselines are out of date.
   - apiGroups: [apps]
     resources: [controllerrevisions]

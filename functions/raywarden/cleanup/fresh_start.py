@@ -1,0 +1,114 @@
+"""`next-start: fresh`: no new head starts on a deleted cluster's state until it is purged. No I/O.
+
+Admission policies do the holding. They read the marks on a cluster and on its owner, which are in
+place before any deletion, and then the claim, which outlives both.
+"""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from raywarden.cleanup.claim import Claim, Obstacle, Phase, Sharing
+from raywarden.platform import names
+from raywarden.platform.objects import Obj, created_at, mapping
+from raywarden.platform.settings import Mode, NextStart, Settings
+from raywarden.platform.times import format_time, parse_time
+
+# Under `strict` the hold is renewed, so that it still ends if raywarden does.
+_LEASE, _RENEW_WHEN_LEFT = 300, 120
+# A purge that has been decided on is done well within this.
+_MARGIN = 2
+_LABELS = (names.PINNED_LABEL,)
+_ANNOTATIONS = (names.STORAGES_ANNOTATION, names.HOLD_ANNOTATION, names.WAITS_ANNOTATION)
+
+
+def is_fresh(claim: Claim, settings: Settings) -> bool:
+    policy = claim.policy(settings)
+    is_purged = policy.mode is not Mode.RETAIN and claim.phase is not Phase.RETAINED
+    return claim.is_pinned and is_purged and policy.next_start is NextStart.FRESH
+
+
+def marks(obj: Obj | None, claims: Iterable[Claim], settings: Settings) -> Obj:
+    """The change of metadata that a cluster or an owner with these claims needs, if any."""
+    is_cluster = (obj or {}).get("kind") == "RayCluster"
+    # State that another running cluster needs is not purged, and its head must be free to restart.
+    unshared = (Sharing.NONE,) if is_cluster else (Sharing.NONE, Sharing.SIBLING)
+    every = list(claims)
+    pinned = [claim for claim in every if claim.is_pinned and claim.shared_with in unshared]
+    timeouts = [claim.policy(settings).timeout for claim in pinned if is_fresh(claim, settings)]
+    storages = sorted({claim.storage_namespace for claim in pinned})
+    wanted = {
+        names.PINNED_LABEL: "true" if pinned else None,
+        # The one character that no storage namespace holds.
+        names.STORAGES_ANNOTATION: "@".join(storages) if pinned else None,
+        names.HOLD_ANNOTATION: str(max(timeouts)) if timeouts else None,
+        # Taking it off has KubeRay try the head again at once, whatever its backoff.
+        names.WAITS_ANNOTATION: next(
+            (c.waits_for for c in every if c.waits_for and is_cluster), None
+        ),
+    }
+    changes = {
+        kind: {
+            key: wanted[key]
+            for key in keys
+            if mapping(obj, "metadata", kind).get(key) != wanted[key]
+        }
+        for kind, keys in (("labels", _LABELS), ("annotations", _ANNOTATIONS))
+    }
+    return {kind: changed for kind, changed in changes.items() if changed}
+
+
+def with_hold(claim: Claim, settings: Settings, now: float) -> Claim:
+    """With the time until which it holds heads, or without one."""
+    if claim.settled:
+        return claim
+    policy, began = claim.policy(settings), parse_time(claim.deleted_at or claim.owner_deleted_at)
+    is_alone = claim.shared_with == Sharing.NONE or (
+        claim.shared_with == Sharing.SIBLING and bool(claim.owner_deleted_at)
+    )
+    is_hopeless = claim.is_restored or claim.obstacle in (
+        Obstacle.TAKEN_OVER,
+        Obstacle.WRITER,
+        Obstacle.NOT_FOUND,
+    )
+    until = (
+        began + policy.timeout
+        if began and is_alone and is_fresh(claim, settings) and not is_hopeless
+        else 0
+    )
+    if until and policy.mode is Mode.STRICT and claim.is_awaited:
+        earlier = max(until, parse_time(claim.holds_heads_until) or 0)
+        until = earlier if earlier - now > _RENEW_WHEN_LEFT else now + _LEASE
+    return replace(claim, holds_heads_until=format_time(until) if until > now else "")
+
+
+def follows(departed: Claim, cluster: Obj | None, claim: Claim) -> bool:
+    """Whether `cluster`, whose claim is `claim`, came once the other's deletion had begun."""
+    began = parse_time(
+        min(filter(None, (departed.deleted_at, departed.owner_deleted_at)), default="")
+    )
+    is_neighbour = claim.namespace_uid == departed.namespace_uid
+    return is_neighbour and began is not None and created_at(cluster) >= began
+
+
+def holds(
+    departed: Claim, cluster: Obj | None, claim: Claim, now: float, margin: float = _MARGIN
+) -> bool:
+    """Whether that cluster waits for the purge. It has then never used the state."""
+    lasts = (parse_time(departed.holds_heads_until) or 0) > now + margin
+    return lasts and not claim.has_started and follows(departed, cluster, claim)
+
+
+def sharing(claim: Claim, peers: Iterable[Claim]) -> Sharing:
+    """A hold reaches only its own namespace, so only the clusters there matter."""
+    owners = {
+        peer.owner
+        for peer in peers
+        if peer.namespace_uid == claim.namespace_uid
+        and peer.phase is Phase.ACTIVE
+        and peer.has_started
+        and not (peer.owner_deleted_at and peer.owner != claim.owner)
+    }
+    if not owners:
+        return Sharing.NONE
+    return Sharing.SIBLING if claim.owner and owners == {claim.owner} else Sharing.OTHER

@@ -1,0 +1,120 @@
+"""What `explain` says of one claim."""
+
+import time
+
+from raywarden.cleanup import steps
+from raywarden.cleanup.checks import first_objection, live_cluster, own_head
+from raywarden.cleanup.claim import Claim, Phase
+from raywarden.cleanup.credentials import read_namespace
+from raywarden.cleanup.decide import claim_step
+from raywarden.cleanup.messages import describe_head, next_attempt, on_deletion
+from raywarden.cleanup.observe import read
+from raywarden.cleanup.retention import until_purged
+from raywarden.cleanup.routes.allowed import NotAllowed
+from raywarden.cleanup.routes.direct import Session, direct_entry
+from raywarden.cleanup.sharing import strongest
+from raywarden.cleanup.snapshot import RedisService, Snapshot
+from raywarden.cleanup.steps import Step, Wait
+from raywarden.platform import names
+from raywarden.platform.context import Context
+from raywarden.platform.objects import (
+    Obj,
+)
+from raywarden.platform.redis_errors import Unreachable
+from raywarden.platform.settings import RouteChoice
+
+_NEXT: dict[type[Step], str] = {
+    steps.TakeLease: "an attempt to purge, at the next sweep",
+    steps.Retain: "the keys are kept, and the claim becomes Retained",
+    steps.HandOver: "the keys are kept, and the other claim accounts for them",
+    steps.CancelJob: "its Job is deleted, since the keys are to stay for now",
+    steps.NeedProbe: "a preflight, at the next sweep",
+    steps.NeedProbeJob: "the result of a preflight Job",
+    steps.Expire: "the retained keys are purged, at the next sweep",
+    steps.Forget: "the claim ends, since somebody has deleted it",
+    steps.ClearTTL: "the keys' TTL is cleared",
+    steps.WriteOff: "the claim ends, since its Redis Service is gone",
+}
+_NO_SERVICE = "none, because its Service does not exist"
+_LOOK = "the claim is brought up to date, at the next sweep"
+
+
+def explain_claim(context: Context, snapshot: Snapshot, claim: Claim) -> Obj:
+    """Reads what the decision asks for, short of Redis, and skips its bookkeeping."""
+    session, now, current = Session(context), time.time(), claim
+    step: Step = steps.NeedUsers(claim)
+    asked = [steps.NeedSharers(claim)]
+    while True:
+        if isinstance(step, steps.Update) and type(step) in (
+            steps.Update,
+            steps.Wake,
+            steps.Announce,
+        ):
+            snapshot = snapshot.with_claim(current := step.claim)
+        elif isinstance(
+            step, steps.NeedUsers | steps.NeedSharers | steps.NeedPeers | steps.NeedService
+        ):
+            safe = steps.NeedSharers(current) if isinstance(step, steps.NeedSharers) else step
+            snapshot = read(context, session, snapshot, safe) or snapshot
+        elif not (isinstance(step, steps.Report) and snapshot.once(step)):
+            break
+        snapshot = snapshot.after(step)
+        step = asked.pop() if asked else claim_step(snapshot, current, now)
+
+    sharers, heads = snapshot.facts(claim).sharers, snapshot.heads_of(claim)
+    why = f"the state {strongest(sharers)}." if sharers else ""
+    if first_objection(snapshot, current, now) is own_head:
+        why = f"{describe_head(heads[0])}."
+    following = step.until if isinstance(step, Wait) else _NEXT.get(type(step), _LOOK)
+    return _facts(claim, _route(context, snapshot, claim), why, following) | {
+        "step": type(step).__name__
+    }
+
+
+def explain_view(snapshot: Snapshot, view: Claim) -> Obj:
+    """For a tenant, who cannot ask who else needs the state."""
+    now, heads = time.time(), snapshot.heads_of(view)
+    why, following = "", next_attempt(view, now)
+    if live_cluster(snapshot, view, now):
+        following = on_deletion(view.policy(snapshot.settings))
+    elif view.phase is Phase.RETAINED:
+        following = until_purged(view, snapshot.settings, now)
+    elif heads:
+        why, following = f"{describe_head(heads[0])}.", "the purge, as soon as that pod is gone"
+    route = {"direct": "direct", "job": "a Job"}.get(view.route, _NO_SERVICE)
+    return _facts(view, route, why, following) | {"step": ""}
+
+
+def _facts(claim: Claim, route: str, why: str, following: str) -> Obj:
+    held = f"its head waits until claim {claim.waits_for} is purged." if claim.waits_for else ""
+    return {
+        "claim": claim.name,
+        "phase": claim.phase if claim.stored else "not written yet",
+        "state": claim.describe_state(),
+        "purgeable": _purgeable(claim),
+        "route": route,
+        "why": held or why,
+        "lastError": claim.last_error,
+        "next": f"{following}.",
+        "nextAttempt": claim.next_attempt or None,
+    }
+
+
+def _purgeable(claim: Claim) -> str:
+    found = claim.purgeable
+    when = f" at {found.last_probe_time}" if found.last_probe_time else ""
+    said = f"{found.status} ({found.reason}{when}): {found.message}"
+    return said if found.status and claim.phase is Phase.ACTIVE else ""
+
+
+def _route(context: Context, snapshot: Snapshot, claim: Claim) -> str:
+    looked = claim.service and read(context, Session(context), snapshot, steps.NeedService(claim))
+    if looked and looked.facts(claim).service is not RedisService.PRESENT:
+        return _NO_SERVICE
+    if claim.policy(context.settings).route is RouteChoice.JOB:
+        return f"a Job, because {names.Annotation.ROUTE} is job"
+    try:
+        direct_entry(context, snapshot, claim)
+    except (NotAllowed, Unreachable) as error:
+        return f"{'a Job' if read_namespace(context, claim) else 'none'}, because {error}"
+    return "direct"

@@ -1,0 +1,65 @@
+"""What a name on the command line means: a claim, a cluster, or the clusters of an owner."""
+
+from typing import NamedTuple
+
+import click
+
+from raywarden.cleanup.claim import Claim
+from raywarden.cli.connection import Connection
+from raywarden.platform.kube import OWNERS, RAY_CLUSTERS
+from raywarden.platform.objects import Obj, listing, name_of, namespace_of, owner_of
+
+_KINDS = {
+    spelling: resource.kind
+    for resource in (RAY_CLUSTERS, *OWNERS.values())
+    for spelling in (resource.kind.lower(), resource.plural)
+}
+name_argument = click.argument("words", metavar="[KIND/]NAME", nargs=-1)
+
+
+class Target(NamedTuple):
+    """`clusters` are names, of present or deleted ones, in `namespace`."""
+
+    namespace: str
+    clusters: list[str]
+    claims: list[Claim]
+
+
+def find_target(connection: Connection, words: tuple[str, ...]) -> Target:
+    """As kubectl spells it: NAME, KIND/NAME or KIND NAME. A bare name is tried as each kind."""
+    if not words or "/".join(words).count("/") > 1:
+        raise click.UsageError("give one name, such as my-cluster or rayservice/my-service")
+    written, _, name = "/".join(words).rpartition("/")
+    kind = _KINDS.get(written.lower().partition(".")[0])
+    if written and not kind:
+        raise click.UsageError(f"{written} is not raycluster, rayservice or rayjob")
+    claims, namespace = connection.claims(), connection.namespace
+    for claim in (each for each in claims if each.name == name and not kind):
+        return Target(claim.cluster.namespace, [claim.cluster.name], [claim])
+    claims = [claim for claim in claims if namespace in ("", claim.cluster.namespace)]
+    clusters = list(connection.kube.scan(RAY_CLUSTERS, namespace, metadata_only=True))
+    for kinds in [(kind,)] if kind else [(RAY_CLUSTERS.kind,), tuple(OWNERS)]:
+        own = [claim for claim in claims if _claim_is_of(claim, kinds, name)]
+        found = {(namespace_of(c), name_of(c)) for c in clusters if _cluster_is_of(c, kinds, name)}
+        found |= {(claim.cluster.namespace, claim.cluster.name) for claim in own}
+        homes = sorted({home for home, _ in found})
+        if len(homes) > 1:
+            raise click.ClickException(f"{name} is in several namespaces: {listing(homes)}")
+        if homes:
+            return Target(homes[0], sorted(cluster for _, cluster in found), own)
+    where = f"in namespace {namespace}" if namespace else "anywhere"
+    what = f"cluster belongs to a {kind}" if kind in OWNERS else "cluster or claim is"
+    advice = f"-n {namespace}" if connection.is_tenant else "-A"
+    raise click.ClickException(f"no {what} named {name} {where}. Try: raywarden status {advice}")
+
+
+def _claim_is_of(claim: Claim, kinds: tuple[str, ...], name: str) -> bool:
+    if RAY_CLUSTERS.kind in kinds:
+        return claim.cluster.name == name
+    return bool(claim.owner and claim.owner.kind in kinds and claim.owner.name == name)
+
+
+def _cluster_is_of(cluster: Obj, kinds: tuple[str, ...], name: str) -> bool:
+    return (
+        name_of(cluster) if RAY_CLUSTERS.kind in kinds else owner_of(cluster, *kinds).get("name")
+    ) == name
