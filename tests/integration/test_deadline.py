@@ -128,7 +128,7 @@ def test_deleting_a_whole_manifest_does_not_wait_for_the_deadline(tenant, server
         "delete", "raycluster/ray", "service/redis", "secret/redis", "--timeout=30s"
     )
     assert done.returncode == 0, done.stderr
-    tenant.event("ray", "RedisCleanupFailed")
+    tenant.event("ray", "RedisCleanupSkipped", "does not exist")
 
     claim = tenant.claim_in(cluster, "Owed")
     long_ago = {"serviceMissingSince": format_time(time.time() - WEEK), "nextAttempt": None}

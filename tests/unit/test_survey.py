@@ -77,3 +77,8 @@ def deleted(ago):
 )
 def test_what_is_revisited(metadata, status, options, expected):
     assert revisited(metadata, status, **options) == expected
+
+
+def test_a_decision_that_crashes_costs_only_a_revisit(monkeypatch):
+    monkeypatch.setattr("raywarden.sweep.decide.next_step", lambda *_: 1 / 0)
+    assert revisited({}, {}) == [CLEANUP]

@@ -65,6 +65,7 @@ class Survey:
 
     def __init__(self, settings: Settings, now: float) -> None:
         self.tally = Tally()
+        self.first_crash: Exception | None = None
         self._settings = settings
         self._now = now
         # By namespace and cluster name.
@@ -154,12 +155,7 @@ class Survey:
         may_lose_secrets = (
             snapshot.is_live and snapshot.own_claims and any(map(is_deleting, snapshot.owned_pods))
         )
-        if (
-            reason
-            or is_shared
-            or may_lose_secrets
-            or not isinstance(next_step(snapshot, self._now), Wait)
-        ):
+        if reason or is_shared or may_lose_secrets or self._has_step(snapshot):
             is_due = not cluster or any(claim.is_due(self._now) for claim in snapshot.claims)
             urgency = Urgency.DUE if is_due else Urgency.UNCLAIMED
             self._send(
@@ -167,6 +163,14 @@ class Survey:
                 Function.FINALIZER_CLEANUP,
                 about,
             )
+
+    def _has_step(self, snapshot: Snapshot) -> bool:
+        try:
+            return not isinstance(next_step(snapshot, self._now), Wait)
+        except Exception as error:
+            # One cluster that the decision trips over must not cost every other its deadline.
+            self.first_crash = self.first_crash or error
+            return True
 
     def _watches(self, obj: Obj) -> bool:
         return self._settings.watches(namespace_of(obj))
@@ -180,6 +184,7 @@ class Survey:
 def _trimmed(obj: Obj, *kept: str) -> Obj:
     metadata = mapping(obj, "metadata")
     return {
+        "apiVersion": obj.get("apiVersion"),
         "kind": obj.get("kind"),
         "metadata": {key: metadata[key] for key in kept if key in metadata},
     }

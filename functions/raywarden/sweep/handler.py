@@ -58,6 +58,8 @@ class Sweep:
         with ThreadPoolExecutor(_SENDERS) as senders:
             failures = [error for error in senders.map(self._send, revisits) if error]
 
+        if survey.first_crash:
+            logs.crash(survey.first_crash)
         for phase in Phase:
             metrics.CLAIMS.labels(phase).set(survey.tally.claims[phase])
             metrics.OLDEST_CLAIM.labels(phase).set(survey.tally.oldest.get(phase, 0))
