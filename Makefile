@@ -45,6 +45,10 @@ requirements:
 	.venv-runtime/bin/pip install --quiet .
 	{ head -n 1 requirements.txt; .venv-runtime/bin/pip freeze --exclude raywarden; } > .venv-runtime/pins
 	mv .venv-runtime/pins requirements.txt
+	.venv-runtime/bin/pip install --quiet uv
+	grep -o 'hatchling==[0-9.]*' pyproject.toml | .venv-runtime/bin/uv pip compile --quiet --native-tls \
+		--generate-hashes --no-header --no-annotate --python-version=3.12 --python-platform=linux \
+		requirements.txt - > infra/image-requirements.txt
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("raywarden needs Python 3.11 or later. Try: make PYTHON=python3.11")'

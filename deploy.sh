@@ -9,7 +9,7 @@ Usage: ./deploy.sh [install|render|diff|uninstall] [options]
   install    Apply the manifests and wait until they are ready. The default; safe to repeat.
   render     Print the manifests. Needs no cluster.
   diff       Show what install would change. Exits 0 for nothing, 1 for something, 2 on error.
-  uninstall  Stop the functions, remove raywarden's finalizers, labels and TTLs, then the rest.
+  uninstall  Stop the functions, remove raywarden's finalizers, labels and TTLs, then all but the claims.
 
 Options:
   --image IMAGE        An image that is already pushed.
@@ -29,8 +29,10 @@ Options:
   --timeout SECONDS    How long each wait may take (300).
   --yes                Uninstall without asking.
   --force              Uninstall even if finalizers or TTLs are left behind.
+  --delete-claims      Uninstall the claims, their CRDs and the namespace too.
+  --reset              Drop the installed settings, --watch and --take-over that are not given again.
 
-Give the same options every time: install removes the components and settings that are left out.
+Without --reset those are kept, and --set NAME= unsets one. Other options that are left out are removed.
 USAGE
 }
 
@@ -43,7 +45,7 @@ readonly CLUSTER_WIDE=validatingadmissionpolicybindings,validatingadmissionpolic
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 
 action=install image='' build='' namespace='' watch='' broker='' timeout=300
-yes=false force=false components=' '
+yes=false force=false reset=false delete_claims=false components=' '
 settings=() connection=()
 
 say() { printf '%s\n' "$*" >&2; }
@@ -75,6 +77,8 @@ parse_arguments() {
       -h | --help) usage; exit 0 ;;
       --yes | -y) yes=true ;;
       --force) force=true ;;
+      --reset) reset=true ;;
+      --delete-claims) delete_claims=true ;;
       --warn-only | --take-over | --audit | --pubsub-pull | --pubsub-publisher) components+="${1#--} " ;;
       --expose-audit) components+='audit expose-audit ' ;;
       --*=*) set -- "${1%%=*}" "${1#*=}" "${@:2}"; continue ;;
@@ -101,6 +105,10 @@ parse_arguments() {
   [[ $namespace$broker != *,* ]] || die "--namespace and --broker take one name"
   [[ $timeout =~ ^[1-9][0-9]*$ ]] || die "--timeout takes a number of seconds"
   [[ $image =~ ^[A-Za-z0-9._/:@-]*$ ]] || die "'$image' is not an image reference"
+  check_combination
+}
+
+check_combination() {
   if wants take-over && printf '%s\n' "${settings[@]-}" | grep -qiE '^RAYWARDEN_DRY_RUN= *(true|1|yes|on) *$'; then
     die "with both --take-over and RAYWARDEN_DRY_RUN, nothing would clean Redis"
   fi
@@ -130,16 +138,17 @@ YAML
 configMapGenerator:
   - name: raywarden
     behavior: merge
+    options: {disableNameSuffixHash: true}
     literals:
       - RAYWARDEN_NAMESPACE=$namespace
       - RAYWARDEN_IMAGE=$image
 YAML
   for setting in ${settings[@]+"${settings[@]}"}; do
-    echo "      - $(quoted "$setting")"
+    if [[ -n ${setting#*=} ]]; then echo "      - $(quoted "$setting")"; fi
   done
   # Pods read the ConfigMap only when they start, so a changed setting must make a new revision.
   local checksum
-  checksum=$(printf '%s\n' "$watch" "${settings[@]-}" "$(wants take-over && echo take-over)" | cksum | cut -d' ' -f1)
+  checksum=$(printf '%s\n' "$watch" "${settings[@]-}" "$(wants take-over && echo take-over)" | sed '/=$/d' | sort | cksum | cut -d' ' -f1)
   cat <<YAML
 patches:
   - target: {kind: 'Service|Deployment'}
@@ -192,7 +201,7 @@ YAML
 connect() {
   kube get --raw /version --request-timeout=10s >/dev/null 2>"$work/error" ||
     die "cannot reach the cluster: $(tail -n 1 "$work/error")"
-  installed_in=$(kube get configmaps -A -l "$SELECTOR" --field-selector metadata.name=raywarden \
+  installed_in=$(kube get serviceaccounts -A -l "$SELECTOR" --field-selector metadata.name=raywarden-sweep \
     -o 'jsonpath={.items[*].metadata.namespace}') || die "this user cannot administer the cluster"
   if [[ -n $namespace && -n $installed_in && $namespace != "$installed_in" ]]; then
     die "raywarden is installed in namespace $installed_in, and a cluster can hold only one"
@@ -241,10 +250,42 @@ owns_namespace() {
   if [[ -z $found || $found == 'found raywarden' ]]; then echo true; else echo false; fi
 }
 
-installed_image() { kube -n "$namespace" get configmap raywarden -o 'jsonpath={.data.RAYWARDEN_IMAGE}'; }
+# NAME=VALUE lines. Kustomize gives the ConfigMap a new name with each change.
+installed_settings() {
+  local name
+  name=$(kube -n "$namespace" get services.serving.knative.dev sweep --ignore-not-found \
+    -o 'jsonpath={.spec.template.spec.containers[0].envFrom[0].configMapRef.name}' 2>/dev/null) || true
+  # shellcheck disable=SC2016
+  kube -n "$namespace" get configmap "${name:-raywarden}" --ignore-not-found \
+    -o 'go-template={{range $name, $value := .data}}{{$name}}={{$value}}{{"\n"}}{{end}}'
+}
+
+installed_image() { installed_settings | sed -n 's/^RAYWARDEN_IMAGE=//p'; }
+
+# Leaving out --watch or a dry run must not widen what raywarden does.
+keep_installed_settings() {
+  local line given
+  given=$(printf '\n%s' "${settings[@]-}")
+  installed_settings >"$work/installed"
+  while IFS= read -r line; do
+    case $line in
+      RAYWARDEN_IMAGE=* | RAYWARDEN_NAMESPACE=* | RAYWARDEN_TAKE_OVER=false) continue ;;
+      RAYWARDEN_NAMESPACES=*) [[ -z $watch ]] || continue; watch=${line#*=} ;;
+      RAYWARDEN_TAKE_OVER=*) ! wants take-over || continue; components+='take-over ' ;;
+      *) [[ $given != *$'\n'"${line%%=*}="* ]] || continue; add_setting "$line" ;;
+    esac
+    say "Keeping $line; --reset drops it."
+  done <"$work/installed"
+  check_combination
+  if ! wants warn-only && [[ $(kube get validatingadmissionpolicybinding raywarden-worker-groups \
+    --ignore-not-found -o 'jsonpath={.spec.validationActions[0]}') == Warn ]]; then
+    say "Without --warn-only, removing a worker group is refused from now on."
+  fi
+}
 
 prepare() {
   connect
+  if [[ -n $installed_in && $reset == false ]]; then keep_installed_settings; fi
   check_prerequisites
   if [[ -z $image && -n $installed_in ]]; then image=$(installed_image); fi
   [[ -n $image ]] || die "name an image with --image, or build and push one with --build"
@@ -254,7 +295,12 @@ build_and_push() {
   local engine
   engine=$(command -v docker || command -v podman) || die "--build needs docker or podman; or use --image"
   "$engine" build --file "$root/infra/Dockerfile" --tag "$build" "$root" || die "the build failed"
-  "$engine" push "$build" || die "the push failed; are you logged in to the registry?"
+  # By its digest, or an image that keeps its tag would not be deployed.
+  case $engine in
+    */podman) "$engine" push --digestfile "$work/pushed" "$build" ;;
+    *) "$engine" push "$build" | tee "$work/pushed" >&2 ;;
+  esac || die "the push failed; are you logged in to the registry?"
+  image=$build@$(grep -oE 'sha256:[0-9a-f]{64}' "$work/pushed" | tail -n 1) || die "the push gave no digest"
 }
 
 # What an earlier install made and this one does not, as "namespace kind/name".
@@ -345,16 +391,20 @@ YAML
 
 remove() { kube delete --ignore-not-found --timeout="${timeout}s" "$@" >&2; }
 
+unkeep() { kube label -A -l "$SELECTOR,raywarden.dev/keep" "$1" raywarden.dev/keep- >/dev/null; }
+
 uninstall() {
   local answer
   connect
   list_resources
   if [[ $yes == false && -t 0 ]]; then
-    read -rp "Remove raywarden from namespace $namespace, with its claims? [y/N] " answer
+    read -rp "Remove raywarden from namespace $namespace? [y/N] " answer
     [[ $answer == [yY]* ]] || die "nothing was changed"
   fi
   # First, so that nothing puts a finalizer back.
   say "Stopping the functions..."
+  # This script does the uninstaller's work itself, so that it can wait for it and say what is left.
+  unkeep deployments,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings
   if serves triggers.eventing.knative.dev; then remove -n "$namespace" -l "$SELECTOR" "$FEEDS"; fi
   if serves services.serving.knative.dev; then remove -n "$namespace" -l "$SELECTOR" "$WORKLOADS"; fi
   remove -n "$namespace" -l "$SELECTOR,app.kubernetes.io/component=function" pods
@@ -365,13 +415,13 @@ uninstall() {
     detach
   fi
   if is_attached && [[ $force == false ]]; then
-    die "finalizers, labels or TTLs are left, so the claims were kept. Mend the cause or run
+    die "finalizers, labels or TTLs are left, so its rights were kept. Mend the cause or run
 'raywarden detach', then uninstall again; or add --force."
   fi
   if serves redisclaims.raywarden.dev; then
     kube -n "$namespace" get redisclaims -o 'jsonpath={range .items[?(@.status.phase!="Active")]}{.status.phase}{"\t"}{.spec.cluster.namespace}/{.spec.cluster.name}{"\t"}{.spec.redis}{"\t"}{.spec.storageNamespace}{"\n"}{end}' >"$work/owed"
     if [[ -s $work/owed ]]; then
-      echo "These keys may still be in Redis, and nothing will track them now. See: raywarden purge --help"
+      echo "These keys may still be in Redis, and nothing will purge them now. See: raywarden purge --help"
       printf 'PHASE\tCLUSTER\tREDIS\tSTORAGE NAMESPACE\n'
       cat "$work/owed"
     fi
@@ -383,14 +433,20 @@ uninstall() {
   fi
 
   remove -A -l raywarden.dev/worker-groups controllerrevisions
-  remove -n "$namespace" -l raywarden.dev/credentials secrets
-  remove crd redisclaims.raywarden.dev redisclaimviews.raywarden.dev
   if serves triggers.eventing.knative.dev; then remove -n "$namespace" -l "$SELECTOR" "$WIRING"; fi
-  remove -n "$namespace" -l "$SELECTOR" jobs,configmaps,roles,serviceaccounts
+  remove -n "$namespace" -l "$SELECTOR" networkpolicies,jobs,configmaps,roles,serviceaccounts
   remove -A -l "$SELECTOR" rolebindings
   remove -l "$SELECTOR" "$CLUSTER_WIDE"
-  if [[ $(owns_namespace) == true ]]; then remove namespace "$namespace"; fi
-  say "raywarden is removed."
+  if [[ $delete_claims == true ]]; then
+    unkeep customresourcedefinitions,namespaces
+    remove -n "$namespace" -l raywarden.dev/credentials secrets
+    remove crd redisclaims.raywarden.dev redisclaimviews.raywarden.dev
+    if [[ $(owns_namespace) == true ]]; then remove namespace "$namespace"; fi
+    say "raywarden is removed."
+  else
+    say "raywarden is removed. Its claims stay in namespace $namespace; --delete-claims deletes them."
+  fi
+  say "Nothing cleans Redis now unless KubeRay does. If you set ENABLE_GCS_FT_REDIS_CLEANUP=false, switch it back on."
 }
 
 parse_arguments "$@"

@@ -35,7 +35,7 @@ def live(tmp_path_factory):
 @pytest.fixture(scope="session")
 def bare(tmp_path_factory):
     """Installed, but no function runs: the test calls the handlers."""
-    without = frozenset({"Service", "Trigger", "ApiServerSource", "PingSource"})
+    without = frozenset({"Service", "Trigger", "ApiServerSource", "PingSource", "Deployment"})
     with open_sandbox(tmp_path_factory.mktemp("bare"), without=without) as box:
         yield box
 

@@ -14,6 +14,7 @@ resources:
   - rbac/tenants.yaml
   - rbac/worker-group-guard.yaml
   - fresh-start-policy.yaml
+  - keep-policy.yaml
   - metadata-only-policy.yaml
   - worker-group-policy.yaml
   - broker.yaml
@@ -21,11 +22,11 @@ resources:
   - sink-bindings.yaml
   - sources.yaml
   - triggers.yaml
+  - uninstaller.yaml
 configurations:
-  - namespace-fields.yaml
+  - kustomize-config.yaml
 configMapGenerator:
   - name: raywarden
-    options: {disableNameSuffixHash: true}
     literals:
       - RAYWARDEN_NAMESPACE=raywarden-system
       - RAYWARDEN_IMAGE=raywarden

@@ -15,7 +15,7 @@ spec:
     - name: is-raywarden
       expression: >-
         request.userInfo.username.matches(
-        '^system:serviceaccount:[^:]+:raywarden-(finalizer-cleanup|cleanup-deadline)$')
+        '^system:serviceaccount:[^:]+:raywarden-(uninstaller|finalizer-cleanup|cleanup-deadline)$')
   variables:
     - name: cleanupFinalizers
       expression: "['raywarden.dev/redis-cleanup', 'ray.io/gcs-ft-redis-cleanup-finalizer']"

@@ -30,7 +30,8 @@ def default_install(folder):
 
 def control_plane_alone(folder):
     return open_sandbox(
-        folder, without=frozenset({"Service", "Trigger", "ApiServerSource", "PingSource"})
+        folder,
+        without=frozenset({"Service", "Trigger", "ApiServerSource", "PingSource", "Deployment"}),
     )
 
 

@@ -1,4 +1,4 @@
-"""The alert rules, in a real Prometheus that scrapes the real sweep."""
+"""The alert rules and the dashboard, in a real Prometheus that scrapes the real functions."""
 
 import json
 from contextlib import suppress
@@ -16,11 +16,11 @@ from raywarden.sandbox.tools import find_tool
 @pytest.fixture
 def alerts(live, tmp_path):
     """A function that gives each alert's state by name, once all have been evaluated."""
-    target = urlsplit(live.knative.functions["sweep"].urls[0]).netloc
+    targets = [urlsplit(each.urls[0]).netloc for each in live.knative.functions.values()]
     config = {
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
         "rule_files": [str(ROOT / "infra/monitoring/alerts.yaml")],
-        "scrape_configs": [{"job_name": "sweep", "static_configs": [{"targets": [target]}]}],
+        "scrape_configs": [{"job_name": "all", "static_configs": [{"targets": targets}]}],
     }
     (tmp_path / "prometheus.yml").write_text(json.dumps(config))
     address = f"{LOOPBACK}:{free_port()}"
@@ -36,6 +36,12 @@ def alerts(live, tmp_path):
                 return {rule["name"]: rule["state"] for rule in rules}
         return {}
 
+    def ask(query):
+        url = f"http://{address}/api/v1/query"
+        answer = urllib3.request("GET", url, fields={"query": query}, timeout=10).json()
+        return [each["value"][1] for each in answer["data"]["result"]]
+
+    states.ask = ask
     command = [find_tool("prometheus", ("prometheus",)), f"--web.listen-address={address}"]
     process = Process(command, tmp_path / "prometheus.log", cwd=tmp_path)
     process.start()
@@ -61,3 +67,8 @@ def test_an_overdue_strict_cluster_raises_its_alert_until_it_is_released(tenant,
     tenant.annotate("ray", Annotation.CLEANUP, "best-effort")
     tenant.wait_until_gone(cluster)
     wait_until("RaywardenStrictClusterWaiting", "inactive")
+
+    panels = json.loads((ROOT / "infra/monitoring/dashboard.json").read_text())["panels"]
+    for target in (each for panel in panels for each in panel["targets"]):
+        query = target["expr"].replace("$__rate_interval", "5m")
+        wait_for(lambda query=query: set(alerts.ask(query)) - {"NaN"}, query)

@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -197,3 +198,53 @@ def test_a_namespace_that_left_the_list_keeps_its_promises_and_gets_no_new_claim
     manual.delete("ray")
     wait_for(lambda: narrowed(revisit(manual)) or not manual.exists(claimed), "the release")
     assert (claimed.keys_left, manual.claims("new"), new.is_intact) == (set(), [], True)
+
+
+def test_a_command_waits_out_an_api_server_that_answers_429(tenant, live):
+    tenant.as_member()
+    flow = "flowcontrol.apiserver.k8s.io/v1"
+    limited = {
+        "nominalConcurrencyShares": 0,
+        "borrowingLimitPercent": 0,
+        "limitResponse": {"type": "Reject"},
+    }
+    subject = {
+        "kind": "ServiceAccount",
+        "serviceAccount": {"namespace": tenant.namespace, "name": "member"},
+    }
+    everything = {
+        "verbs": ["*"],
+        "apiGroups": ["*"],
+        "resources": ["*"],
+        "namespaces": ["*"],
+        "clusterScope": True,
+    }
+    specs = {
+        "PriorityLevelConfiguration": {"type": "Limited", "limited": limited},
+        "FlowSchema": {
+            "priorityLevelConfiguration": {"name": tenant.namespace},
+            "matchingPrecedence": 2,
+            "rules": [{"subjects": [subject], "resourceRules": [everything]}],
+        },
+    }
+    live.plane.apply(
+        [
+            {"apiVersion": flow, "kind": kind, "metadata": {"name": tenant.namespace}, "spec": spec}
+            for kind, spec in specs.items()
+        ]
+    )
+    member = api.connect(str(tenant.kubeconfig))
+    wait_for(lambda: member.send("GET", api.PODS.path(tenant.namespace)).status == 429, "the limit")
+
+    def rejections():
+        lines = live.kube.send("GET", "/metrics").data.decode().splitlines()
+        return [
+            each for each in lines if "rejected_requests_total" in each and tenant.namespace in each
+        ]
+
+    before = rejections()
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(tenant.cli, "status")
+        wait_for(lambda: rejections() != before, "the command to be turned away")
+        live.plane.kubectl("delete", "flowschema,prioritylevelconfiguration", tenant.namespace)
+    assert running.result().returncode == 0, running.result().stderr

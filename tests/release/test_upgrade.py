@@ -15,6 +15,7 @@ from raywarden.sandbox.knative import Tuning
 from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.sandbox import open_sandbox
 from tests.support.deploy import succeed
+from tests.support.helm import CHART, helm
 from tests.support.tenant import Tenant, from_secret, let_it_act
 
 
@@ -24,7 +25,12 @@ def box(release, tmp_path):
     (release.folder / "running").touch()
     command = [sys.executable, "-P", str(Path(__file__).with_name("entry.py")), str(release.folder)]
     variables = {"RAYWARDEN_WRITER_WATCH": "1"}
-    with open_sandbox(tmp_path, variables=variables, tuning=Tuning(command=command)) as started:
+    with open_sandbox(
+        tmp_path,
+        variables=variables,
+        tuning=Tuning(command=command),
+        without=frozenset({"raywarden-keep", "raywarden-uninstaller"}),
+    ) as started:
         succeed("--image=raywarden:released", box=started, root=release.source)
         yield started
 
@@ -34,7 +40,8 @@ def interpreter(box):
     return Path(f"/proc/{process.pid}/cmdline").read_text().split("\0")[0]
 
 
-def test_todays_code_finishes_what_the_release_began(release, box, servers):
+@pytest.mark.parametrize("installer", ["deploy.sh", "helm"])
+def test_todays_code_finishes_what_the_release_began(release, box, servers, tmp_path, installer):
     tenant, secured = Tenant(box), servers.redis(password="secret")
     down, by_job = servers.redis(), servers.unlisted()
     assert interpreter(box).startswith(str(release.folder))
@@ -91,7 +98,24 @@ def test_todays_code_finishes_what_the_release_began(release, box, servers):
     (release.folder / "running").unlink()
     for function in box.knative.functions.values():
         function.pause(False)
-    succeed("--image=raywarden:today", box=box)
+    if installer == "helm":
+        taking_over = (
+            "--namespace",
+            names.SYSTEM_NAMESPACE,
+            "--take-ownership",
+            "--force-conflicts",
+        )
+        helm("install", "raywarden", CHART, *taking_over, box=box, home=tmp_path)
+        wait_for(
+            lambda: (
+                box.knative.is_ready
+                and "registry.example"
+                in str(box.knative.functions["finalizer_cleanup"].processes[0].env)
+            ),
+            "the new image",
+        )
+    else:
+        succeed("--image=raywarden:today", box=box)
     assert interpreter(box) == sys.executable
     tenant.wait_until_clean(settled)
     let_it_act(box)

@@ -148,6 +148,15 @@ def test_install_again_uninstall_and_install_elsewhere(box):
     } == services
     assert succeed("diff", *options, box=box).stdout == ""
     assert tenant.cli("check").returncode == 0
+    narrowed = ("--watch", tenant.namespace, "--set=RAYWARDEN_DRY_RUN=true", "--timeout=90")
+    succeed(*narrowed, box=box)
+    assert (
+        "Keeping RAYWARDEN_DRY_RUN=true" in succeed("--set=RAYWARDEN_SERVE_GRACE=5", box=box).stderr
+    )
+    kept = box.kube.get(api.CONFIG_MAPS, names.SYSTEM_NAMESPACE, "raywarden")["data"]
+    assert (kept["RAYWARDEN_DRY_RUN"], kept["RAYWARDEN_NAMESPACES"]) == ("true", tenant.namespace)
+    assert "-  RAYWARDEN_DRY_RUN" in deploy("diff", "--set=RAYWARDEN_DRY_RUN=", box=box).stdout
+    succeed("--reset", *options, box=box)
     assert "can hold only one" in deploy("-n", "elsewhere", box=box).stderr
 
     manifest = tenant.manifest("expiring", annotations={Annotation.KEY_TTL: "24h"})
@@ -157,7 +166,13 @@ def test_install_again_uninstall_and_install_elsewhere(box):
     wait_for(lambda: all(expiring.redis.ttl(key) > 0 for key in expiring.keys), "the TTL")
     tenant.delete("stuck")
 
-    listed = succeed("uninstall", "--timeout=90", box=box).stdout
+    removed = succeed("uninstall", "--timeout=90", box=box)
+    listed = removed.stdout
+    assert ("switch it back on" in removed.stderr, tenant.claims("stuck")[0].phase) == (
+        True,
+        "Owed",
+    )
+    succeed("uninstall", "--delete-claims", box=box)
     assert (stuck.storage in listed, expiring.storage in listed) == (True, False)
     assert not tenant.exists(stuck)
     assert all(each.is_intact for each in (expiring, stuck, served))
@@ -195,11 +210,45 @@ def test_install_again_uninstall_and_install_elsewhere(box):
     watched.delete_namespace()
     watched.wait_until_clean(doomed)
 
-    succeed("uninstall", box=box)
+    succeed("uninstall", "--delete-claims", box=box)
     assert host.get(knative.BROKERS, "shared")
     assert (
         "raywarden"
         not in host.kubectl(
             "get", "all,configmaps,serviceaccounts,roles,secrets", "-o", "name"
         ).stdout
+    )
+
+
+@pytest.mark.parametrize("engine", ["docker", "podman"])
+def test_a_built_image_is_deployed_by_its_digest(box, tmp_path, engine):
+    """The engine is a script that answers as the real one is documented to."""
+    digest = f"sha256:{'ab' * 32}"
+    push = f'echo "1: digest: {digest} size: 9"' if engine == "docker" else f'echo {digest} >"$3"'
+    (tmp_path / engine).write_text(f'#!/bin/sh\n[ "$1" = build ] || {push}\n')
+    (tmp_path / engine).chmod(0o755)
+    for tool in (
+        "bash",
+        "cat",
+        "cksum",
+        "cp",
+        "cut",
+        "dirname",
+        "grep",
+        "mkdir",
+        "mktemp",
+        "rm",
+        "sed",
+        "sort",
+        "tail",
+        "tee",
+    ):
+        (tmp_path / tool).symlink_to(shutil.which(tool))
+    succeed(
+        "--build=example/raywarden:1", box=box, path=f"{tmp_path}:{box.plane.kubectl_path.parent}"
+    )
+    service = box.kube.get(knative.KNATIVE_SERVICES, names.SYSTEM_NAMESPACE, "sweep")
+    assert (
+        service["spec"]["template"]["spec"]["containers"][0]["image"]
+        == f"example/raywarden:1@{digest}"
     )

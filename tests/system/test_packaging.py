@@ -19,6 +19,13 @@ from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import LOOPBACK, Process, free_port, is_listening, wait_for
 from raywarden.sandbox.tools import find_tool
 
+BOTH_FAMILIES = """
+import os
+from raywarden.sandbox.processes import is_listening, wait_for
+for host in ("::1", "127.0.0.1"):
+    wait_for(lambda: is_listening(int(os.environ["PORT"]), host), host)
+"""
+
 
 def run(*command, **options):
     done = subprocess.run(
@@ -65,7 +72,7 @@ def test_the_images_install_steps_give_functions_that_start(tmp_path, bare):
         if instruction == "COPY":
             *sources, target = rest.split()
             for name in sources:
-                assert f"!{name}" in admitted
+                assert f"!{name.partition('/')[0]}" in admitted
                 (shutil.copytree if (context / name).is_dir() else shutil.copy)(
                     context / name, app / target
                 )
@@ -99,6 +106,24 @@ def test_the_images_install_steps_give_functions_that_start(tmp_path, bare):
             )
         finally:
             process.kill()
+    # With no address given it listens on every one, so only where no network can reach it.
+    del env["HOST"]
+    client = shlex.join([sys.executable, "-c", BOTH_FAMILIES])
+    script = f"{shlex.join(json.loads(image['CMD']))} & exec {client}"
+    settings = [f"{name}={value}" for name, value in env.items()]
+    run(
+        sys.executable,
+        "-m",
+        "tests.support.isolated",
+        "env",
+        "-C",
+        app,
+        *settings,
+        "sh",
+        "-c",
+        script,
+        cwd=ROOT,
+    )
     assert "Exit codes" in run("raywarden", "purge", "--help", env=variables)
 
 
@@ -126,3 +151,10 @@ def test_the_sandbox_command_publishes_its_addresses_and_ends_every_child(tmp_pa
         process.terminate()
     assert process.wait() == 0
     wait_for(lambda: not any(map(is_listening, ports)), "every child to end", 10)
+
+
+def test_the_images_requirements_are_the_pinned_ones_with_hashes():
+    hashed = (ROOT / "infra/image-requirements.txt").read_text()
+    pins = re.findall(r"^\S+==\S+", (ROOT / "requirements.txt").read_text(), re.MULTILINE)
+    with_hashes = re.findall(r"^(\S+==\S+) \\\n +--hash=sha256:", hashed, re.MULTILINE)
+    assert {pin.lower().replace("_", "-") for pin in pins} - set(with_hashes) == set()

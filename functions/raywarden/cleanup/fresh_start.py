@@ -16,8 +16,6 @@ from raywarden.platform.times import format_time, parse_time
 
 # Under `strict` the hold is renewed, so that it still ends if raywarden does.
 _LEASE, _RENEW_WHEN_LEFT = 300, 120
-# A purge that has been decided on is done well within this.
-_MARGIN = 2
 _LABELS = (names.PINNED_LABEL,)
 _ANNOTATIONS = (names.STORAGES_ANNOTATION, names.HOLD_ANNOTATION, names.WAITS_ANNOTATION)
 
@@ -91,11 +89,9 @@ def follows(departed: Claim, cluster: Obj | None, claim: Claim) -> bool:
     return is_neighbour and began is not None and created_at(cluster) >= began
 
 
-def holds(
-    departed: Claim, cluster: Obj | None, claim: Claim, now: float, margin: float = _MARGIN
-) -> bool:
+def holds(departed: Claim, cluster: Obj | None, claim: Claim, now: float) -> bool:
     """Whether that cluster waits for the purge. It has then never used the state."""
-    lasts = (parse_time(departed.holds_heads_until) or 0) > now + margin
+    lasts = (parse_time(departed.holds_heads_until) or 0) > now
     return lasts and not claim.has_started and follows(departed, cluster, claim)
 
 

@@ -72,9 +72,7 @@ def refresh(snapshot: Snapshot, claim: Claim, now: float) -> Step:
 def _meet_peers(
     snapshot: Snapshot, claim: Claim, peers: tuple[Claim, ...], now: float
 ) -> Step | None:
-    holder = next(
-        (p for p in peers if fresh_start.holds(p, snapshot.cluster, claim, now, margin=0)), None
-    )
+    holder = next((p for p in peers if fresh_start.holds(p, snapshot.cluster, claim, now)), None)
     noted = replace(
         claim,
         shared_with=str(fresh_start.sharing(claim, peers)),

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass
 import click
 
 from raywarden.cleanup.claim import Claim
+from raywarden.cli import uninstaller
 from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.kuberay_switch import read_switch
 from raywarden.cli.output import output_option, print_json, printable
@@ -33,7 +34,7 @@ _BINDINGS = Resource(
     "ValidatingAdmissionPolicyBinding",
     "validatingadmissionpolicybindings",
 )
-_REINSTALL = "Run ./deploy.sh install."
+_REINSTALL = "Install it again, with Helm or ./deploy.sh."
 _CORE = ("finalizer-cleanup", "cleanup-deadline", "worker-group-guard", "serve-config", "sweep")
 _EXPECTED = {
     knative.KNATIVE_SERVICES: _CORE,
@@ -93,7 +94,16 @@ def check(connection: Connection, pre: bool, output: str) -> None:
     else:
         steps: list[Callable[[Connection], Iterator[Finding]]] = [_prerequisites, _kuberay_cleanup]
         if not pre:
-            steps += [_settings, _wiring, _broker, _policy, _fresh_start, _permissions, _sweeping]
+            steps += [
+                _settings,
+                _wiring,
+                _broker,
+                _policy,
+                _fresh_start,
+                _uninstaller,
+                _permissions,
+                _sweeping,
+            ]
         findings = [_kubernetes(version), *(f for step in steps for f in _run(step, connection))]
     if output == "json":
         print_json([asdict(finding) for finding in findings])
@@ -192,7 +202,10 @@ def _settings(connection: Connection) -> Iterator[Finding]:
     if connection.read_config_map() is None:
         yield Finding("fail", "the ConfigMap raywarden is missing", _REINSTALL)
         return
-    data, remedy = mapping(connection.config_map, "data"), "Correct it with ./deploy.sh --set."
+    data, remedy = (
+        mapping(connection.config_map, "data"),
+        "Correct it in the chart's settings, or with ./deploy.sh --set.",
+    )
     try:
         settings = parse_settings(data)
     except BadSettings as error:
@@ -202,9 +215,7 @@ def _settings(connection: Connection) -> Iterator[Finding]:
     for variable in unknown_variables(data):
         yield Finding("warn", f"{variable} is not a setting", remedy)
     if settings.dry_run:
-        yield Finding(
-            "warn", "RAYWARDEN_DRY_RUN is on, so nothing is cleaned", "Install without it."
-        )
+        yield Finding("warn", "RAYWARDEN_DRY_RUN is on, so nothing is cleaned", "Set it to false.")
 
 
 def _wiring(connection: Connection) -> Iterator[Finding]:
@@ -269,6 +280,17 @@ def _policy(connection: Connection) -> Iterator[Finding]:
         "worker-group removal only warns" if actions else "the worker-group policy is missing",
         "Install without --warn-only when you are ready." if actions else _REINSTALL,
         "warn" if actions else "fail",
+    )
+
+
+def _uninstaller(connection: Connection) -> Iterator[Finding]:
+    found = connection.kube.get(kube.DEPLOYMENTS, _home(connection), uninstaller.NAME)
+    yield _verdict(
+        found,
+        "the uninstaller is there",
+        "the uninstaller is missing, so removing raywarden would leave its finalizers",
+        _REINSTALL,
+        "warn",
     )
 
 

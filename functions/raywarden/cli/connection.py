@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -15,8 +16,17 @@ from raywarden.cleanup.claim import Claim
 from raywarden.platform import logs, names
 from raywarden.platform.bus import Bus
 from raywarden.platform.context import Context
+from raywarden.platform.knative import KNATIVE_SERVICES
 from raywarden.platform.kube import CLAIMS, CONFIG_MAPS, VIEWS, Kube, KubeError, connect
-from raywarden.platform.objects import Obj, listing, mapping, namespace_of, text
+from raywarden.platform.objects import (
+    Obj,
+    entries,
+    first_container,
+    listing,
+    mapping,
+    namespace_of,
+    text,
+)
 from raywarden.platform.settings import BadSettings, Settings, parse_settings
 
 
@@ -29,7 +39,7 @@ class Connection:
 
     @cached_property
     def kube(self) -> Kube:
-        return connect(self.kubeconfig, self.context_name)
+        return Kube(connect(self.kubeconfig, self.context_name).api, is_patient=True)
 
     @cached_property
     def namespace(self) -> str:
@@ -55,6 +65,20 @@ class Connection:
 
     def read_config_map(self) -> Obj | None:
         home = os.environ.get("RAYWARDEN_NAMESPACE")
+        # Kustomize gives it a new name with each change, so the one in use is the sweep's.
+        sweeps = self.kube.scan_if_served(
+            KNATIVE_SERVICES,
+            home or "",
+            labels=names.PART_OF_SELECTOR,
+            fields="metadata.name=sweep",
+        )
+        with suppress(KubeError):
+            for sweep in sweeps:
+                container = first_container(mapping(sweep, "spec", "template", "spec"))
+                for source in entries(container, "envFrom"):
+                    return self.kube.get(
+                        CONFIG_MAPS, namespace_of(sweep), text(source, "configMapRef", "name")
+                    )
         found = self.kube.get(CONFIG_MAPS, home or names.SYSTEM_NAMESPACE, "raywarden")
         if found or home:
             return found

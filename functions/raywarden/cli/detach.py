@@ -24,6 +24,7 @@ from raywarden.cli.output import (
     write_report,
     yes_option,
 )
+from raywarden.cli.uninstaller import stand_by
 from raywarden.platform import names
 from raywarden.platform.context import Context, until_fresh
 from raywarden.platform.kube import OWNERS, RAY_CLUSTERS, KubeError, Resource
@@ -37,16 +38,24 @@ from raywarden.platform.objects import (
 )
 from raywarden.platform.settings import Settings
 
+_ADVICE = (
+    "raywarden no longer cleans Redis. If KubeRay's own cleanup is off, switch it back on: remove "
+    f"{names.KUBERAY_CLEANUP_VARIABLE}=false from the operator."
+)
+
 
 @click.command()
 @yes_option
+@click.option("--when-uninstalled", is_flag=True, hidden=True)
 @report_option
 @output_option
 @with_connection
-def detach(connection: Connection, yes: bool, report_to: Path | None, output: str) -> None:
+def detach(
+    connection: Connection, yes: bool, when_uninstalled: bool, report_to: Path | None, output: str
+) -> None:
     """Remove raywarden's finalizers, labels and TTLs.
 
-    `deploy.sh uninstall` runs this in the cluster. Stop the functions first, or they put
+    Every way of uninstalling runs this in the cluster. Stop the functions first, or they put
     everything back. It covers every namespace, purges nothing and keeps the claims.
 
     \b
@@ -54,9 +63,16 @@ def detach(connection: Connection, yes: bool, report_to: Path | None, output: st
       raywarden detach
       RAYWARDEN_DIRECT_HOSTS=cache.example raywarden detach --yes
     """
+    if when_uninstalled:
+        stand_by(connection.context(dry_run=False), lambda: _detach(connection, None, output))
+        return
     connection.require_administrator()
-    context = connection.context(dry_run=False)
     confirm("Remove raywarden's finalizers, labels and TTLs in every namespace?", yes=yes)
+    sys.exit(0 if _detach(connection, report_to, output) else 1)
+
+
+def _detach(connection: Connection, report_to: Path | None, output: str) -> bool:
+    context = connection.context(dry_run=False)
     failures: list[str] = []
     for claim in connection.claims():
         try:
@@ -80,13 +96,13 @@ def detach(connection: Connection, yes: bool, report_to: Path | None, output: st
             except KubeError as error:
                 failures.append(f"{resource.kind} {namespace_of(obj)}/{name_of(obj)}: {error}")
 
-    lines = [f"Detached {counted(detached, 'object')}.", *map(printable, failures)]
+    lines = [f"Detached {counted(detached, 'object')}.", *map(printable, failures), _ADVICE]
     write_report(report_to, "\n".join(lines))
     if output == "json":
         print_json({"detached": detached, "failures": failures})
     else:
         click.echo("\n".join(lines))
-    sys.exit(1 if failures else 0)
+    return not failures
 
 
 def _close_claim(context: Context, listed: Claim) -> str:

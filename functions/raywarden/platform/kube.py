@@ -31,6 +31,26 @@ _JSON = "application/json"
 METADATA_ONLY = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 
+class _PatientRetry(urllib3.Retry):
+    """For a command, which has no broker to try again. A 429 changed nothing, for any verb."""
+
+    def is_retry(self, method: str, status_code: int, has_retry_after: bool = False) -> bool:
+        return status_code == 429 or (method == "GET" and status_code in (502, 503, 504))
+
+
+_PATIENT_RETRIES = _PatientRetry(
+    total=9,
+    connect=1,
+    read=1,
+    other=0,
+    redirect=False,
+    backoff_factor=0.5,
+    backoff_max=8,
+    respect_retry_after_header=False,
+    raise_on_status=False,
+)
+
+
 @dataclass(frozen=True)
 class Resource:
     api_version: str
@@ -108,13 +128,16 @@ def connect(kubeconfig: str | None = None, context: str | None = None) -> "Kube"
 
 
 class Kube:
-    def __init__(self, api: client.ApiClient, *, dry_run: bool = False) -> None:
+    def __init__(
+        self, api: client.ApiClient, *, dry_run: bool = False, is_patient: bool = False
+    ) -> None:
         self.api = api
+        self._is_patient = is_patient
         self.dry_run = dry_run
 
     def as_dry_run(self) -> "Kube":
         """A client that logs each write in place of making it."""
-        return Kube(self.api, dry_run=True)
+        return Kube(self.api, dry_run=True, is_patient=self._is_patient)
 
     def send(
         self,
@@ -135,7 +158,7 @@ class Kube:
                 body=None if body is None else _compact(body),
                 headers={"User-Agent": "raywarden"} | (headers or {}) | signed,
                 timeout=_TIMEOUT,
-                retries=_RETRIES,
+                retries=_PATIENT_RETRIES if self._is_patient else _RETRIES,
                 redirect=False,
                 preload_content=not stream,
             )

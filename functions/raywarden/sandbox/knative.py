@@ -36,6 +36,7 @@ from raywarden.platform.objects import (
 from raywarden.sandbox.broker import Broker, Channel, Subscription
 from raywarden.sandbox.containers import Container, host_variables, python_module
 from raywarden.sandbox.control_plane import ControlPlane
+from raywarden.sandbox.processes import LOOPBACK
 from raywarden.sandbox.serving import Function
 from raywarden.sandbox.sources import ApiServerSource, PingSource
 from raywarden.sandbox.watch import Watch
@@ -51,6 +52,7 @@ class Tuning:
     replicas: int = 1
     sweep_period: float = 1
     command: list[str] = field(default_factory=lambda: python_module("functions_framework"))
+    host: str = LOOPBACK
 
 
 class Knative:
@@ -162,7 +164,7 @@ class Knative:
     def _function(self, service: Obj) -> Function:
         name, tuning = name_of(service).replace("-", "_"), self._tuning
         if name not in self.functions:
-            function = Function(name, tuning.replicas, self._logs, tuning.command)
+            function = Function(name, tuning.replicas, self._logs, tuning.command, tuning.host)
             self.functions = self.functions | {name: function}
         return self.functions[name]
 

@@ -162,6 +162,8 @@ class Node:
         """What stands in for the first word of the container's command, if anything does."""
         if self._kuberay and spec["image"] == self._kuberay.image:
             return self._kuberay.command()
+        if spec.get("command", [])[:2] == ["raywarden", "detach"]:
+            return python_module("raywarden")
         match spec.get("command") if owner_of(pod, "Job") else None:
             case ["raywarden", *_]:
                 return python_module("raywarden")
@@ -196,7 +198,10 @@ class Node:
         mounts = container.mount(entries(pod, "spec", "volumes"), directory)
         variables = {name: relocate(value, mounts) for name, value in container.variables().items()}
         # As for the functions, the sandbox's settings outlast a `deploy.sh` that leaves them out.
-        if {"configMapRef": {"name": "raywarden"}} in entries(spec, "envFrom"):
+        if any(
+            text(each, "configMapRef", "name").startswith("raywarden")
+            for each in entries(spec, "envFrom")
+        ):
             variables = self._defaults | variables
         variables |= host_variables(directory) | {"SANDBOX_HOSTS": json.dumps(container.hosts())}
         if self._kuberay and spec["image"] == self._kuberay.image and not self._ray:

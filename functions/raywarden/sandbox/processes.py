@@ -60,7 +60,7 @@ class Process:
     ) -> None:
         self.log = log
         self._command = [str(word) for word in command]
-        self._env, self._cwd = env, cwd
+        self.env, self._cwd = env, cwd
         self._child: subprocess.Popen[bytes] | None = None
 
     @property
@@ -80,7 +80,7 @@ class Process:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,
-                env=self._env,
+                env=self.env,
                 cwd=self._cwd,
                 start_new_session=True,
             )

@@ -7,17 +7,19 @@ from pathlib import Path
 import urllib3
 
 from raywarden.sandbox.files import ROOT
-from raywarden.sandbox.processes import LOOPBACK, Process, free_port
+from raywarden.sandbox.processes import Process, free_port
 
 
 class Function:
     """Its addresses stay the same for the life of the sandbox, through restarts and reinstalls."""
 
-    def __init__(self, name: str, replicas: int, logs: Path, command: Sequence[str]) -> None:
+    def __init__(
+        self, name: str, replicas: int, logs: Path, command: Sequence[str], host: str
+    ) -> None:
         self.log = logs / f"{name}.log"
-        self._command = command
+        self._command, self._host = command, host
         self._ports = [free_port() for _ in range(replicas)]
-        self.urls = [f"http://{LOOPBACK}:{port}" for port in self._ports]
+        self.urls = [f"http://{host}:{port}" for port in self._ports]
         self.processes: list[Process] = []
         self.revision = ""
         self._is_paused = False
@@ -29,7 +31,10 @@ class Function:
             self.revision = revision
             self.processes = [
                 Process(
-                    self._command, self.log, variables | {"HOST": LOOPBACK, "PORT": str(port)}, ROOT
+                    self._command,
+                    self.log,
+                    variables | {"HOST": self._host, "PORT": str(port)},
+                    ROOT,
                 )
                 for port in self._ports
             ]

@@ -9,3 +9,7 @@ resources:
 components:
   - ../../components/audit
   - ../../components/pubsub-publisher
+configMapGenerator:
+  - name: raywarden
+    behavior: merge
+    options: {disableNameSuffixHash: true}

@@ -1,0 +1,64 @@
+"""`raywarden detach --when-uninstalled`: what stays behind when raywarden is removed."""
+
+import time
+from collections.abc import Callable
+
+from raywarden.cli.output import say
+from raywarden.platform.context import Context
+from raywarden.platform.kube import DEPLOYMENTS, SERVICE_ACCOUNTS, KubeError, Resource
+from raywarden.platform.objects import is_deleting, owner_reference
+
+NAME = "raywarden-uninstaller"
+_RBAC = "rbac.authorization.k8s.io/v1"
+_CLUSTER_ROLES = Resource(_RBAC, "ClusterRole", "clusterroles")
+_CLUSTER_BINDINGS = Resource(_RBAC, "ClusterRoleBinding", "clusterrolebindings")
+_NAMESPACED = (
+    SERVICE_ACCOUNTS,
+    Resource(_RBAC, "Role", "roles"),
+    Resource(_RBAC, "RoleBinding", "rolebindings"),
+)
+_LOOK_EVERY = 3
+# The API server honours a deleted account's token for ten seconds more.
+_FUNCTIONS_MAY_WRITE = 12
+_RETRY_AFTER = 60
+
+
+def stand_by(context: Context, detach: Callable[[], bool]) -> None:
+    """`detach` says whether it left nothing behind. Returns once it has removed itself."""
+    noticed_at = None
+    while True:
+        pause = _LOOK_EVERY
+        try:
+            if _is_installed(context):
+                noticed_at = None
+            else:
+                noticed_at = noticed_at or time.monotonic()
+                is_last = time.monotonic() - noticed_at >= _FUNCTIONS_MAY_WRITE
+                is_done = detach()
+                if is_last and is_done and not _is_installed(context):
+                    _remove_itself(context)
+                    return
+                pause = _RETRY_AFTER if is_last else _FUNCTIONS_MAY_WRITE
+        except KubeError as error:
+            say(f"{error}; trying again")
+        time.sleep(pause)
+
+
+def _is_installed(context: Context) -> bool:
+    home = context.settings.namespace
+    account = context.kube.get(SERVICE_ACCOUNTS, home, "raywarden-finalizer-cleanup")
+    return account is not None and not is_deleting(account)
+
+
+def _remove_itself(context: Context) -> None:
+    """Deleting any one of its rights would keep it from deleting the next, so they go as one."""
+    kube, home = context.kube, context.settings.namespace
+    role = kube.request("GET", _CLUSTER_ROLES.path("", NAME))
+    owned = {"metadata": {"ownerReferences": [owner_reference(role)]}}
+    for path in (
+        _CLUSTER_BINDINGS.path("", NAME),
+        *(each.path(home, NAME) for each in _NAMESPACED),
+    ):
+        kube.request("PATCH", path, owned)
+    kube.delete_named(DEPLOYMENTS, home, NAME)
+    kube.delete(_CLUSTER_ROLES, role)

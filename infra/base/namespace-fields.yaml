@@ -1,3 +1,0 @@
-# So that an overlay's namespace reaches the binding that names it.
-namespace:
-  - {kind: ValidatingAdmissionPolicyBinding, path: spec/paramRef/namespace}

@@ -1,0 +1,129 @@
+{{- define "raywarden.image" -}}
+{{- with .Values.image -}}
+{{ .repository }}:{{ .tag | default $.Chart.AppVersion | toJson | trimAll "\"" }}{{ with .digest }}@{{ . }}{{ end }}
+{{- end -}}
+{{- end }}
+
+{{- /* The ConfigMap's data, as JSON. */}}
+{{- define "raywarden.settings" -}}
+{{- $data := dict "RAYWARDEN_NAMESPACE" .Release.Namespace "RAYWARDEN_IMAGE" (include "raywarden.image" .) }}
+{{- with .Values.watchNamespaces }}{{ $_ := set $data "RAYWARDEN_NAMESPACES" (join "," .) }}{{ end }}
+{{- if .Values.takeOver }}{{ $_ := set $data "RAYWARDEN_TAKE_OVER" "true" }}{{ end }}
+{{- range $name, $value := .Values.settings }}
+{{- $text := toJson $value }}
+{{- if kindIs "string" $value }}{{ $text = $value }}{{ end }}
+{{- if kindIs "slice" $value }}{{ $text = join "," $value }}{{ end }}
+{{- /* YAML reads a bare `off` as false. */}}
+{{- if and (eq $text "false") (has $name (list "preflight" "defaultServeConfig" "defaultRetainFor")) }}
+{{- $text = "off" }}
+{{- end }}
+{{- $_ := set $data (printf "RAYWARDEN_%s" (snakecase $name | upper)) $text }}
+{{- end }}
+{{- toJson $data }}
+{{- end }}
+
+{{- define "raywarden.validate" -}}
+{{- $settings := .Values.settings }}
+{{- if and .Values.takeOver $settings.dryRun }}
+{{- fail "with both takeOver and settings.dryRun, nothing would clean Redis" }}
+{{- end }}
+{{- if and .Values.pubsubPublisher.enabled (not $settings.pubsubTopic) }}
+{{- fail "pubsubPublisher needs settings.pubsubTopic" }}
+{{- end }}
+{{- if and .Values.pubsubPull.enabled (not (and $settings.pubsubSubscription $settings.gkeCluster)) }}
+{{- fail "pubsubPull needs settings.pubsubSubscription and settings.gkeCluster" }}
+{{- end }}
+{{- end }}
+
+{{- /* The resources that a folder's kustomization lists. Helm makes the Namespace itself. */}}
+{{- define "raywarden.folder" -}}
+{{- $files := .root.Files }}
+{{- $listed := ($files.Get (printf "%s/kustomization.yaml" .folder) | fromYaml).resources }}
+{{- range $file := without $listed "namespace.yaml" }}
+{{- range splitList "\n---\n" ($files.Get (printf "%s/%s" $.folder $file) | replace "\r\n" "\n") }}
+{{- $document := printf "%s\n" . | fromYaml }}
+{{- if not $document.kind }}{{ fail (printf "cannot read %s/%s: %v" $.folder $file $document) }}{{ end }}
+{{- range $document.items | default (list $document) }}
+{{- include "raywarden.object" (dict "root" $.root "object" . "namespace" $.namespace) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- /* One object, with what an overlay and the patching components would do to it. */}}
+{{- define "raywarden.object" -}}
+{{- $values := .root.Values }}
+{{- $home := .root.Release.Namespace }}
+{{- $object := .object }}
+{{- $kind := $object.kind }}
+{{- $metadata := $object.metadata }}
+{{- $_ := mergeOverwrite $metadata (dict "labels" (dict "app.kubernetes.io/part-of" "raywarden")) }}
+{{- with $values.annotations }}{{ $_ := merge $metadata (dict "annotations" (deepCopy .)) }}{{ end }}
+{{- if not (regexMatch "^(Cluster|CustomResource|ValidatingAdmission)" $kind) }}
+{{- $_ := set $metadata "namespace" .namespace }}
+{{- end }}
+{{- range $object.subjects }}{{ $_ := set . "namespace" $home }}{{ end }}
+
+{{- $selected := dict "matchExpressions" (list (dict
+  "key" "kubernetes.io/metadata.name" "operator" "In" "values" $values.watchNamespaces
+)) }}
+{{- if has $kind (list "Service" "Deployment") }}
+{{- include "raywarden.workload" . }}
+{{- else if eq $kind "ServiceAccount" }}
+{{- with get $values.serviceAccountAnnotations (trimPrefix "raywarden-" $metadata.name) }}
+{{- $_ := merge $metadata (dict "annotations" (deepCopy .)) }}
+{{- end }}
+{{- else if eq $kind "ValidatingAdmissionPolicyBinding" }}
+{{- if dig "spec" "paramRef" "namespace" "" $object }}{{ $_ := set $object.spec.paramRef "namespace" $home }}{{ end }}
+{{- if and $values.warnOnly (eq $metadata.name "raywarden-worker-groups") }}
+{{- $_ := set $object.spec "validationActions" (list "Warn") }}
+{{- end }}
+{{- if and $values.watchNamespaces (eq $metadata.name "raywarden-take-over") }}
+{{- $_ := set $object.spec "matchResources" (dict "namespaceSelector" $selected) }}
+{{- end }}
+{{- else if and (eq $kind "ApiServerSource") $values.watchNamespaces }}
+{{- $_ := set $object.spec "namespaceSelector" $selected }}
+{{- else if eq $kind "NetworkPolicy" }}
+{{- range $object.spec.ingress }}
+{{- range .from }}{{ $_ := set (first .namespaceSelector.matchExpressions) "values" $values.networkPolicy.ingressNamespaces }}{{ end }}
+{{- end }}
+{{- with $values.networkPolicy.egress }}
+{{- $_ := set $object.spec "egress" . }}
+{{- $_ := set $object.spec "policyTypes" (list "Ingress" "Egress") }}
+{{- end }}
+{{- end }}
+
+{{- if and $values.broker (eq $kind "Trigger") }}
+{{- $broker := splitList "\n---\n" (.root.Files.Get "base/broker.yaml" | replace "\r\n" "\n") | last | fromYaml }}
+{{- $_ := set $object.spec "broker" $values.broker }}
+{{- $_ := set $object.spec "delivery" $broker.spec.delivery }}
+{{- else if and $values.broker (hasPrefix "sources.knative.dev/" $object.apiVersion) }}
+{{- $_ := set $object.spec.sink.ref "name" $values.broker }}
+{{- end }}
+
+{{- $isOwnBroker := or (eq $kind "Broker") (eq $metadata.name "raywarden-channel") }}
+{{- $isForAllTenants := and (eq $kind "ClusterRoleBinding") (hasKey $metadata.labels "raywarden.dev/scope") }}
+{{- if not (or (and $isOwnBroker $values.broker) (and $isForAllTenants $values.watchNamespaces)) }}
+---
+{{ toYaml $object }}
+{{- end }}
+{{- end }}
+
+{{- define "raywarden.workload" -}}
+{{- $values := .root.Values }}
+{{- $name := .object.metadata.name }}
+{{- $template := .object.spec.template }}
+{{- if and $values.audit.expose (eq $name "audit-ingress") }}
+{{- $_ := unset .object.metadata.labels "networking.knative.dev/visibility" }}
+{{- end }}
+{{- /* Pods read the ConfigMap only when they start, so a changed setting must make a new revision. */}}
+{{- $checksum := dict "raywarden.dev/settings" (include "raywarden.settings" .root | sha256sum | trunc 16) }}
+{{- $_ := mergeOverwrite $template.metadata (dict "annotations" (merge $checksum $values.podAnnotations)) }}
+{{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+{{- with get $values $field }}{{ $_ := set $template.spec $field . }}{{ end }}
+{{- end }}
+{{- range $container := $template.spec.containers }}
+{{- $_ := set $container "image" (include "raywarden.image" $.root) }}
+{{- with get $values.resources (trimPrefix "raywarden-" $name) }}{{ $_ := mergeOverwrite $container.resources . }}{{ end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,66 @@
+# No image is published. Build one from the repository's root: docker build -f infra/Dockerfile .
+image:
+  repository: registry.example/raywarden
+  # The chart's appVersion by default.
+  tag: ""
+  # sha256:... It pins the image, and rolls the functions when the tag stays the same.
+  digest: ""
+# Such as [{name: registry}]. A cleanup Job uses those of the Ray head instead.
+imagePullSecrets: []
+
+# Claim clusters, read Secrets and make Jobs only in these namespaces. Empty for all.
+watchNamespaces: []
+# An existing Broker in the release's namespace. Empty makes one.
+broker: ""
+# Warn of a worker-group removal instead of refusing it.
+warnOnly: false
+# Refuse KubeRay's cleanup Jobs, for an operator that you cannot configure.
+takeOver: false
+
+audit:
+  enabled: false
+  # With a public route. It implies `enabled`.
+  expose: false
+pubsubPull:
+  enabled: false
+pubsubPublisher:
+  enabled: false
+
+# Each RAYWARDEN_* setting of docs/reference.md, in camel case. For example:
+#   directHosts: [cache.example:6379]
+#   defaultNextStart: fresh
+#   dryRun: true
+settings: {}
+
+# By workload, such as finalizer-cleanup: {limits: {memory: 1Gi}}. Merged over its own.
+resources: {}
+# Knative Serving takes each of these four only with its kubernetes.podspec-* feature flag.
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""
+
+# On every object.
+annotations: {}
+podAnnotations: {}
+# By workload, such as pubsub-publisher: {iam.gke.io/gcp-service-account: ...}.
+serviceAccountAnnotations: {}
+
+networkPolicy:
+  enabled: false
+  # Who may call the functions: Knative, its gateway, and Prometheus.
+  ingressNamespaces: [knative-serving, knative-eventing, kourier-system, istio-system, monitoring]
+  # NetworkPolicy egress rules. Empty leaves egress open.
+  egress: []
+
+monitoring:
+  # These two need the Prometheus Operator.
+  podMonitor:
+    enabled: false
+  prometheusRule:
+    enabled: false
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard:
+    enabled: false
+  # On all three, for whatever selects them.
+  labels: {}

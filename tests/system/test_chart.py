@@ -1,0 +1,228 @@
+"""The chart's output, against deploy.sh's and Kustomize's."""
+
+import json
+import re
+import shutil
+import subprocess
+from functools import partial
+
+import pytest
+import yaml
+
+from raywarden.platform.settings import Settings, parse_settings, variable_names
+from raywarden.sandbox.tools import find_tool
+from tests.support.deploy import succeed
+from tests.support.helm import CHART, helm
+
+GOOGLE = {
+    "gkeCluster": "p/l/n",
+    "pubsubTopic": "projects/p/topics/t",
+    "pubsubSubscription": "projects/p/subscriptions/s",
+}
+# Each is the chart's values, deploy.sh's flags and Kustomize's components.
+OPTIONS = {
+    "none": ({}, [], []),
+    "audit": ({"audit": {"enabled": True}}, ["--audit"], ["audit"]),
+    "exposed": ({"audit": {"expose": True}}, ["--expose-audit"], ["audit", "expose-audit"]),
+    "pull": ({"pubsubPull": {"enabled": True}}, ["--pubsub-pull"], ["pubsub-pull"]),
+    "publish": (
+        {"pubsubPublisher": {"enabled": True}},
+        ["--pubsub-publisher"],
+        ["pubsub-publisher"],
+    ),
+    "warn": ({"warnOnly": True}, ["--warn-only"], ["warn-only"]),
+    "take over": ({"takeOver": True}, ["--take-over"], ["take-over"]),
+    "watch": ({"watchNamespaces": ["default"]}, ["--watch=default"], ["namespaced"]),
+    "broker": ({"broker": "default"}, ["--broker=default"], ["existing-broker"]),
+}
+OPTIONS["all"] = (
+    {key: value for values, _, _ in OPTIONS.values() for key, value in values.items()},
+    *(list(dict.fromkeys(word for each in OPTIONS.values() for word in each[at])) for at in (1, 2)),
+)
+
+
+def variable(name):
+    return "RAYWARDEN_" + re.sub("([A-Z])", r"_\1", name).upper()
+
+
+@pytest.fixture
+def template(tmp_path):
+    return partial(
+        helm,
+        "template",
+        "raywarden",
+        CHART,
+        "--namespace=ops",
+        "--kube-version=1.34",
+        home=tmp_path,
+    )
+
+
+def objects(rendered):
+    """Without what must differ: how a setting is made to roll, and who makes the namespace."""
+    found, rendered = (
+        {},
+        re.sub(r"name: raywarden-[2-9b-t]{10}$", "name: raywarden", rendered, flags=re.M),
+    )
+    for each in filter(None, yaml.safe_load_all(rendered)):
+        metadata = each["metadata"]
+        if each["kind"].startswith("ValidatingAdmission"):
+            metadata.pop("namespace", None)
+        if each["kind"] in ("Service", "Deployment"):
+            each["spec"]["template"]["metadata"].setdefault("annotations", {}).pop(
+                "raywarden.dev/settings", None
+            )
+        if each["kind"] != "Namespace":
+            found[each["kind"], metadata.get("namespace"), metadata["name"]] = each
+    return found
+
+
+def kustomize(folder, **kustomization):
+    shutil.copytree(CHART, folder / "infra", dirs_exist_ok=True)
+    (folder / "overlay").mkdir(exist_ok=True)
+    (folder / "overlay/kustomization.yaml").write_text(yaml.safe_dump(kustomization))
+    command = [find_tool("kubectl"), "kustomize", folder / "overlay"]
+    return subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout
+
+
+def documented_overlay(folder, components=(), literals=()):
+    overlay = yaml.safe_load((CHART / "overlays/default/kustomization.yaml").read_text())
+    overlay["configMapGenerator"][0]["literals"] += literals
+    paths = [f"../infra/components/{each}" for each in components]
+    return kustomize(
+        folder,
+        **overlay | {"namespace": "ops", "resources": ["../infra/base"], "components": paths},
+    )
+
+
+@pytest.mark.parametrize("option", OPTIONS)
+def test_all_three_give_the_same_objects(template, tmp_path, option):
+    values, flags, components = OPTIONS[option]
+    settings = [f"{variable(name)}={value}" for name, value in GOOGLE.items()]
+    from_chart = objects(template(values=values | {"settings": GOOGLE}).stdout)
+    arguments = (
+        "-n",
+        "ops",
+        "--image=registry.example/raywarden:0.1.0",
+        *(f"--set={s}" for s in settings),
+    )
+    assert objects(succeed("render", *arguments, *flags).stdout) == from_chart
+    built = objects(
+        documented_overlay(tmp_path, components, [*settings, "RAYWARDEN_NAMESPACE=ops"])
+    )
+    # An overlay applies infra/tenant in each chosen namespace by itself.
+    assert built == {key: each for key, each in from_chart.items() if key[1] != "default"}
+
+
+def test_a_changed_setting_rolls_every_workload(template, tmp_path):
+    def pods(rendered):
+        workloads = (
+            each
+            for each in filter(None, yaml.safe_load_all(rendered))
+            if "template" in each.get("spec", {})
+        )
+        return [each["spec"]["template"] for each in workloads]
+
+    by_chart = [template(values={"settings": {"defaultTimeout": n}}).stdout for n in (1, 2)]
+    by_overlay = [
+        documented_overlay(tmp_path, literals=[f"RAYWARDEN_DEFAULT_TIMEOUT={n}"]) for n in (1, 2)
+    ]
+    for before, after in (by_chart, by_overlay):
+        assert [one != two for one, two in zip(pods(before), pods(after), strict=True)] == [
+            True
+        ] * 6
+
+
+def test_every_setting_has_a_value(template):
+    schema = json.loads((CHART / "values.schema.json").read_text())["properties"]["settings"]
+    elsewhere = {"namespace", "namespaces", "image", "takeOver", "auditToken"}
+    assert set(map(variable, {*schema["properties"], *elsewhere})) == set(variable_names())
+    given = {
+        "directHosts": ["a:1", "b"],
+        "serveCacheSize": 1_000_000,
+        "preflight": False,
+        "redisTimeout": 0.5,
+        "copyCredentials": False,
+    }
+    digest = f"sha256:{'a' * 64}"
+    rendered = objects(
+        template(values={"settings": given, "image": {"tag": 20261231, "digest": digest}}).stdout
+    )
+    parsed = parse_settings(rendered["ConfigMap", "ops", "raywarden"]["data"])
+    assert (len(parsed.direct_hosts), parsed.serve_cache_size, parsed.preflight) == (
+        2,
+        10**6,
+        "off",
+    )
+    assert (parsed.redis_timeout, parsed.copy_credentials) == (0.5, not Settings().copy_credentials)
+    assert parsed.image == f"registry.example/raywarden:20261231@{digest}"
+
+
+def test_what_only_the_chart_offers(template):
+    values = {
+        "imagePullSecrets": [{"name": "registry"}],
+        "nodeSelector": {"pool": "ops"},
+        "resources": {"sweep": {"limits": {"memory": "2Gi"}}},
+        "annotations": {"team": "ops"},
+        "podAnnotations": {"mesh": "off"},
+        "serviceAccountAnnotations": {"sweep": {"role": "x"}},
+        "networkPolicy": {"enabled": True, "ingressNamespaces": ["gateway"], "egress": [{}]},
+        "monitoring": {
+            kind: {"enabled": True} for kind in ("podMonitor", "prometheusRule", "dashboard")
+        },
+    }
+    found = objects(template(values=values).stdout)
+    sweep = found["Service", "ops", "sweep"]["spec"]["template"]
+    assert (
+        sweep["spec"].items()
+        >= {key: values[key] for key in ("imagePullSecrets", "nodeSelector")}.items()
+    )
+    assert sweep["spec"]["containers"][0]["resources"] == {
+        "limits": {"memory": "2Gi"},
+        "requests": {"cpu": "50m", "memory": "96Mi"},
+    }
+    assert (
+        sweep["metadata"]["annotations"].items()
+        >= {"mesh": "off", "autoscaling.knative.dev/min-scale": "1"}.items()
+    )
+    assert {each["metadata"]["annotations"]["team"] for each in found.values()} == {"ops"}
+    assert (
+        found["ServiceAccount", "ops", "raywarden-sweep"]["metadata"]["annotations"]["role"] == "x"
+    )
+    policy = found["NetworkPolicy", "ops", "raywarden"]["spec"]
+    assert ("gateway" in json.dumps(policy), policy["policyTypes"]) == (True, ["Ingress", "Egress"])
+    for selector in (
+        policy["podSelector"],
+        found["PodMonitor", "ops", "raywarden"]["spec"]["selector"],
+    ):
+        assert selector["matchLabels"].items() <= sweep["metadata"]["labels"].items()
+    assert found["PrometheusRule", "ops", "raywarden"]["spec"] == yaml.safe_load(
+        (CHART / "monitoring/alerts.yaml").read_text()
+    )
+    assert json.loads(found["ConfigMap", "ops", "raywarden-dashboard"]["data"]["raywarden.json"])[
+        "panels"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"takeover": True}, "takeover"),
+        ({"settings": {"defaultTimout": 5}}, "defaultTimout"),
+        ({"settings": {"defaultCleanup": "keep"}}, "defaultCleanup"),
+        ({"settings": {"pushAudience": "x"}}, "pushServiceAccount"),
+        ({"resources": {"swep": {}}}, "swep"),
+        ({"watchNamespaces": ["Team A"]}, "watchNamespaces"),
+        ({"takeOver": True, "settings": {"dryRun": True}}, "nothing would clean"),
+        ({"pubsubPublisher": {"enabled": True}}, "needs settings.pubsubTopic"),
+    ],
+)
+def test_a_wrong_value_is_refused_by_name(template, values, words):
+    assert words in template(values=values, is_ok=False).stderr
+
+
+def test_lint(tmp_path):
+    assert (
+        "0 chart(s) failed"
+        in helm("lint", "--strict", "--kube-version=1.34", CHART, home=tmp_path).stdout
+    )
