@@ -4,25 +4,22 @@ from msgspec.structs import replace
 
 from raywarden.platform import logs, metrics
 from raywarden.platform.context import Context
-from raywarden.platform.environment import Environment, Unreadable, plain
+from raywarden.platform.environment import Unreadable
 from raywarden.platform.kube import RAY_CLUSTERS
 from raywarden.platform.names import is_object_name
 from raywarden.platform.objects import (
     Obj,
     dig,
     entries,
-    first_container,
     integer,
     is_deleting,
-    is_head,
     is_owned_by,
-    mapping,
-    name_of,
     namespace_of,
     text,
     uid_of,
 )
 from raywarden.platform.settings import ServeMode
+from raywarden.ray.head import auth_token, running_head
 from raywarden.ray.pods import list_pods
 from raywarden.serve.config import (
     BadServeConfig,
@@ -80,19 +77,10 @@ def _find_head(context: Context, service: Obj) -> tuple[Obj, Obj] | None:
         return None
     if is_deleting(cluster) or dig(cluster, "spec", "suspend"):
         return None
-    for pod in list_pods(context, namespace, name, ""):
-        is_up = text(pod, "status", "phase") == "Running" and text(pod, "status", "podIP")
-        if is_head(pod) and is_owned_by(pod, uid_of(cluster)) and is_up and not is_deleting(pod):
-            return cluster, pod
-    return None
+    head = running_head(cluster, list_pods(context, namespace, name, ""))
+    return (cluster, head) if head else None
 
 
 def _dashboard(context: Context, cluster: Obj, head: Obj) -> Dashboard:
-    lookup = context.lookup(namespace_of(cluster))
-    value = Environment(first_container(mapping(head, "spec")), {}, lookup).get("RAY_AUTH_TOKEN")
-    token = plain(value or (), "env RAY_AUTH_TOKEN")
-    options = mapping(cluster, "spec", "authOptions")
-    if not token and options.get("mode") == "token":
-        secret = lookup("Secret", text(options, "secretName") or name_of(cluster))
-        token = (secret or {}).get("auth_token", "")
-    return Dashboard(text(head, "status", "podIP"), dashboard_port(cluster, head), token.strip())
+    token = auth_token(cluster, head, context.lookup(namespace_of(cluster)))
+    return Dashboard(text(head, "status", "podIP"), dashboard_port(cluster, head), token)

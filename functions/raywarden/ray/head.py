@@ -1,0 +1,110 @@
+"""A cluster's head pod, and what it takes to be let in by the servers on it."""
+
+import posixpath
+from dataclasses import dataclass, field
+
+from raywarden.platform.environment import Environment, Lookup, Unreadable, plain
+from raywarden.platform.objects import (
+    Obj,
+    entries,
+    first_container,
+    is_deleting,
+    is_head,
+    is_owned_by,
+    mapping,
+    name_of,
+    text,
+    uid_of,
+)
+
+_DEFAULT_GCS_PORT = 6379
+# Where a CA's key lies beside its certificate: in KubeRay's sample, and in a TLS Secret.
+_CA_KEY_FILES = ("ca.key", "tls.key")
+
+
+@dataclass(frozen=True)
+class Tls:
+    """PEM text. Without a certificate, `key` is the CA's own and can issue one."""
+
+    ca: str = field(repr=False)
+    certificate: str = field(repr=False)
+    key: str = field(repr=False)
+
+
+def running_head(cluster: Obj, pods: list[Obj]) -> Obj | None:
+    """The only pod that is ever dialled for a cluster."""
+    for pod in pods:
+        is_up = text(pod, "status", "phase") == "Running" and text(pod, "status", "podIP")
+        if is_head(pod) and is_owned_by(pod, uid_of(cluster)) and is_up and not is_deleting(pod):
+            return pod
+    return None
+
+
+def gcs_port(cluster: Obj) -> int:
+    written = text(cluster, "spec", "headGroupSpec", "rayStartParams", "port").strip("\"' ")
+    if not written:
+        return _DEFAULT_GCS_PORT
+    if written.isascii() and written.isdigit() and len(written) < 6 and 0 < int(written) < 65536:
+        return int(written)
+    raise Unreadable("the head's start parameter port is not a port number")
+
+
+def auth_token(cluster: Obj, head: Obj, lookup: Lookup) -> str:
+    token = _variable(head, "RAY_AUTH_TOKEN", lookup)
+    if not token and (path := _variable(head, "RAY_AUTH_TOKEN_PATH", lookup)):
+        token = mounted_file(head, path, lookup)
+    options = mapping(cluster, "spec", "authOptions")
+    if not token and options.get("mode") == "token":
+        secret = lookup("Secret", text(options, "secretName") or name_of(cluster))
+        token = (secret or {}).get("auth_token", "")
+    return token.strip()
+
+
+def tls_of(head: Obj, lookup: Lookup) -> Tls | None:
+    """The GCS wants a client certificate, so this is the head's own, or the means to issue one."""
+    if _variable(head, "RAY_USE_TLS", lookup).lower() not in ("1", "true"):
+        return None
+    paths = [
+        _variable(head, f"RAY_TLS_{name}", lookup)
+        for name in ("CA_CERT", "SERVER_CERT", "SERVER_KEY")
+    ]
+    ca, certificate, key = (mounted_file(head, path, lookup) for path in paths)
+    if not ca:
+        raise Unreadable("RAY_TLS_CA_CERT is not a file from a Secret or ConfigMap")
+    if certificate and key:
+        return Tls(ca, certificate, key)
+    for name in _CA_KEY_FILES:
+        if key := mounted_file(head, posixpath.join(posixpath.dirname(paths[0]), name), lookup):
+            return Tls(ca, "", key)
+    raise Unreadable(
+        "RAY_TLS_SERVER_CERT and RAY_TLS_SERVER_KEY are not files from a Secret, and no ca.key "
+        "lies beside RAY_TLS_CA_CERT"
+    )
+
+
+def _variable(head: Obj, name: str, lookup: Lookup) -> str:
+    environment = Environment(first_container(mapping(head, "spec")), {}, lookup)
+    return plain(environment.get(name) or (), f"env {name}")
+
+
+def mounted_file(pod: Obj, path: str, lookup: Lookup) -> str:
+    """What Ray's container finds at `path`, if a Secret or ConfigMap puts it there."""
+    spec, path = mapping(pod, "spec"), posixpath.normpath(path)
+    above = {
+        root: mount
+        for mount in entries(first_container(spec), "volumeMounts")
+        if f"{path}/".startswith(root := text(mount, "mountPath").rstrip("/") + "/")
+    }
+    if not above:
+        return ""
+    root = max(above, key=len)
+    wanted = posixpath.normpath(posixpath.join(text(above[root], "subPath"), path[len(root) :]))
+    volumes = [each for each in entries(spec, "volumes") if each["name"] == above[root]["name"]]
+    for source in (s for each in volumes for s in entries(each, "projected", "sources") or [each]):
+        kind = "Secret" if "secret" in source else "ConfigMap"
+        ref = mapping(source, "secret") or mapping(source, "configMap")
+        keys = {text(item, "path"): text(item, "key") for item in entries(ref, "items")}
+        data = lookup(kind, text(ref, "secretName") or text(ref, "name")) if ref else None
+        if content := (data or {}).get(keys.get(wanted, "") if keys else wanted):
+            return content
+    return ""
