@@ -16,18 +16,56 @@ spec:
         operations: [UPDATE]
         resources: [rayclusters]
   variables:
-    - name: before
-      expression: oldObject.?spec.?workerGroupSpecs.orValue([]).map(g, g.?groupName.orValue(''))
+    - name: autoscaled
+      expression: oldObject.?spec.?enableInTreeAutoscaling.orValue(false)
     - name: after
       expression: object.?spec.?workerGroupSpecs.orValue([]).map(g, g.?groupName.orValue(''))
-    - name: consented
+    # Without those that were held at zero.
+    - name: removed
+      expression: >-
+        oldObject.?spec.?workerGroupSpecs.orValue([]).filter(g,
+        !(g.?groupName.orValue('') in dyn(variables.after)) &&
+        g.?maxReplicas.orValue(1) != 0 && !g.?suspend.orValue(false) &&
+        (variables.autoscaled || g.?replicas.orValue(1) != 0 || g.?minReplicas.orValue(0) != 0)
+        ).map(g, g.?groupName.orValue(''))
+    - name: toDelete
       expression: >-
         object.metadata.?annotations[?'raywarden.dev/allow-worker-group-removal'].orValue('')
         .split(',').map(name, name.trim().lowerAscii()).filter(name, name != '')
+    - name: toDrain
+      expression: >-
+        object.metadata.?annotations[?'raywarden.dev/drain-worker-groups'].orValue('')
+        .split(',').map(name, name.trim().lowerAscii()).filter(name, name != '')
+    # The guard writes these two. They are read from the stored object, which no manifest replaces.
+    - name: used
+      expression: >-
+        oldObject.metadata.?annotations[?'raywarden.dev/used-consent'].orValue('')
+        .split(',').map(name, name.trim().lowerAscii()).filter(name, name != '')
+    - name: ready
+      expression: >-
+        oldObject.metadata.?annotations[?'raywarden.dev/ready-to-drain'].orValue('')
+        .split(',').map(name, name.trim().lowerAscii()).filter(name, name != '')
+    - name: drained
+      expression: >-
+        variables.removed.filter(name, name.lowerAscii() in dyn(variables.toDrain) &&
+        !(('drain:' + name.lowerAscii()) in dyn(variables.used)))
     - name: refused
       expression: >-
-        variables.before.filter(name,
-        !(name in dyn(variables.after)) && !(name.lowerAscii() in dyn(variables.consented)))
+        variables.removed.filter(name, !(name in dyn(variables.drained)) &&
+        !(name.lowerAscii() in dyn(variables.toDelete) &&
+        !(('delete:' + name.lowerAscii()) in dyn(variables.used))))
+    - name: v2Settings
+      expression: >-
+        oldObject.?spec.?headGroupSpec.?template.?spec.?containers[?0].?env.orValue([])
+        .filter(e, e.name == 'RAY_enable_autoscaler_v2').map(e, e.?value.orValue('').lowerAscii())
+    - name: isV1
+      expression: >-
+        variables.autoscaled && (
+        oldObject.spec.?autoscalerOptions.?version.orValue('') != '' ?
+        oldObject.spec.autoscalerOptions.version != 'v2' :
+        size(variables.v2Settings) > 0 ?
+        !(variables.v2Settings[size(variables.v2Settings) - 1] in ['1', 'true']) :
+        !oldObject.spec.?rayVersion.orValue('').matches('^(2[.](4[7-9]|[5-9][0-9]|[0-9]{3})|[3-9][.])'))
     - name: recreates
       expression: object.?spec.?upgradeStrategy.?type.orValue('') == 'Recreate'
     # Refusing KubeRay's in-place update would stop it reconciling that RayService for good.
@@ -35,21 +73,64 @@ spec:
       expression: >-
         request.userInfo.username.startsWith('system:') &&
         oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'RayService')
+    - name: suspended
+      expression: >-
+        object.?spec.?suspend.orValue(false) ||
+        (oldObject.?spec.?suspend.orValue(false) && oldObject.?status.?state.orValue('') == 'suspended')
+    # At most one of the three refusals applies. These are the groups that it is about.
+    - name: denied
+      expression: >-
+        variables.byOperator || variables.suspended ? [] :
+        variables.recreates ? variables.drained :
+        size(variables.refused) > 0 ? variables.refused :
+        variables.drained.filter(name, variables.isV1 && !(name.lowerAscii() in dyn(variables.ready)))
+    - name: joined
+      expression: variables.denied.map(name, string(name)).join(', ')
     - name: names
-      expression: variables.refused.map(name, string(name)).join(', ')
+      expression: >-
+        '[' + (size(variables.joined) > 1000 ? variables.joined.substring(0, 1000) + '...' : variables.joined) + ']'
+    # People paste these into a shell.
+    - name: words
+      expression: >-
+        size(variables.joined) <= 1000 &&
+        variables.denied.all(name, name.matches('^[A-Za-z0-9][A-Za-z0-9._-]*$')) ?
+        variables.denied.map(name, string(name)) : ['NAME']
+    - name: target
+      expression: "'-n ' + request.namespace + ' ' + request.name"
+    - name: command
+      expression: "'raywarden drain ' + variables.target + ' ' + variables.words.join(' ')"
   validations:
-    - expression: variables.recreates || variables.byOperator || size(variables.refused) == 0
+    - expression: size(variables.denied) == 0 || variables.recreates || size(variables.refused) == 0
       reason: Forbidden
       message: >-
         Removing a worker group would leave its pods running and put the Ray autoscaler in a crash
-        loop. Scale it to zero, or name it in raywarden.dev/allow-worker-group-removal.
+        loop. Name it in raywarden.dev/drain-worker-groups, or run raywarden drain.
       messageExpression: >-
-        'Removing worker groups [' +
-        (size(variables.names) > 1000 ? variables.names.substring(0, 1000) + '...' : variables.names) +
-        '] from RayCluster ' + object.metadata.name + ' would leave their pods running ' +
-        'and put the Ray autoscaler in a crash loop. Keep each group and scale it to zero ' +
-        '(replicas, minReplicas and maxReplicas), or name it in the annotation ' +
-        'raywarden.dev/allow-worker-group-removal to have its pods deleted.'
+        'Removing worker groups ' + variables.names + ' from RayCluster ' + request.name +
+        ' would leave their pods running and put the Ray autoscaler in a crash loop. ' +
+        'To let their work finish first, add the annotation raywarden.dev/drain-worker-groups: "' +
+        variables.words.join(',') + '" to this change, or run: ' + variables.command + '. ' +
+        'To delete their pods at once, name them in raywarden.dev/allow-worker-group-removal instead.' +
+        (variables.denied.exists(name,
+        name.lowerAscii() in dyn(variables.toDrain) || name.lowerAscii() in dyn(variables.toDelete)) ?
+        ' The consent that is there was used by an earlier group of the same name. To give it ' +
+        'again, run: kubectl annotate raycluster ' + variables.target + ' raywarden.dev/used-consent-' : '')
+    - expression: size(variables.denied) == 0 || variables.recreates || size(variables.refused) > 0
+      reason: Forbidden
+      message: Ray's autoscaler v1 would stop the group's nodes before they have drained. Run raywarden drain.
+      messageExpression: >-
+        "Ray's autoscaler v1 would stop the nodes of worker groups " + variables.names +
+        ' before they have drained. Run: ' + variables.command + '. Or take two steps: first keep ' +
+        'the groups, with the annotation raywarden.dev/drain-worker-groups and with schedulingGates: ' +
+        '[{name: raywarden.dev/drain}] in their pod template; then remove them once the ' +
+        'annotation raywarden.dev/ready-to-drain names them.'
+    - expression: size(variables.denied) == 0 || !variables.recreates
+      reason: Forbidden
+      message: A worker group cannot be drained under the Recreate strategy.
+      messageExpression: >-
+        'Worker groups ' + variables.names + ' cannot be drained, because the Recreate strategy ' +
+        'would replace every pod of RayCluster ' + request.name + ' at once. Set ' +
+        'upgradeStrategy.type to None in this change, or take them out of raywarden.dev/drain-worker-groups.'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -107,3 +188,35 @@ metadata:
 spec:
   policyName: raywarden-ignored-worker-groups
   validationActions: [Warn]
+---
+# RBAC cannot limit a patch to labels and annotations. This does: whoever could edit a pod's spec
+# could run any image in it.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: raywarden-pod-metadata-only
+spec:
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [pods]
+  matchConditions:
+    - name: is-the-guard
+      expression: >-
+        request.userInfo.username.matches('^system:serviceaccount:[^:]+:raywarden-worker-group-guard$')
+  validations:
+    - expression: >-
+        object.spec == oldObject.spec &&
+        oldObject.metadata.?labels[?'ray.io/node-type'].orValue('') == 'worker'
+      message: raywarden may change only the metadata of a Ray worker pod
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: raywarden-pod-metadata-only
+spec:
+  policyName: raywarden-pod-metadata-only
+  validationActions: [Deny]

@@ -12,6 +12,7 @@ from raywarden.platform.objects import name_of, owner_reference, text
 from raywarden.ray.groups import SPEC_PATHS
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
+from raywarden.worker_groups.consent import READY, USED, Way
 from raywarden.worker_groups.handler import WorkerGroupGuard
 from raywarden.worker_groups.verdict import Decision, judge
 from tests.support.in_process import context_for, revisit, watch_event
@@ -75,38 +76,69 @@ def server_verdict(tenant, old, new, user="alice", version="v1"):
     return Decision.DENY, response.json()["message"]
 
 
+POOL = ["a", "b", "A", "gpu", "small-group", "", "é", "a b"]
+SIZES = [
+    *([{}] * 4),
+    {"replicas": 1, "maxReplicas": 0},
+    {"replicas": 0},
+    {"replicas": 0, "minReplicas": 1},
+    {"suspend": True},
+]
+V2 = "RAY_enable_autoscaler_v2"
+AUTOSCALERS = [
+    {},
+    {"rayVersion": "2.46.0"},
+    {"rayVersion": "2.47.1"},
+    {"rayVersion": "2.61.0", "autoscalerOptions": {"version": "v1"}},
+    {"autoscalerOptions": {"version": "v2"}},
+    *(
+        {"rayVersion": version, "headGroupSpec": {"template": {"spec": {"containers": [head]}}}}
+        for version, value in (("2.9.3", "True"), ("2.61.0", "0"))
+        for head in [{"env": [{"name": V2, "value": "1"}, {"name": V2, "value": value}]}]
+    ),
+]
+
+
 def random_object(rng, kind, name, namespace):
-    pool = ["a", "b", "A", "gpu", "small-group", "small-group-2", "", "é", "a b"]
-    groups = [{"groupName": rng.choice(pool)} for _ in range(rng.randint(0, 4))]
+    groups = [{"groupName": rng.choice(POOL)} | rng.choice(SIZES) for _ in range(rng.randint(0, 4))]
     spec = inner = {}
     for key in SPEC_PATHS[kind][1:]:
         inner = inner.setdefault(key, {})
     if groups or rng.random() < 0.5:
         inner["workerGroupSpecs"] = groups
+    if rng.random() < 0.6:
+        inner |= {"enableInTreeAutoscaling": True} | rng.choice(AUTOSCALERS)
+    if rng.random() < 0.2:
+        inner["suspend"] = rng.random() < 0.7
     if strategy := rng.choice([None, None, None, "None", "None", "Recreate", "NewCluster"]):
         spec["upgradeStrategy"] = {"type": strategy}
-    metadata = {"name": name, "namespace": namespace}
-    if rng.random() < 0.5:
-        consent = rng.choice([",", " , "]).join(rng.sample([*pool, "GPU", "É"], rng.randint(0, 4)))
-        metadata["annotations"] = {Annotation.ALLOW_REMOVAL: consent}
+    named = [*POOL, "GPU", "É"]
+    lists = dict.fromkeys((Annotation.ALLOW_REMOVAL, Annotation.DRAIN, READY), named)
+    lists[USED] = [way.consent(each) for way in Way for each in POOL]
+    annotations = {
+        key: rng.choice([",", " , "]).join(rng.sample(choices, rng.randint(0, 8)))
+        for key, choices in lists.items()
+        if rng.random() < 0.6
+    }
+    metadata = {"name": name, "namespace": namespace, "annotations": annotations}
     return {"apiVersion": "ray.io/v1", "kind": kind, "metadata": metadata, "spec": spec}
 
 
 def test_the_python_rule_and_the_policy_agree(manual):
-    rng, seen = random.Random(4), set()
+    rng, seen, said = random.Random(4), set(), ""
     service = manual.owner(name="owner")
-    for number in range(120):
-        kind = rng.choice(["RayCluster", "RayCluster", "RayService", "RayJob"])
+    for number in range(200):
+        kind = rng.choice([*["RayCluster"] * 5, "RayService", "RayJob"])
         resource = api.OWNERS.get(kind, api.RAY_CLUSTERS)
         old = random_object(rng, kind, f"object-{number}", manual.namespace)
-        if kind == "RayCluster" and rng.random() < 0.4:
+        if kind == "RayCluster" and rng.random() < 0.2:
             old["metadata"]["ownerReferences"] = [owner_reference(service)]
         old = manual.kube.create(resource, old)
-        if kind == "RayJob":
-            state = rng.choice(["", "Initializing", "Running", "Complete", "Suspended"])
-            old = manual.patch(
-                resource, name_of(old), {"status": {"jobDeploymentStatus": state}}, "/status"
-            )
+        status = {
+            "jobDeploymentStatus": rng.choice(["", "Initializing", "Running", "Complete"]),
+            "state": rng.choice(["ready", "suspended"]),
+        }
+        old = manual.patch(resource, name_of(old), {"status": status}, "/status")
         for _ in range(5):
             new = random_object(rng, kind, name_of(old), manual.namespace)
             new["metadata"]["resourceVersion"] = old["metadata"]["resourceVersion"]
@@ -116,9 +148,12 @@ def test_the_python_rule_and_the_policy_agree(manual):
             )
             verdict = judge(old, new, user)
             assert decision == verdict.decision, (old, new, user)
-            assert decision is Decision.ALLOW or verdict.message in message
+            assert decision is Decision.ALLOW or message.rstrip('"').endswith(verdict.message)
             seen.add((kind, decision))
+            said += verdict.message
     assert len(seen) == 6
+    rules = ("v1 would stop", "cannot be drained", "earlier group", "held at zero", "suspended")
+    assert [each for each in (*rules, "pods drained", '"NAME"') if each not in said] == []
 
 
 @pytest.mark.parametrize("count", [0, 1000, 3000])
@@ -139,6 +174,10 @@ def test_size_duplicates_and_deletion_never_refuse_an_innocent_edit(manual, coun
     if count:
         assert "-group-0" in verdict(groups[2:])[1]
         assert "...]" in verdict([])[1]
+        every = ",".join(group["groupName"] for group in groups[::2])
+        named = old["metadata"] | {"annotations": {Annotation.DRAIN: every.partition(",")[2]}}
+        refusal = server_verdict(manual, old, old | {"metadata": named, "spec": {}})[1]
+        assert "[a-fairly-long-name-for-group-0, a-fairly-long-name-for-group-0]" in refusal
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,9 @@ import yaml
 from click.testing import CliRunner
 
 from raywarden.cli.main import main
+from raywarden.platform.names import DRAIN_GATE, Annotation
 from raywarden.sandbox import operator
+from raywarden.worker_groups.consent import USED
 
 OTHER = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "ray"}, "data": {"é": "1"}}
 
@@ -83,3 +85,39 @@ def test_new_and_deleted_clusters_are_allowed(diff):
 def test_what_cannot_be_read_exits_2(diff, content, words):
     result = diff(FORMS["yaml"](cluster("a")), content)
     assert (result.exit_code, words in result.stderr) == (2, True), result.stderr
+
+
+def changed(manifest, annotations=None, **spec):
+    manifest["metadata"]["annotations"] = annotations or {}
+    manifest["spec"] |= spec
+    return manifest
+
+
+def sized(**sizes):
+    return changed(cluster(), workerGroupSpecs=[operator.worker_group("a") | sizes])
+
+
+DRAIN = {Annotation.DRAIN: "a"}
+V1 = {"enableInTreeAutoscaling": True, "autoscalerOptions": {"version": "v1"}}
+GATED = {"template": {"spec": {"schedulingGates": [{"name": DRAIN_GATE}]}}}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "code", "words"),
+    [
+        (cluster("a"), cluster(), 1, "raywarden drain -n team ray a."),
+        (cluster("a; reboot"), cluster(), 1, "raywarden drain -n team ray NAME."),
+        (cluster("a"), changed(cluster(), DRAIN), 0, "has their pods drained"),
+        (changed(cluster("a"), {USED: "drain:a"}), changed(cluster(), DRAIN), 1, "earlier group"),
+        (sized(maxReplicas=0), cluster(), 0, "held at zero"),
+        (sized(replicas=0), cluster(), 0, "held at zero"),
+        (changed(sized(replicas=0), **V1), cluster(), 1, "would leave their pods"),
+        (cluster("a"), changed(cluster(), suspend=True), 0, "suspended"),
+        (changed(cluster("a"), **V1), changed(cluster(), DRAIN), 1, "two steps"),
+        (changed(sized(**GATED), DRAIN, **V1), changed(cluster(), DRAIN), 0, "pods drained"),
+        (cluster("a"), changed(cluster(), DRAIN, upgradeStrategy={"type": "Recreate"}), 1, "None"),
+    ],
+)
+def test_the_ways_that_a_group_may_go(diff, old, new, code, words):
+    result = diff(FORMS["json"](old), FORMS["json"](new))
+    assert (result.exit_code, words in result.stdout) == (code, True), result.output

@@ -1,4 +1,7 @@
-"""A cluster's last seen worker groups, and who removed one. No event carries the old object."""
+"""A cluster's last seen worker groups, who removed one, and its drains.
+
+No event carries the old object.
+"""
 
 import json
 
@@ -6,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from raywarden.platform import names
+from raywarden.platform.names import Annotation
 from raywarden.platform.objects import (
     Obj,
     annotations_of,
@@ -16,8 +20,8 @@ from raywarden.platform.objects import (
     text,
     uid_of,
 )
-from raywarden.ray.groups import group_names
-from raywarden.worker_groups.verdict import consented_groups
+from raywarden.ray.groups import group_names, groups_that_may_have_pods, is_suspended
+from raywarden.worker_groups.consent import READY, USED, gated_groups, listed
 
 # A ControllerRevision's `data` is immutable. One annotation can be changed in one guarded write.
 _ANNOTATION = "raywarden.dev/baseline"
@@ -38,13 +42,33 @@ class Removal(Struct, frozen=True):
     user_rank: list[float] = []
 
 
+class Drain(Struct, frozen=True):
+    """`unfinished` has the start of the UID of each pod that has not been seen empty."""
+
+    group: str
+    since: float
+    event_key: str
+    unfinished: list[str] = []
+
+
 class Baseline(Struct, frozen=True):
+    """`consents` holds, for each removed group, the consents that it has used and still has."""
+
     groups: list[str]
     watched: str = ""
     generation: int = 0
     time: float = 0
     reported: list[str] = []
     removals: list[Removal] = []
+    without_pods: list[str] = []
+    consents: dict[str, list[str]] = {}
+    drains: list[Drain] = []
+    has_marked_pods: bool = False
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether pods are being drained, or made ready for it."""
+        return bool(self.drains) or self.has_marked_pods
 
     @property
     def is_settling(self) -> bool:
@@ -54,7 +78,17 @@ class Baseline(Struct, frozen=True):
 
 def watched_digest(cluster: Obj) -> str:
     """Changes exactly when the guard has something to do."""
-    return digest(sorted(set(group_names(cluster))), sorted(consented_groups(cluster)), length=16)
+    first = sorted(set(group_names(cluster))), sorted(listed(cluster, Annotation.ALLOW_REMOVAL))
+    lists = (Annotation.DRAIN, Annotation.DRAIN_TIMEOUT, USED, READY)
+    more = [sorted(listed(cluster, annotation)) for annotation in lists]
+    more += [groups_without_pods(cluster), sorted(gated_groups(cluster))]
+    # Most clusters have none of the rest, and keep the digest that an earlier version stored.
+    return digest(*first, *(more if any(more) else ()), length=16)
+
+
+def groups_without_pods(cluster: Obj) -> list[str]:
+    others = [] if is_suspended(cluster) else groups_that_may_have_pods(cluster)
+    return sorted(set(group_names(cluster)).difference(others))
 
 
 def revision_name(cluster: Obj) -> str:

@@ -4,65 +4,46 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from raywarden.audit.record import AuditRecord
-from raywarden.platform import names
 from raywarden.platform.names import Annotation
 from raywarden.platform.objects import (
     Obj,
-    counted,
     generation_of,
     integer,
     is_deleting,
-    is_owned_by,
-    label_of,
     listing,
-    name_of,
     uid_of,
 )
 from raywarden.ray.fault_tolerance import is_managed_elsewhere
-from raywarden.ray.groups import group_names
-from raywarden.worker_groups.baseline import Baseline, Removal, watched_digest
-from raywarden.worker_groups.verdict import (
-    consented_groups,
-    is_consented,
-    recreates_pods,
-    removed_groups,
+from raywarden.ray.groups import group_names, is_suspended
+from raywarden.worker_groups.baseline import (
+    Baseline,
+    Drain,
+    Removal,
+    groups_without_pods,
+    watched_digest,
 )
+from raywarden.worker_groups.consent import READY, USED, Way, fold, given, listed, way_of
+from raywarden.worker_groups.drains import advance, name_pods
+from raywarden.worker_groups.snapshot import (
+    Credit,
+    Keep,
+    Plan,
+    Report,
+    Snapshot,
+    is_hidden,
+    workers_by_group,
+)
+from raywarden.worker_groups.verdict import recreates_pods, removed_groups
 
 # Enough for the edits that can fall within one audit batch.
 _REMOVALS_KEPT = 5
 
 
-class Snapshot(Struct, frozen=True):
-    """`revision` holds the baseline. `pods` is None where `needs_a_look` says no."""
+class Departed(Struct, frozen=True):
+    """The groups that are not in the spec and still matter, and the way that each goes."""
 
-    cluster: Obj
-    revision: Obj | None
-    baseline: Baseline | None
-    pods: list[Obj] | None
-    read_at: float
-
-
-class Report(Struct, frozen=True):
-    message: str
-    key: str
-    is_warning: bool
-
-
-class Credit(Struct, frozen=True):
-    """The sentence that takes the place of `earlier` at the end of a removal's Event."""
-
-    event_key: str
-    earlier: str
-    sentence: str
-
-
-class Plan(Struct, frozen=True):
-    """Carried out in this order."""
-
-    reports: list[Report]
-    doomed_pods: list[Obj]
-    credits: list[Credit]
-    baseline: Baseline
+    ways: dict[str, Way | None]
+    consents: dict[str, list[str]]
 
 
 def is_guarded(cluster: Obj) -> bool:
@@ -70,8 +51,17 @@ def is_guarded(cluster: Obj) -> bool:
 
 
 def needs_a_look(cluster: Obj, baseline: Baseline | None) -> bool:
-    is_changed = baseline is None or baseline.watched != watched_digest(cluster)
-    return is_guarded(cluster) and (is_changed or bool(baseline and baseline.is_settling))
+    if not is_guarded(cluster):
+        return False
+    if baseline is None or baseline.watched != watched_digest(cluster):
+        return True
+    return baseline.is_settling or baseline.is_busy or bool(_marks(cluster, [baseline], []))
+
+
+def needs_the_gcs(snapshot: Snapshot) -> bool:
+    ways = _departed(snapshot).ways
+    strays = stray_pods(snapshot.cluster, snapshot.pods or [])
+    return any(ways[group] is Way.DRAIN for group in strays)
 
 
 def decide(snapshot: Snapshot, record: AuditRecord | None, now: float) -> Plan:
@@ -90,25 +80,49 @@ def decide(snapshot: Snapshot, record: AuditRecord | None, now: float) -> Plan:
     return replace(plan, credits=credits, baseline=replace(plan.baseline, removals=after))
 
 
+def _departed(snapshot: Snapshot) -> Departed:
+    cluster, earlier = snapshot.cluster, snapshot.baseline or Baseline([])
+    present, written, used = group_names(cluster), given(cluster), listed(cluster, USED)
+    draining = {each.group for each in earlier.drains}
+    strays = stray_pods(cluster, snapshot.pods or [])
+    departed = Departed({}, {})
+    for group in removed_groups([*earlier.groups, *strays, *draining, *earlier.consents], present):
+        valid = written - used.difference(earlier.consents.get(group, ()))
+        if own := [way.consent(group) for way in Way if way.consent(group) in valid]:
+            departed.consents[group] = own
+        # Ray cannot take a drain back, so one goes on without its annotation. And a group that
+        # was to have no pods loses its last ones gently.
+        is_owed = group in draining or (group in earlier.without_pods and group in strays)
+        departed.ways[group] = way_of(group, valid) or (Way.DRAIN if is_owed else None)
+    return departed
+
+
 def _compare(snapshot: Snapshot, now: float) -> Plan:
     cluster, groups = snapshot.cluster, list(dict.fromkeys(group_names(snapshot.cluster)))
-    earlier, consented = snapshot.baseline or Baseline(groups), consented_groups(cluster)
+    earlier, revision = (
+        snapshot.baseline or Baseline(groups),
+        integer(snapshot.revision, "revision"),
+    )
     if snapshot.pods is None:
         return Plan([], [], [], earlier)
     removed, strays = removed_groups(earlier.groups, groups), stray_pods(cluster, snapshot.pods)
-    doomed = [pod for group in strays if is_consented(group, consented) for pod in strays[group]]
+    departed = _departed(snapshot)
+    ways = departed.ways
 
     def report(opening: str, which: list[str], key: str) -> Report:
         if removed and recreates_pods(cluster):
             return Report(f"{opening} The Recreate strategy replaces every pod.", key, False)
-        theirs = [pod for group in which for pod in strays.get(group, ())]
-        stranded = [pod for pod in theirs if pod not in doomed]
-        message = _removal_message(opening, stranded, [pod for pod in theirs if pod in doomed])
-        return Report(message, key, not all(is_consented(group, consented) for group in which))
+        if is_suspended(cluster):
+            return Report(f"{opening} The cluster is suspended, so it keeps no pod.", key, False)
+        fates: dict[Way | None, list[Obj]] = {}
+        for group in (each for each in which if each in strays):
+            fates.setdefault(ways[group], []).extend(strays[group])
+        is_allowed = all(ways[group] or group in earlier.without_pods for group in which)
+        return Report(_removal_message(opening, fates), key, not is_allowed)
 
     reports, removals = [], earlier.removals
     if removed:
-        key = f"removal {integer(snapshot.revision, 'revision')} {earlier.watched}"
+        key = f"removal {revision} {earlier.watched}"
         opening = f"Worker groups [{listing(removed)}] were removed from the spec."
         reports.append(report(opening, removed, key))
         window = (earlier.generation, generation_of(cluster), earlier.time, now)
@@ -116,41 +130,72 @@ def _compare(snapshot: Snapshot, now: float) -> Plan:
     if older := sorted(strays.keys() - {*removed, *earlier.reported}):
         opening = f"Pods remain of worker groups [{listing(older)}], which are not in the spec."
         reports.append(report(opening, older, f"strays {older}"))
-    watched, reported = watched_digest(cluster), sorted(strays)
+
+    begun = {each.group: each for each in earlier.drains}
+    drains = [
+        begun.get(group) or Drain(group, now, f"drain {revision} {group}")
+        for group, way in ways.items()
+        if way is Way.DRAIN and (group in begun or group in strays or group in removed)
+    ]
+    outcome = advance(snapshot, drains, now)
+    doomed = [pod for group in strays if ways[group] is Way.DELETE for pod in strays[group]]
+    # Showing these again would let autoscaler v1 stop them. They are watched until they go.
+    lost = [pod for group in strays if not ways[group] for pod in strays[group] if is_hidden(pod)]
+    doomed += lost if is_suspended(cluster) else []
+    is_marking = any(isinstance(step, Keep) for step in outcome.steps)
     baseline = Baseline(
-        groups, watched, generation_of(cluster), snapshot.read_at, reported, removals
+        groups,
+        watched_digest(cluster),
+        generation_of(cluster),
+        snapshot.read_at,
+        sorted(strays),
+        removals,
+        groups_without_pods(cluster),
+        departed.consents,
+        outcome.drains,
+        bool(is_marking or lost or outcome.ready),
     )
-    is_news = (watched, reported) != (earlier.watched, earlier.reported) or not baseline.is_settling
-    return Plan(reports, doomed, [], baseline if is_news else earlier)
+    is_news = replace(baseline, generation=earlier.generation, time=earlier.time) != earlier
+    is_news = is_news or earlier.is_settling != baseline.is_settling
+    marks = _marks(cluster, [earlier, baseline], outcome.ready)
+    kept = baseline if is_news else earlier
+    return Plan(reports + outcome.reports, doomed, [], kept, marks, outcome.steps)
+
+
+def _marks(cluster: Obj, baselines: list[Baseline], ready: list[str]) -> dict[str, str | None]:
+    """A consent stays used until its name leaves the annotation, or the user takes the mark off."""
+    taken = (each for baseline in baselines for own in baseline.consents.values() for each in own)
+    wanted = {
+        USED: listed(cluster, USED).union(taken) & given(cluster),
+        READY: frozenset(map(fold, ready)),
+    }
+    return {
+        key: ",".join(sorted(values)) or None
+        for key, values in wanted.items()
+        if values != listed(cluster, key)
+    }
 
 
 def stray_pods(cluster: Obj, pods: list[Obj]) -> dict[str, list[Obj]]:
     """The cluster's workers whose group is not in its spec, by group."""
     present = set(group_names(cluster))
-    strays: dict[str, list[Obj]] = {}
-    for pod in pods:
-        group = label_of(pod, names.RAY_GROUP_LABEL)
-        is_worker = label_of(pod, names.RAY_NODE_TYPE_LABEL) == "worker"
-        is_own = is_owned_by(pod, uid_of(cluster)) and not is_deleting(pod)
-        if is_worker and is_own and group and group not in present:
-            strays.setdefault(group, []).append(pod)
-    return strays
+    workers = workers_by_group(cluster, [pod for pod in pods if not is_deleting(pod)])
+    return {group: own for group, own in workers.items() if group not in present}
 
 
-def _removal_message(opening: str, stranded: list[Obj], consented: list[Obj]) -> str:
-    def pods(which: list[Obj]) -> str:
-        return f"{counted(len(which), 'pod')} ({listing(sorted(map(name_of, which)))})"
-
+def _removal_message(opening: str, fates: dict[Way | None, list[Obj]]) -> str:
     sentences = [opening]
-    if consented:
-        sentences.append(f"Deleting {pods(consented)}, as {Annotation.ALLOW_REMOVAL} allows.")
-    if stranded:
+    if pods := fates.get(Way.DRAIN):
+        sentences.append(f"Draining {name_pods(pods)}.")
+    if pods := fates.get(Way.DELETE):
+        sentences.append(f"Deleting {name_pods(pods)}, as {Annotation.ALLOW_REMOVAL} allows.")
+    if pods := fates.get(None):
         sentences.append(
-            f"Stranded: {pods(stranded)}, over which the Ray autoscaler may crash-loop. Put the "
-            f"groups back and scale them to zero, or name them in {Annotation.ALLOW_REMOVAL} to "
-            "have the pods deleted."
+            f"Stranded: {name_pods(pods)}, over which the Ray autoscaler may crash-loop. Put the "
+            f"groups back, or name them in {Annotation.DRAIN} to have the pods drained, or in "
+            f"{Annotation.ALLOW_REMOVAL} to have the pods deleted."
         )
-    if not (consented or stranded):
+    if not fates:
         sentences.append("No pod is stranded.")
     return " ".join(sentences)
 

@@ -1,6 +1,7 @@
-"""worker_group_guard: reports a removed worker group that the admission policy let through."""
+"""worker_group_guard: reports a removed worker group, and drains or deletes its pods."""
 
 import time
+from contextlib import ExitStack
 
 from cloudevents.http import CloudEvent
 
@@ -47,9 +48,11 @@ class WorkerGroupGuard:
         return self._handled.get(uid_of(hint.payload)) == watched_digest(hint.payload)
 
     def _reconcile(self, hint: Hint, record: AuditRecord | None) -> None:
-        snapshot = observe(self._context, hint.namespace, hint.name)
-        if snapshot is None:
-            logs.debug("there is no such cluster to guard")
-            return
-        apply(self._context, snapshot, decide(snapshot, record, time.time()))
+        with ExitStack() as stack:
+            found = observe(self._context, hint.namespace, hint.name, stack)
+            if found is None:
+                logs.debug("there is no such cluster to guard")
+                return
+            snapshot, gcs = found
+            apply(self._context, snapshot, gcs, decide(snapshot, record, time.time()))
         self._handled.put(uid_of(snapshot.cluster), watched_digest(snapshot.cluster))

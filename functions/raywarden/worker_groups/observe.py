@@ -1,41 +1,101 @@
 """Every read of the guard."""
 
 import time
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
+from raywarden.platform import names
 from raywarden.platform.context import Context
-from raywarden.platform.kube import RAY_CLUSTERS, REVISIONS, Stale
-from raywarden.platform.objects import generation_of, version_of
-from raywarden.ray.groups import group_names
+from raywarden.platform.kube import PODS, RAY_CLUSTERS, REVISIONS, Stale
+from raywarden.platform.objects import (
+    Obj,
+    generation_of,
+    name_of,
+    namespace_of,
+    uid_of,
+    version_of,
+)
+from raywarden.ray.groups import group_names, is_autoscaled
+from raywarden.ray.head import running_head
 from raywarden.ray.pods import list_pods
 from raywarden.worker_groups.baseline import read_baseline, revision_name, watched_digest
-from raywarden.worker_groups.decide import Snapshot, is_guarded, needs_a_look, stray_pods
-from raywarden.worker_groups.verdict import consented_groups, removed_groups
+from raywarden.worker_groups.consent import given
+from raywarden.worker_groups.decide import is_guarded, needs_a_look, needs_the_gcs, stray_pods
+from raywarden.worker_groups.snapshot import Snapshot
+from raywarden.worker_groups.verdict import removed_groups
+
+if TYPE_CHECKING:
+    from raywarden.ray.gcs import Gcs
 
 
-def observe(context: Context, namespace: str, name: str) -> Snapshot | None:
-    """None if there is no such cluster to guard."""
+def observe(
+    context: Context, namespace: str, name: str, stack: ExitStack
+) -> "tuple[Snapshot, Gcs | None] | None":
+    """None if there is no such cluster to guard. `stack` closes the connection to the GCS."""
     kube, started = context.kube, time.time()
     cluster = kube.get(RAY_CLUSTERS, namespace, name)
     if cluster is None or not is_guarded(cluster):
         return None
     revision = kube.get(REVISIONS, namespace, revision_name(cluster))
-    baseline, pods = read_baseline(revision), None
+    baseline = read_baseline(revision)
     if baseline and baseline.generation > generation_of(cluster):
         # Either another replica saw a later spec, or the baseline is not to be believed.
         if version_of(kube.get(RAY_CLUSTERS, namespace, name)) != version_of(cluster):
             raise Stale(409, "the cluster changed while it was read")
         baseline = None
-    if needs_a_look(cluster, baseline):
-        # After a removal no pod may be missed. A look for old strays can do with the cache.
-        is_recent = baseline and (
-            baseline.is_settling or removed_groups(baseline.groups, group_names(cluster))
-        )
-        pods = list_pods(
-            context, namespace, name, None if is_recent or consented_groups(cluster) else ""
-        )
-        # The pods of a group that was added a moment ago must not pass for leftovers.
-        if stray_pods(cluster, pods):
-            latest = kube.get(RAY_CLUSTERS, namespace, name)
-            if not latest or watched_digest(latest) != watched_digest(cluster):
-                raise Stale(409, "the cluster changed while it was read")
-    return Snapshot(cluster, revision, baseline, pods, started)
+    if not needs_a_look(cluster, baseline):
+        return Snapshot(cluster, revision, baseline, None, started), None
+
+    # After a removal no pod may be missed. A look for old strays can do with the cache.
+    is_recent = baseline and (
+        baseline.is_settling
+        or baseline.is_busy
+        or removed_groups(baseline.groups, group_names(cluster))
+    )
+    if is_recent or given(cluster):
+        pods = every_pod(context, cluster)
+    else:
+        pods = list_pods(context, namespace, name, "")
+        if is_autoscaled(cluster):
+            pods += kube.cached(PODS, namespace, labels=_hidden_from(name))
+    snapshot, gcs = Snapshot(cluster, revision, baseline, pods, started), None
+    if needs_the_gcs(snapshot):
+        snapshot, gcs = _ask_the_gcs(context, snapshot, stack)
+    # The pods of a group that was added a moment ago must not pass for leftovers. And no mark may
+    # be undone for a spec that has moved on.
+    if stray_pods(cluster, pods) or (baseline and baseline.is_busy):
+        latest = kube.get(RAY_CLUSTERS, namespace, name)
+        if not latest or watched_digest(latest) != watched_digest(cluster):
+            raise Stale(409, "the cluster changed while it was read")
+    return snapshot, gcs
+
+
+def every_pod(context: Context, cluster: Obj) -> list[Obj]:
+    """With those that are hidden from the autoscaler."""
+    namespace, name = namespace_of(cluster), name_of(cluster)
+    pods = list_pods(context, namespace, name, None)
+    pods += context.kube.scan(PODS, namespace, labels=_hidden_from(name))
+    return list({uid_of(pod): pod for pod in pods}.values())
+
+
+def _hidden_from(name: str) -> str:
+    return f"{names.HIDDEN_LABEL}={name}" if len(name) <= 63 else names.HIDDEN_LABEL
+
+
+def _ask_the_gcs(
+    context: Context, snapshot: Snapshot, stack: ExitStack
+) -> "tuple[Snapshot, Gcs | None]":
+    cluster = snapshot.cluster
+    head = running_head(cluster, snapshot.pods or [])
+    if head is None:
+        return replace(snapshot, problem="the cluster has no running head pod"), None
+    from raywarden.ray.gcs import Gcs, GcsError
+
+    try:
+        gcs = Gcs(cluster, head, context.lookup(namespace_of(cluster)))
+        stack.callback(gcs.close)
+        return replace(snapshot, nodes=gcs.nodes()), gcs
+    except GcsError as error:
+        return replace(snapshot, problem=str(error)), None

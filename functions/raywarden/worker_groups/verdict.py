@@ -1,15 +1,32 @@
 """The verdict on a change of worker groups. The admission policy in `infra/` says the same."""
 
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 
+from raywarden.platform import names
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import Obj, annotations_of, name_of, owner_of, text
-from raywarden.ray.groups import group_names
+from raywarden.platform.objects import Obj, name_of, namespace_of, owner_of, text, uid_of
+from raywarden.ray.groups import (
+    group_names,
+    groups_that_may_have_pods,
+    is_suspended,
+    runs_autoscaler_v1,
+)
+from raywarden.worker_groups.consent import (
+    READY,
+    USED,
+    Way,
+    fold,
+    given,
+    groups_to_prepare,
+    listed,
+    way_of,
+)
 
 # The states of a RayJob in which its cluster exists, and edits no longer reach it.
 _RUNNING = ("Initializing", "Waiting", "Running")
-_ASCII_LOWER = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ", "abcdefghijklmnopqrstuvwxyz")
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 _LONGEST_NAME_LIST = 1000
 
 
@@ -24,15 +41,6 @@ class Verdict:
     decision: Decision
     removed: tuple[str, ...]
     message: str
-
-
-def consented_groups(cluster: Obj) -> frozenset[str]:
-    written = text(annotations_of(cluster), Annotation.ALLOW_REMOVAL)
-    return frozenset(name.strip().translate(_ASCII_LOWER) for name in written.split(",")) - {""}
-
-
-def is_consented(group: str, consented: frozenset[str]) -> bool:
-    return group.translate(_ASCII_LOWER) in consented
 
 
 def recreates_pods(cluster: Obj) -> bool:
@@ -68,21 +76,83 @@ def judge(old: Obj, new: Obj, user: str = "") -> Verdict:
         if text(old, "status", "jobDeploymentStatus") in _RUNNING:
             return ignored("its cluster is already running")
         return allow("the job is not known to be running")
-    if recreates_pods(new):
-        return allow("the Recreate strategy replaces every pod")
     if user.startswith("system:") and owner_of(old, "RayService"):
         return allow("the operator is updating a RayService's cluster")
-    consented = consented_groups(new)
-    refused = tuple(name for name in removed if not is_consented(name, consented))
-    if not refused:
-        return allow(f"{Annotation.ALLOW_REMOVAL} consents to the loss of their pods")
+    if is_suspended(new) or (is_suspended(old) and text(old, "status", "state") == "suspended"):
+        return allow("a suspended cluster has no pods")
+    consents = given(new) - listed(old, USED)
+    at_risk = removed_groups(groups_that_may_have_pods(old), group_names(new))
+    ways = [(name, way_of(name, consents)) for name in at_risk]
+    drained = tuple(name for name, way in ways if way is Way.DRAIN)
+    if recreates_pods(new):
+        if drained:
+            return Verdict(Decision.DENY, drained, _cannot_drain(drained, subject))
+        return allow("the Recreate strategy replaces every pod")
+    if refused := tuple(name for name, way in ways if way is None):
+        return Verdict(Decision.DENY, refused, _no_consent(refused, old, new))
+    if runs_autoscaler_v1(old):
+        # A file lacks what the guard writes. It is ready if it asks the guard to make it so.
+        ready = listed(old, READY) if uid_of(old) else set(map(fold, groups_to_prepare(old)))
+        if early := tuple(name for name in drained if fold(name) not in ready):
+            return Verdict(Decision.DENY, early, _not_ready(early, old, new))
+    reasons = {
+        Way.DRAIN: f"{Annotation.DRAIN} has their pods drained",
+        Way.DELETE: f"{Annotation.ALLOW_REMOVAL} consents to the loss of their pods",
+    }
+    taken = {way for _, way in ways}
+    why = [reason for way, reason in reasons.items() if way in taken]
+    return allow("; ".join(why) or "a group that is held at zero has no pods")
+
+
+def _no_consent(groups: tuple[str, ...], old: Obj, new: Obj) -> str:
     message = (
-        f"Removing worker groups {_joined(refused)} from {subject} would leave their pods running "
-        "and put the Ray autoscaler in a crash loop. Keep each group and scale it to zero "
-        "(replicas, minReplicas and maxReplicas), or name it in the annotation "
-        f"{Annotation.ALLOW_REMOVAL} to have its pods deleted."
+        f"Removing worker groups {_joined(groups)} from RayCluster {name_of(new)} would leave "
+        "their pods running and put the Ray autoscaler in a crash loop. To let their work finish "
+        f'first, add the annotation {Annotation.DRAIN}: "{",".join(_words(groups))}" to this '
+        f"change, or run: {_drain_command(groups, old, new)}. To delete their pods at once, name "
+        f"them in {Annotation.ALLOW_REMOVAL} instead."
     )
-    return Verdict(Decision.DENY, refused, message)
+    if any(way_of(name, given(new)) for name in groups):
+        message += (
+            " The consent that is there was used by an earlier group of the same name. To give it "
+            f"again, run: kubectl annotate raycluster {_target(old, new)} {USED}-"
+        )
+    return message
+
+
+def _not_ready(groups: tuple[str, ...], old: Obj, new: Obj) -> str:
+    return (
+        f"Ray's autoscaler v1 would stop the nodes of worker groups {_joined(groups)} before they "
+        f"have drained. Run: {_drain_command(groups, old, new)}. Or take two steps: first keep the "
+        f"groups, with the annotation {Annotation.DRAIN} and with schedulingGates: "
+        f"[{{name: {names.DRAIN_GATE}}}] in their pod template; then remove them once the "
+        f"annotation {READY} names them."
+    )
+
+
+def _cannot_drain(groups: tuple[str, ...], subject: str) -> str:
+    return (
+        f"Worker groups {_joined(groups)} cannot be drained, because the Recreate strategy would "
+        f"replace every pod of {subject} at once. Set upgradeStrategy.type to None in this change, "
+        f"or take them out of {Annotation.DRAIN}."
+    )
+
+
+def _drain_command(groups: tuple[str, ...], old: Obj, new: Obj) -> str:
+    return f"raywarden drain {_target(old, new)} {' '.join(_words(groups))}"
+
+
+def _target(old: Obj, new: Obj) -> str:
+    namespace = namespace_of(new) or namespace_of(old)
+    return " ".join(
+        [*(["-n", *_words((namespace,))] if namespace else ()), *_words((name_of(new),))]
+    )
+
+
+def _words(values: tuple[str, ...]) -> tuple[str, ...]:
+    """People paste these into a shell."""
+    fits = len(", ".join(values)) <= _LONGEST_NAME_LIST
+    return values if fits and all(map(_PLAIN_NAME.fullmatch, values)) else ("NAME",)
 
 
 def _joined(groups: tuple[str, ...]) -> str:

@@ -35,10 +35,19 @@ rules:
   - apiGroups: [apps]
     resources: [controllerrevisions]
     verbs: [create, get, update]
-  # Delete leftover pods, with the user's consent.
+  # Delete leftover pods, with the user's consent. Patch notes a drain's progress on a pod, and
+  # hides it from autoscaler v1; an admission policy keeps that from reaching the pod's spec.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [delete]
+    verbs: [delete, patch]
+  # Tell the admission policy which consents are used and which groups are ready to drain.
+  - apiGroups: [ray.io]
+    resources: [rayclusters]
+    verbs: [patch]
+  # Read the GCS's token and certificates. By name only.
+  - apiGroups: [""]
+    resources: [secrets, configmaps]
+    verbs: [get]
   # Report results; patch raises a count or adds a user's name.
   - apiGroups: [""]
     resources: [events]
