@@ -15,6 +15,7 @@ _COMMANDS = (
     "orphans",
     "purge",
     "diff",
+    "drain",
     "detach",
     "demo",
     "sandbox",
