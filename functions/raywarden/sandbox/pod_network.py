@@ -1,7 +1,7 @@
 """Addresses and names for pods that really listen. All of it is inside the isolated network.
 
 Every Ray node wants the same ports, so each pod has a network namespace of its own, joined to the
-sandbox's by a bridge. Pods and Services have loopback addresses, so none can mean a real host.
+sandbox's by a bridge. Pods and Services have loopback or reserved addresses: none is a real host's.
 """
 
 import ipaddress
@@ -14,13 +14,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from raywarden.platform.kube import SERVICES, Kube
-from raywarden.platform.objects import Obj, mapping, name_of, namespace_of, text
+from raywarden.platform.objects import Obj, annotations_of, mapping, name_of, namespace_of, text
 from raywarden.sandbox.isolation import is_isolated, run_tool, system_tool
 from raywarden.sandbox.processes import Process, SandboxError
 
 # The sandbox itself as a pod sees it, since 127.0.0.1 is the pod there.
 NODE_IP = "127.97.0.1"
 _PODS = ipaddress.ip_network("127.97.0.0/16")
+# The API server does not proxy to a loopback address. A pod with this annotation gets one from a
+# range that is reserved for documentation.
+PROXIED = "sandbox.raywarden.dev/proxied"
+_PROXIED_PODS = ipaddress.ip_network("192.0.2.0/24")
 _PODS_AND_SERVICES = "127.96.0.0/15"
 _ROUTE_LOOPBACK = "/proc/sys/net/ipv4/conf/all/route_localnet"
 
@@ -53,6 +57,7 @@ class PodNetwork:
             address add {NODE_IP}/32 dev pods scope link
             link set pods up
             route add {_PODS} dev pods src {NODE_IP} table local
+            route add {_PROXIED_PODS} dev pods src {NODE_IP} table local
         """
         run_tool("ip", "-batch", "-", stdin=script)
         # For the operator, which finds a dashboard by its Service's name.
@@ -65,7 +70,9 @@ class PodNetwork:
     @contextmanager
     def attach(self, pod: Obj, directory: Path) -> Iterator[Attachment]:
         number = next(self._numbers)
-        ip, ready = str(_PODS[number]), directory / "network-ready"
+        is_proxied = PROXIED in annotations_of(pod)
+        ip = str(_PROXIED_PODS[1 + number % 254] if is_proxied else _PODS[number])
+        ready = directory / "network-ready"
         hold = f"open({_ROUTE_LOOPBACK!r}, 'w').write('1'); open({str(ready)!r}, 'w')"
         command = [sys.executable, "-IS", "-c", f"{hold}; import signal; signal.pause()"]
         holder = Process([system_tool("unshare"), "--net", *command], directory / "network.log")
@@ -82,6 +89,7 @@ class PodNetwork:
                 address add {ip}/32 dev eth0 scope link
                 link set eth0 up
                 route add {_PODS_AND_SERVICES} dev eth0 src {ip} table local
+                route add {_PROXIED_PODS} dev eth0 src {ip} table local
             """
             where = (f"--target={holder.pid}", "--net")
             run_tool("nsenter", *where, system_tool("ip"), "-batch", "-", stdin=inner)

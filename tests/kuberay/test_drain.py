@@ -1,0 +1,189 @@
+"""Retiring a worker group under the real operator, with real work on real Ray.
+
+A cluster takes half a minute to start, so each test tells a long story on one.
+"""
+
+import json
+from contextlib import contextmanager
+
+import pytest
+
+from raywarden.platform import kube as api
+from raywarden.platform import names
+from raywarden.platform.objects import annotations_of, entries, name_of, text, uid_of
+from raywarden.sandbox.pod_network import PROXIED
+from raywarden.sandbox.processes import wait_for
+from raywarden.worker_groups.consent import READY
+from tests.kuberay.pools import Pools, group
+from tests.kuberay.team import PATIENCE, only_off
+from tests.support.tenant import let_it_act, metric
+
+pytestmark = only_off
+
+
+@pytest.fixture
+def pools(live, cleanup):
+    return Pools(live)
+
+
+@contextmanager
+def guard_killed(box):
+    guard = box.knative.functions["worker_group_guard"]
+    guard.pause()
+    try:
+        yield
+    finally:
+        guard.pause(False)
+
+
+def restarts(pod):
+    return {c["name"]: c["restartCount"] for c in entries(pod, "status", "containerStatuses")}
+
+
+def errors(notes):
+    return [each["error"] for each in notes if "error" in each]
+
+
+def test_no_task_is_lost_with_tokens_and_tls_though_plain_consent_loses_one(pools):
+    spec = pools.declare(group("new"), group("old"), group("doomed", slot=0))
+    spec["headGroupSpec"]["template"]["metadata"] = {"annotations": {PROXIED: "true"}}
+    pools.secure()
+    pools.commit()
+    old, new = name_of(pools.worker("old")), name_of(pools.worker("new"))
+    pools.drive("tasks", "old")
+    assert pools.note("old")["pod"] == old
+    pools.note("old.short", lambda each: each["result"]["pod"] == old)
+
+    def planned():
+        shown = pools.cli("drain", "ray", "old", "--dry-run", "-o", "json")
+        assert "Cannot show" not in shown.stderr
+        return "task long_task" in json.loads(shown.stdout)["pods"][0]["running"]
+
+    wait_for(planned, "the preview to show the task", PATIENCE)
+    pools.commit(without="old", drain="old")
+    pools.progress(pools.worker("old"), "Draining")
+    # The two tasks that were under way may still end there.
+    since = len(pools.notes("old.short")) + 2
+    wait_for(lambda: len(pools.notes("old.short")) > since + 30, "more tasks", PATIENCE)
+    assert pools.notes("old.long") == []
+    pools.signal("old.release")
+    assert pools.await_drained("old")["type"] == "Normal"
+    assert pools.note("old.long") == {"result": old}
+    pools.signal("old.stop")
+    assert errors(pools.notes("old.short")) == []
+    assert {each["result"]["pod"] for each in pools.notes("old.short")[since:]} == {new}
+    guard = pools.box.knative.functions["worker_group_guard"].urls[0]
+    assert metric(guard, "raywarden_drained_pods_total", result="empty") >= 1
+
+    pools.drive("tasks", "doomed")
+    pools.note("doomed")
+    pools.commit(without="doomed", allow_removal="doomed")
+    assert "error" in pools.note("doomed.long")
+
+
+def test_a_serve_app_moves_with_no_failed_request(pools):
+    spec = pools.declare(group("old"))
+    pools.commit()
+    old = name_of(pools.worker("old"))
+    pools.drive("serve", "old")
+    assert pools.note("requests") == {"result": old}
+
+    # The new group has yet to start, so the replica must stay until its successor runs.
+    spec["workerGroupSpecs"].append(group("new"))
+    pools.commit()
+    done = pools.cli("drain", "ray", "old", "--yes", "-o", "json")
+    assert (done.returncode, json.loads(done.stdout)["result"]) == (0, "drained"), done.stderr
+    assert "SERVE_REPLICA" in done.stderr
+    assert pools.workers("old") == []
+    since = len(pools.notes("requests"))
+    wait_for(lambda: len(pools.notes("requests")) > since + 10, "more requests", PATIENCE)
+    assert errors(pools.notes("requests")) == []
+    assert pools.notes("requests")[-1] == {"result": name_of(pools.worker("new"))}
+
+
+def test_an_actor_keeps_its_pod_through_every_restart_until_a_timeout_passes(pools):
+    pools.declare(group("stuck"), group("crashing"), is_fault_tolerant=True)
+    pools.commit()
+    stuck, crashing = pools.worker("stuck"), pools.worker("crashing")
+    for name in ("stuck", "crashing"):
+        pools.drive("actor", name)
+    for name in ("stuck", "crashing"):
+        pools.note(f"{name}.actor")
+    started = pools.cli("drain", "ray", "stuck", "crashing", "--yes", "--no-wait")
+    assert started.returncode == 0, started.stderr
+    pools.progress(stuck, "Draining", "keeper-stuck")
+    first = pools.progress(crashing, "Draining", "keeper-crashing")
+
+    # The container comes back as a new node, and the actor with it, while the guard is away.
+    with guard_killed(pools.box):
+        pools.drive("crash", "crashing")
+        wait_for(lambda: restarts(pools.workers("crashing")[0])["ray-worker"], "it", PATIENCE)
+        before = len(pools.notes("crashing.actor"))
+        pools.drive("actor", "crashing")
+        wait_for(lambda: len(pools.notes("crashing.actor")) > before, "the actor", PATIENCE)
+    assert pools.progress(crashing, "Draining", "keeper", besides=first.nodes).restarts == 1
+    pools.event("ray", "WorkerGroupDraining", f"{name_of(stuck)} (actors keeper-stuck")
+    assert (
+        f"{name_of(stuck)} (stuck) is Draining: actors keeper" in pools.cli("explain", "ray").stdout
+    )
+
+    head = pools.await_ready("ray")
+    pools.kube.delete(api.PODS, head)
+    pools.progress(stuck, "Unknown")
+    wait_for(lambda: uid_of(pools.await_ready("ray")) != uid_of(head), "a new head", PATIENCE)
+    pools.progress(stuck, "Draining", "keeper-stuck")
+    pools.progress(crashing, "Draining", "keeper-crashing")
+
+    # After all that, a drain still ends by itself once its work does.
+    pools.drive("retire", "crashing")
+    assert pools.await_drained("crashing")["type"] == "Normal"
+    let_it_act(pools.box)
+    assert pools.is_kept(stuck)
+    forced = pools.cli("drain", "ray", "stuck", "--yes", "--timeout=1s", "-o", "json")
+    assert json.loads(forced.stdout)["result"] == "forced", forced.stderr
+    assert pools.await_drained("stuck")["type"] == "Warning"
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_the_autoscaler_stays_up_and_scales_other_groups(pools, version):
+    spec = pools.declare(group("old"), group("during", 0), group("after", 0), autoscaler=version)
+    pools.commit()
+    old = pools.worker("old")
+    pools.drive("tasks", "old")
+    pools.note("old")
+    head = pools.await_ready("ray")
+    log = pools.box.directory / f"logs/pod.{pools.namespace}.{name_of(head)}.autoscaler.log"
+
+    def rounds():
+        return log.read_text().count("Fetched pod data")
+
+    if version == "v1":
+        groups = list(spec["workerGroupSpecs"])
+        assert "autoscaler v1 would stop" in pools.sync(without="old", drain="old").stderr
+        spec["workerGroupSpecs"] = groups
+        groups[0]["template"]["spec"]["schedulingGates"] = [{"name": names.DRAIN_GATE}]
+        pools.commit()
+        wait_for(lambda: annotations_of(pools.get(api.RAY_CLUSTERS, "ray")).get(READY), "the mark")
+    # The autoscaler sees the removal first, as it would while the guard starts from zero.
+    with guard_killed(pools.box):
+        pools.commit(without="old", drain="old")
+        seen = rounds()
+        wait_for(lambda: rounds() >= seen + 2, "the autoscaler to see it", PATIENCE)
+    pools.progress(old, "Draining")
+    pools.drive("once", "during")
+    assert pools.note("during.once") == {"result": name_of(pools.worker("during"))}
+    pools.signal("old.release")
+    assert pools.note("old.long") == {"result": name_of(old)}
+    pools.signal("old.stop")
+    assert pools.await_drained("old")["type"] == "Normal"
+
+    done = pools.cli("drain", "ray", "during", "--yes", "-o", "json")
+    assert json.loads(done.stdout)["result"] == "drained", done.stderr
+    pools.drive("once", "after")
+    assert pools.note("after.once") == {"result": name_of(pools.worker("after"))}
+    assert errors(pools.notes("old.short")) == []
+    latest = pools.get(api.PODS, name_of(head))
+    assert (restarts(latest), text(latest, "status", "phase")) == (
+        {"ray-head": 0, "autoscaler": 0},
+        "Running",
+    )
