@@ -8,9 +8,9 @@ from raywarden.cleanup.claim import Claim, Phase, cluster_selector
 from raywarden.platform import names
 from raywarden.platform.kube import CLAIMS, EVENTS, PODS, RAY_CLUSTERS
 from raywarden.platform.names import Annotation, Reason
-from raywarden.platform.objects import Obj, finalizers_of, name_of, text, uid_of
+from raywarden.platform.objects import Obj, finalizers_of, is_deleting, name_of, text, uid_of
 from raywarden.sandbox import operator
-from raywarden.sandbox.processes import SandboxError, wait_for
+from raywarden.sandbox.processes import SandboxError, free_port, wait_for
 from raywarden.sandbox.sandbox import Sandbox
 
 _NAMESPACE = "team-a"
@@ -71,21 +71,39 @@ class Stories:
         _require(all(uid_of(cluster) not in key for key in self._show_keys()), "the keys are gone")
 
     def _worker_groups(self) -> None:
-        self._echo("\n3. A worker group can be added, but not removed by accident")
+        self._echo("\n3. A worker group is not removed by accident, and is drained when it goes")
         patch = ("patch", "raycluster", "neighbour", "--type=json", "-p")
         add = {"op": "add", "path": "/spec/workerGroupSpecs/-"}
         add_it = json.dumps([add | {"value": operator.worker_group("small-group-2")}])
         self._step("Add worker group small-group-2")
         self._show(self._box.plane.kubectl("-n", _NAMESPACE, *patch, add_it))
+        cluster = self._kube.get(RAY_CLUSTERS, _NAMESPACE, "neighbour") or {}
+        pod = name_of(operator.create_worker(self._kube, cluster, "small-group-2"))
+        wait_for(lambda: text(self._kube.get(PODS, _NAMESPACE, pod), "status", "podIP"), "its pod")
         self._step("Remove it")
         remove_it = json.dumps([{"op": "remove", "path": "/spec/workerGroupSpecs/1"}])
         done = self._box.plane.run_kubectl("-n", _NAMESPACE, *patch, remove_it)
         self._show(done.stderr)
         _require(done.returncode and "small-group-2" in done.stderr, "the removal is refused")
 
+        annotate = ("-n", _NAMESPACE, "annotate", "raycluster", "neighbour")
+        self._step(f"Name it in {Annotation.DRAIN}, and remove it again")
+        self._box.plane.kubectl(*annotate, f"{Annotation.DRAIN}=small-group-2")
+        self._show(self._box.plane.kubectl("-n", _NAMESPACE, *patch, remove_it))
+        self._step("No Ray runs in this demo, so nothing says that the pod is empty")
+        self._show_event(cluster, Reason.GROUP_DRAINING, "cannot be drained")
+        kept = self._kube.get(PODS, _NAMESPACE, pod)
+        _require(kept and not is_deleting(kept), "the pod is kept")
+        self._step(f"Set {Annotation.DRAIN_TIMEOUT} to 1s")
+        self._box.plane.kubectl(*annotate, f"{Annotation.DRAIN_TIMEOUT}=1s")
+        self._show_event(cluster, Reason.GROUP_DRAINED)
+        _require(not self._kube.get(PODS, _NAMESPACE, pod), "the pod is gone")
+
     def _start(self, name: str, annotations: dict[str, str] | None = None) -> Obj:
         manifest = operator.cluster_manifest(_NAMESPACE, name, self._box.redis.address)
         manifest["metadata"]["annotations"] = annotations
+        # Ray's own port may be another program's on this machine.
+        manifest["spec"]["headGroupSpec"]["rayStartParams"]["port"] = str(free_port())
         cluster = self._kube.create(RAY_CLUSTERS, manifest)
         head = operator.create_head(self._kube, cluster)
         operator.write_state(self._box.redis.client, uid_of(cluster))
@@ -130,8 +148,11 @@ class Stories:
             ", ".join(f"{each.cluster.name} {each.phase}" for each in self._claims()), "claims"
         )
 
-    def _show_event(self, cluster: Obj, reason: Reason) -> None:
-        event = wait_for(lambda: self._events(cluster, reason), f"the Event {reason}")[0]
+    def _show_event(self, cluster: Obj, reason: Reason, saying: str = "") -> None:
+        def find() -> Obj | None:
+            return next((e for e in self._events(cluster, reason) if saying in e["message"]), None)
+
+        event = wait_for(find, f"the Event {reason}")
         self._show(f"{event['type']} {reason}: {event['message']}", "event")
 
     def _show_keys(self) -> set[str]:
