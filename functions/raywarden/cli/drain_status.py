@@ -15,7 +15,9 @@ NOT_SEEN = "Waiting"
 _LAST_DATE = 2**35
 
 
-def leaving_pods(context: Context, cluster: Obj) -> list[Obj]:
+def leaving_pods(context: Context, cluster: Obj | None) -> list[Obj]:
+    if cluster is None:
+        return []
     present, rows = set(group_names(cluster)), []
     for group, pods in sorted(workers_by_group(cluster, every_pod(context, cluster)).items()):
         for pod in sorted(pods, key=name_of):
@@ -43,3 +45,8 @@ def _state(cluster: Obj, group: str, pod: Obj) -> Obj:
 def describe_pod(row: Obj) -> str:
     until = f" It is deleted at {row['deadline']} at the latest." if row["deadline"] else ""
     return f"{row['pod']} ({row['group']}) is {row['state']}: {row['detail']}.{until}"
+
+
+def describe_leaving(rows: list[Obj]) -> list[str]:
+    heading = ["", "Pods of worker groups that are leaving:"] if rows else []
+    return heading + [f"  {describe_pod(row)}" for row in rows]

@@ -3,7 +3,7 @@
 import posixpath
 from dataclasses import dataclass, field
 
-from raywarden.platform.environment import Environment, Lookup, Unreadable, plain
+from raywarden.platform.environment import Environment, Lookup, Unreadable, plain, read_source
 from raywarden.platform.objects import (
     Obj,
     entries,
@@ -16,6 +16,7 @@ from raywarden.platform.objects import (
     text,
     uid_of,
 )
+from raywarden.platform.volumes import file_source, mounted_at
 
 _DEFAULT_GCS_PORT = 6379
 # Where a CA's key lies beside its certificate: in KubeRay's sample, and in a TLS Secret.
@@ -52,7 +53,7 @@ def gcs_port(cluster: Obj) -> int:
 def auth_token(cluster: Obj, head: Obj, lookup: Lookup) -> str:
     token = _variable(head, "RAY_AUTH_TOKEN", lookup)
     if not token and (path := _variable(head, "RAY_AUTH_TOKEN_PATH", lookup)):
-        token = mounted_file(head, path, lookup)
+        token = _mounted_file(head, path, lookup)
     options = mapping(cluster, "spec", "authOptions")
     if not token and options.get("mode") == "token":
         secret = lookup("Secret", text(options, "secretName") or name_of(cluster))
@@ -68,13 +69,13 @@ def tls_of(head: Obj, lookup: Lookup) -> Tls | None:
         _variable(head, f"RAY_TLS_{name}", lookup)
         for name in ("CA_CERT", "SERVER_CERT", "SERVER_KEY")
     ]
-    ca, certificate, key = (mounted_file(head, path, lookup) for path in paths)
+    ca, certificate, key = (_mounted_file(head, path, lookup) for path in paths)
     if not ca:
         raise Unreadable("RAY_TLS_CA_CERT is not a file from a Secret or ConfigMap")
     if certificate and key:
         return Tls(ca, certificate, key)
     for name in _CA_KEY_FILES:
-        if key := mounted_file(head, posixpath.join(posixpath.dirname(paths[0]), name), lookup):
+        if key := _mounted_file(head, posixpath.join(posixpath.dirname(paths[0]), name), lookup):
             return Tls(ca, "", key)
     raise Unreadable(
         "RAY_TLS_SERVER_CERT and RAY_TLS_SERVER_KEY are not files from a Secret, and no ca.key "
@@ -87,24 +88,8 @@ def _variable(head: Obj, name: str, lookup: Lookup) -> str:
     return plain(environment.get(name) or (), f"env {name}")
 
 
-def mounted_file(pod: Obj, path: str, lookup: Lookup) -> str:
+def _mounted_file(pod: Obj, path: str, lookup: Lookup) -> str:
     """What Ray's container finds at `path`, if a Secret or ConfigMap puts it there."""
-    spec, path = mapping(pod, "spec"), posixpath.normpath(path)
-    above = {
-        root: mount
-        for mount in entries(first_container(spec), "volumeMounts")
-        if f"{path}/".startswith(root := text(mount, "mountPath").rstrip("/") + "/")
-    }
-    if not above:
-        return ""
-    root = max(above, key=len)
-    wanted = posixpath.normpath(posixpath.join(text(above[root], "subPath"), path[len(root) :]))
-    volumes = [each for each in entries(spec, "volumes") if each["name"] == above[root]["name"]]
-    for source in (s for each in volumes for s in entries(each, "projected", "sources") or [each]):
-        kind = "Secret" if "secret" in source else "ConfigMap"
-        ref = mapping(source, "secret") or mapping(source, "configMap")
-        keys = {text(item, "path"): text(item, "key") for item in entries(ref, "items")}
-        data = lookup(kind, text(ref, "secretName") or text(ref, "name")) if ref else None
-        if content := (data or {}).get(keys.get(wanted, "") if keys else wanted):
-            return content
-    return ""
+    spec = mapping(pod, "spec")
+    source = file_source(mounted_at(first_container(spec), entries(spec, "volumes"), path), lookup)
+    return (read_source(source, lookup) or "") if source else ""
