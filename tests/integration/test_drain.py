@@ -10,6 +10,7 @@ from raywarden.platform import kube as api
 from raywarden.platform import names
 from raywarden.platform.names import Annotation
 from raywarden.platform.objects import annotations_of, label_of, name_of, version_of
+from raywarden.ray.gcs_messages import message
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import LOOPBACK, wait_for
 from raywarden.worker_groups.consent import READY, USED
@@ -52,16 +53,24 @@ def test_a_gcs_that_cannot_be_asked_counts_as_busy_until_a_valid_timeout_passes(
         wait_for(lambda sent=sent: sent in outcomes, f"the outcome {reason}")
 
 
-def test_a_ray_without_the_api_gets_a_warning_and_keeps_its_pod(tenant):
-    server = grpc.server(ThreadPoolExecutor(1))
+@pytest.mark.parametrize("methods", [[], ["GetClusterStatus"]], ids=["none", "status only"])
+def test_a_ray_without_the_api_gets_a_warning_and_keeps_its_pod(tenant, methods):
+    status = b""
+    handlers = dict.fromkeys(methods, grpc.unary_unary_rpc_method_handler(lambda *_: status))
+    service = "ray.rpc.autoscaler.AutoscalerStateService"
+    server = grpc.server(
+        ThreadPoolExecutor(1), [grpc.method_handlers_generic_handler(service, handlers)]
+    )
     port = server.add_insecure_port(f"{LOOPBACK}:0")
     server.start()
     try:
         group = guarded(tenant, port=port)
+        node = {"node_id": b"2", "instance_id": name_of(group.pod).encode(), "status": 1}
+        status = message("ClusterStatus")(resources={"nodes": [node]}).SerializeToString()
         group.apply(annotations=DRAIN)
         assert tenant.event("ray", "WorkerGroupDraining", "too old")["type"] == "Warning"
         let_it_act(tenant.box)
-        assert group.latest()
+        assert read_progress(group.latest()).state == "Unknown"
     finally:
         server.stop(None).wait()
 
