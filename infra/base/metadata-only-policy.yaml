@@ -14,8 +14,8 @@ spec:
   matchConditions:
     - name: is-raywarden
       expression: >-
-        request.userInfo.username.matches(
-        '^system:serviceaccount:[^:]+:raywarden-(uninstaller|finalizer-cleanup|cleanup-deadline)$')
+        request.userInfo.username.matches('^system:serviceaccount:[^:]+:raywarden-' +
+        '(finalizer-cleanup|cleanup-deadline|worker-group-guard|uninstaller)$')
   variables:
     - name: cleanupFinalizers
       expression: "['raywarden.dev/redis-cleanup', 'ray.io/gcs-ft-redis-cleanup-finalizer']"

@@ -27,10 +27,11 @@ IN_A_TENANTS_NAMESPACE = {
     },
     "cleanup-deadline": RELEASES | {"rayservices": "get patch", "pods": "get list", "jobs": "get"},
     "worker-group-guard": {
-        "rayclusters": "get",
-        "pods": "list delete",
+        "rayclusters": "get patch",
+        "pods": "list patch delete",
         "controllerrevisions": "get create update",
-    },
+    }
+    | READS_SETTINGS,
     "serve-config": {"rayclusters": "get", "rayservices": "get", "pods": "list"} | READS_SETTINGS,
     "sweep": dict.fromkeys(
         ("rayclusters", "rayservices", "pods", "controllerrevisions", "redisclaimviews"), "list"
@@ -74,7 +75,7 @@ def test_exactly_these_rights(bare, account):
     }.get(account)
 
 
-@pytest.mark.parametrize("account", ["finalizer-cleanup", "cleanup-deadline"])
+@pytest.mark.parametrize("account", ["finalizer-cleanup", "cleanup-deadline", "worker-group-guard"])
 def test_the_right_to_patch_does_not_reach_a_spec(manual, account):
     manual.kube.create(api.RAY_CLUSTERS, manual.manifest())
     own = api.connect(

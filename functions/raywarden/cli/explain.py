@@ -11,6 +11,7 @@ from raywarden.cleanup.messages import at
 from raywarden.cleanup.observe import observe
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cli.connection import Connection, with_connection
+from raywarden.cli.drain_status import describe_leaving, leaving_pods
 from raywarden.cli.explain_claim import explain_claim, explain_view
 from raywarden.cli.output import output_option, print_json, printable
 from raywarden.cli.targets import find_target, name_argument
@@ -65,7 +66,8 @@ def _explain(context: Context, namespace: str, name: str, views: list[Claim] | N
         snapshot = with_pods(context, with_cluster(context, snapshot))
         claims = [explain_view(snapshot, view) for view in own]
     why, following = _explain_cluster(context, snapshot)
-    return {"namespace": namespace, "name": name, "why": why, "next": following, "claims": claims}
+    found = {"namespace": namespace, "name": name, "why": why, "next": following, "claims": claims}
+    return found | {"leavingPods": leaving_pods(context, snapshot.cluster)}
 
 
 def _lines(found: Obj) -> list[str]:
@@ -81,7 +83,7 @@ def _lines(found: Obj) -> list[str]:
             "next": "Next",
         }
         lines += [f"  {label}: {each[key]}" for key, label in labels.items() if each[key]]
-    return lines
+    return lines + describe_leaving(found["leavingPods"])
 
 
 def _explain_cluster(context: Context, snapshot: Snapshot) -> tuple[str, str]:

@@ -18,6 +18,7 @@ DEAD_LETTERS = _counter("dead_letters_total", "Events that the broker gave up on
 AUDIT_ENTRIES = _counter("audit_entries_total", "Audit entries, by what became of them.", "result")
 SERVE_CACHE = _counter("serve_cache_total", "Serve cache hits, misses and evictions.", "result")
 DASHBOARD_REQUESTS = _counter("dashboard_requests_total", "Ray dashboard requests.", "result")
+DRAINED_PODS = _counter("drained_pods_total", "Pods that a drain deleted.", "result")
 
 REQUEST_SECONDS = Histogram(
     "raywarden_request_duration_seconds",

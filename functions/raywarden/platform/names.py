@@ -16,6 +16,8 @@ REQUEST_LABEL = "raywarden.dev/request"
 JOB_LABEL = "raywarden.dev/cleanup-job"
 BASELINE_LABEL = "raywarden.dev/worker-groups"
 CREDENTIALS_LABEL = "raywarden.dev/credentials"
+HIDDEN_LABEL = "raywarden.dev/hidden-from"
+DRAIN_GATE = "raywarden.dev/drain"
 PART_OF_SELECTOR = "app.kubernetes.io/part-of=raywarden"
 
 RAY_CLUSTER_LABEL = "ray.io/cluster"
@@ -56,6 +58,8 @@ class Annotation(StrEnum):
     ROUTE = "raywarden.dev/cleanup-route"
     KEY_TTL = "raywarden.dev/key-ttl"
     ALLOW_REMOVAL = "raywarden.dev/allow-worker-group-removal"
+    DRAIN = "raywarden.dev/drain-worker-groups"
+    DRAIN_TIMEOUT = "raywarden.dev/drain-timeout"
     SERVE_CONFIG = "raywarden.dev/serve-config"
 
 
@@ -69,6 +73,8 @@ class Reason(StrEnum):
     SHARED = "SharedStorageNamespace"
     HEAD_HELD = "HeadHeld"
     GROUP_REMOVED = "WorkerGroupRemoved"
+    GROUP_DRAINING = "WorkerGroupDraining"
+    GROUP_DRAINED = "WorkerGroupDrained"
     SERVE_DRIFT = "ServeConfigDrift"
     SERVE_REPAIRED = "ServeConfigRepaired"
     INVALID_SETTING = "InvalidSetting"

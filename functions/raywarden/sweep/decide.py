@@ -121,8 +121,11 @@ class Survey:
                 self._send(Urgency.SERVE, Function.SERVE_CONFIG, owner)
 
     def add_cluster(self, cluster: Obj) -> None:
-        if self._watches(cluster) and needs_a_look(cluster, self._baselines.get(uid_of(cluster))):
-            self._send(Urgency.UNCLAIMED, Function.WORKER_GROUP_GUARD, cluster)
+        baseline = self._baselines.get(uid_of(cluster))
+        if self._watches(cluster) and needs_a_look(cluster, baseline):
+            # No event tells of a Ray node that has become empty, so a drain is not paced.
+            urgency = Urgency.DUE if baseline and baseline.is_busy else Urgency.UNCLAIMED
+            self._send(urgency, Function.WORKER_GROUP_GUARD, cluster)
         self._judge(namespace_of(cluster), name_of(cluster), cluster)
 
     def finish(self) -> list[Revisit]:
