@@ -2,7 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all test-system lint test-ray test-kuberay soak bench events requirements
+.PHONY: demo test test-all test-system lint test-ray test-kuberay test-kuberay-current \
+	test-kuberay-oldest operators soak bench events requirements
 
 demo: .venv/.sandbox
 	@$(BIN)/raywarden demo
@@ -10,7 +11,9 @@ demo: .venv/.sandbox
 test: lint
 	$(BIN)/pytest --numprocesses=3 --dist=worksteal
 
-test-all: test test-system test-ray test-kuberay
+# Two at a time, the longest first: each spends much of its time waiting.
+test-all: test
+	$(MAKE) --jobs=2 --output-sync test-kuberay-current test-system test-kuberay-oldest test-ray
 
 test-system: .venv/.dev
 	$(BIN)/pytest tests/system tests/release
@@ -25,11 +28,17 @@ lint: .venv/.dev
 test-ray: .venv/.dev .venv-ray/.installed .venv-ray-2.9/.serve
 	$(BIN)/python -m tests.support.isolated $(BIN)/pytest tests/ray
 
-test-kuberay: .venv/.dev .venv-ray/.installed .venv-ray-2.9/.serve
-	$(BIN)/python -m tests.kuberay.versions
+test-kuberay: test-kuberay-current test-kuberay-oldest
+
+test-kuberay-current: operators .venv-ray/.installed
 	$(BIN)/python -m tests.support.isolated $(BIN)/pytest tests/kuberay
+
+test-kuberay-oldest: operators .venv-ray-2.9/.serve
 	KUBERAY=oldest $(BIN)/python -m tests.support.isolated $(BIN)/pytest \
 		tests/kuberay/test_any_version.py tests/kuberay/test_evidence.py
+
+operators: .venv/.dev
+	$(BIN)/python -m tests.kuberay.versions
 
 soak: .venv/.dev
 	$(BIN)/python -m tests.soak.run $(SOAK)

@@ -6,7 +6,8 @@ spec:
   serviceAccountName: raywarden-source
   # With the whole object, a function can skip most updates without an API call.
   mode: Resource
-  namespaceSelector: {}
+  # Every namespace. Applied over a list of them, a bare {} would become null and be refused.
+  namespaceSelector: {matchExpressions: []}
   resources:
     - {apiVersion: ray.io/v1, kind: RayCluster}
     - {apiVersion: ray.io/v1, kind: RayService}

@@ -289,3 +289,14 @@ def test_a_pod_that_appears_just_after_its_groups_removal(unguarded, has_consent
     fate = "Deleting" if has_consent else "Stranded:"
     tenant.event("ray", "WorkerGroupRemoved", f"{fate} 1 pod ({name_of(late)})")
     wait_for(lambda: bool(tenant.get(api.PODS, name_of(late))) != has_consent, "its fate")
+
+
+@pytest.mark.parametrize("is_added_later", [False, True])
+def test_two_groups_of_one_name_get_a_warning(tenant, is_added_later):
+    manifest, twins = tenant.manifest(address=""), [operator.worker_group("small-group")] * 2
+    if not is_added_later:
+        manifest["spec"]["workerGroupSpecs"] = twins
+    tenant.kube.create(api.RAY_CLUSTERS, manifest)
+    wait_for(lambda: tenant.all(api.REVISIONS), "the baseline")
+    tenant.patch(api.RAY_CLUSTERS, "ray", {"spec": {"workerGroupSpecs": twins}})
+    assert tenant.event("ray", "InvalidSetting", "are named [small-group]")["type"] == "Warning"

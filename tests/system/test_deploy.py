@@ -230,6 +230,7 @@ def test_a_built_image_is_deployed_by_its_digest(box, tmp_path, engine):
     for tool in (
         "bash",
         "cat",
+        "chmod",
         "cksum",
         "cp",
         "cut",

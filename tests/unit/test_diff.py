@@ -80,6 +80,10 @@ def test_new_and_deleted_clusters_are_allowed(diff):
         (json.dumps(cluster() | {"spec": {"workerGroupSpecs": {"a": 1}}}).encode(), "not a list"),
         (json.dumps(cluster() | {"spec": {"workerGroupSpecs": [{}]}}).encode(), "groupName"),
         (json.dumps([cluster("a"), cluster("b")]).encode(), "twice"),
+        (json.dumps(cluster() | {"kind": "raycluster"}).encode(), "kind 'raycluster'"),
+        (json.dumps(cluster() | {"kind": "RayClusters"}).encode(), "kind 'RayClusters'"),
+        (json.dumps(cluster() | {"apiVersion": "Ray.io/v1"}).encode(), "apiVersion is"),
+        (json.dumps(cluster() | {"apiVersion": "ray.io"}).encode(), "apiVersion is"),
     ],
 )
 def test_what_cannot_be_read_exits_2(diff, content, words):

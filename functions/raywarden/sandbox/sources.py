@@ -56,7 +56,7 @@ class ApiServerSource:
         self._whole = text(source, "spec", "mode") == "Resource"
         selector = source["spec"].get("namespaceSelector")
         namespaces = [namespace_of(source) if selector is None else ""]
-        if selector:
+        if selector and _label_selector(selector):
             namespaces = list(
                 map(name_of, admin.scan(NAMESPACES, labels=_label_selector(selector)))
             )

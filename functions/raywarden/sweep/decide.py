@@ -58,6 +58,7 @@ class Tally:
     stuck: Counter[Mode] = field(default_factory=Counter)
     key_ttl_failures: int = 0
     at_risk: int = 0
+    draining: int = 0
 
 
 class Survey:
@@ -122,6 +123,7 @@ class Survey:
 
     def add_cluster(self, cluster: Obj) -> None:
         baseline = self._baselines.get(uid_of(cluster))
+        self.tally.draining += bool(baseline and baseline.drains)
         if self._watches(cluster) and needs_a_look(cluster, baseline):
             # No event tells of a Ray node that has become empty, so a drain is not paced.
             urgency = Urgency.DUE if baseline and baseline.is_busy else Urgency.UNCLAIMED

@@ -4,6 +4,7 @@ No event carries the old object.
 """
 
 import json
+from collections import Counter
 
 import msgspec
 from msgspec import Struct
@@ -82,8 +83,13 @@ def watched_digest(cluster: Obj) -> str:
     lists = (Annotation.DRAIN, Annotation.DRAIN_TIMEOUT, USED, READY)
     more = [sorted(listed(cluster, annotation)) for annotation in lists]
     more += [groups_without_pods(cluster), sorted(gated_groups(cluster))]
+    more += filter(None, [repeated_groups(cluster)])
     # Most clusters have none of the rest, and keep the digest that an earlier version stored.
     return digest(*first, *(more if any(more) else ()), length=16)
+
+
+def repeated_groups(cluster: Obj) -> list[str]:
+    return sorted(name for name, count in Counter(group_names(cluster)).items() if count > 1)
 
 
 def groups_without_pods(cluster: Obj) -> list[str]:

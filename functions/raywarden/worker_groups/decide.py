@@ -4,7 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from raywarden.audit.record import AuditRecord
-from raywarden.platform.names import Annotation
+from raywarden.platform.names import Annotation, Reason
 from raywarden.platform.objects import (
     Obj,
     generation_of,
@@ -20,6 +20,7 @@ from raywarden.worker_groups.baseline import (
     Drain,
     Removal,
     groups_without_pods,
+    repeated_groups,
     watched_digest,
 )
 from raywarden.worker_groups.consent import READY, USED, Way, fold, given, listed, way_of
@@ -130,6 +131,12 @@ def _compare(snapshot: Snapshot, now: float) -> Plan:
     if older := sorted(strays.keys() - {*removed, *earlier.reported}):
         opening = f"Pods remain of worker groups [{listing(older)}], which are not in the spec."
         reports.append(report(opening, older, f"strays {older}"))
+    if (repeated := repeated_groups(cluster)) and earlier.watched != watched_digest(cluster):
+        said = (
+            f"Several worker groups are named [{listing(repeated)}]. KubeRay tells their pods "
+            "apart by that name alone, and keeps deleting and creating them. Give each its own."
+        )
+        reports.append(Report(said, f"repeated {repeated}", True, Reason.INVALID_SETTING))
 
     begun = {each.group: each for each in earlier.drains}
     drains = [

@@ -43,7 +43,7 @@ def ray_objects(content: bytes) -> dict[Identity, Obj]:
     source = decode(content)
     found: dict[Identity, Obj] = {}
     for obj in (each for document in _documents(source) for each in _flatten(document, "", 0)):
-        if obj["kind"] not in RAY_KINDS or not text(obj, "apiVersion").startswith("ray.io/"):
+        if not _is_judged(obj):
             continue
         name = name_of(obj) or text(obj, "metadata", "generateName")
         if not name:
@@ -53,6 +53,18 @@ def ray_objects(content: bytes) -> dict[Identity, Obj]:
         if found.setdefault(identity, obj) != obj and name_of(obj):
             raise BadManifest(f"defines {obj['kind']} {name} twice, differently")
     return found
+
+
+def _is_judged(obj: Obj) -> bool:
+    """A Ray object that is misspelt must not pass for somebody else's."""
+    kind, version = obj["kind"], text(obj, "apiVersion")
+    if version.partition("/")[0].strip().lower() != "ray.io":
+        return False
+    if kind not in (*RAY_KINDS, "RayCronJob"):
+        raise BadManifest(f"has a ray.io object of kind {kind[:64]!r}, which KubeRay does not know")
+    if not re.fullmatch(r"ray\.io/v\w+", version):
+        raise BadManifest(f"has a {kind} whose apiVersion is {version[:64]!r}, not ray.io/v1")
+    return kind in RAY_KINDS
 
 
 def _documents(source: str) -> list[object]:
@@ -92,7 +104,7 @@ def _flatten(document: object, item_kind: str, depth: int) -> Iterator[Obj]:
     elif isinstance(document, dict) and kind:
         if kind in RAY_KINDS and not (text(document, "apiVersion") or item_kind):
             raise BadManifest(f"has a {kind} without an apiVersion")
-        yield {"apiVersion": "ray.io/v1"} | document | {"kind": kind}
+        yield {"apiVersion": "ray.io/v1" if kind in RAY_KINDS else ""} | document | {"kind": kind}
     else:
         raise BadManifest("holds something that is not a Kubernetes object: it has no kind")
 
