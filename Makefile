@@ -30,14 +30,14 @@ test-ray: .venv/.dev .venv-ray/.installed .venv-ray-2.9/.serve
 
 test-kuberay: test-kuberay-current test-kuberay-oldest
 
-test-kuberay-current: operators .venv-ray/.installed
+test-kuberay-current: operators
 	$(BIN)/python -m tests.support.isolated $(BIN)/pytest tests/kuberay
 
-test-kuberay-oldest: operators .venv-ray-2.9/.serve
+test-kuberay-oldest: operators
 	KUBERAY=oldest $(BIN)/python -m tests.support.isolated $(BIN)/pytest \
 		tests/kuberay/test_any_version.py tests/kuberay/test_evidence.py
 
-operators: .venv/.dev
+operators: .venv/.dev .venv-ray/.installed .venv-ray-2.9/.serve
 	$(BIN)/python -m tests.kuberay.versions
 
 soak: .venv/.dev
