@@ -108,6 +108,7 @@ spec:
                     seenAt: {type: string, format: date-time}
                 claimUID: {type: string, description: Not the claim's UID once it is restored.}
                 namespaceGone: {type: boolean}
+                retained: {type: boolean, description: Repeats the phase.}
                 deletedAt: {type: string, format: date-time}
                 ownerDeletedAt: {type: string, format: date-time}
             status:

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from raywarden.cleanup.claim import JobStage
+from raywarden.cleanup.claim_parts import JobStage
 from raywarden.platform import kube as api
 from raywarden.platform import names
 from raywarden.platform.context import until_fresh

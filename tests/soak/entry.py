@@ -12,7 +12,7 @@ import urllib3
 from functions_framework._cli import _cli
 
 from raywarden.cleanup import checks, decide
-from raywarden.cleanup.claim import Outcome
+from raywarden.cleanup.claim_parts import Outcome
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.steps import Succeed
 from raywarden.platform.kube import Kube

@@ -11,7 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from raywarden.cleanup.claim import Claim, Obstacle, Phase
+from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.claim_parts import Obstacle, Phase
 from raywarden.platform import kube as api
 from raywarden.platform.names import Annotation
 from raywarden.platform.objects import name_of, namespace_of

@@ -3,7 +3,8 @@
 from msgspec.structs import replace
 
 from raywarden.cleanup import fresh_start
-from raywarden.cleanup.claim import Claim, Phase, Ref
+from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.claim_parts import Phase, Ref
 from raywarden.cleanup.sharing import Server, Sharer
 from raywarden.cleanup.snapshot import Facts, Manifest, Snapshot
 from raywarden.cleanup.views import view_digest

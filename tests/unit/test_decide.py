@@ -4,7 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from raywarden.cleanup import checks, steps
-from raywarden.cleanup.claim import Claim, Job, Obstacle, Phase, ServiceRef
+from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.claim_parts import Job, Obstacle, Phase, ServiceRef
 from raywarden.cleanup.decide import abandon_step, deadline_step, next_step
 from raywarden.cleanup.evidence import Exit, Finding, Probe, Result
 from raywarden.cleanup.finalizers import owner_step
@@ -461,3 +462,16 @@ def test_a_claim_whose_access_was_damaged_by_hand_is_still_read():
     body = OWN.body("home")
     body["spec"]["access"] = {"variables": 1}
     assert Claim.read(body).state == OWN.state
+
+
+def test_a_claim_that_only_a_former_default_retained_is_restored_as_retained():
+    body = snapshot(is_gone=True, claim=RETAINED).claims[0].body("home")
+    restored = Claim.read({key: value for key, value in body.items() if key != "status"})
+    assert restored.phase is Phase.RETAINED
+    assert "retained" not in restored.no_longer_retained(NOW).body("home")["spec"]
+
+
+def test_a_repeated_cause_stays_hidden_from_the_tenant():
+    claim = replace(OWN, last_error="in use by a/b", public_error="in use elsewhere")
+    assert claim.with_error(claim.last_error).error_for_tenant == "in use elsewhere"
+    assert claim.with_error("timed out").error_for_tenant == "timed out"

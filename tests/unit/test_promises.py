@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from raywarden.cleanup import checks, steps
-from raywarden.cleanup.claim import Job, Phase
+from raywarden.cleanup.claim_parts import Job, Phase
 from raywarden.cleanup.decide import deadline_step, next_step
 from raywarden.cleanup.kuberay_job import KubeRayJob, Stage
 from raywarden.cleanup.routes.allowed import NotAllowed

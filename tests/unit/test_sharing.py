@@ -1,7 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
-from raywarden.cleanup.claim import Claim, Ref
+from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.claim_parts import Ref
 from raywarden.cleanup.sharing import Server, compare_identities, compare_servers
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.platform.identity import ServerIdentity

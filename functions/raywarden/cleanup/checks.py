@@ -5,7 +5,8 @@ Each docstring is a row of "When are keys deleted?" in docs/architecture.md.
 
 from collections.abc import Callable
 
-from raywarden.cleanup.claim import Claim, Phase
+from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.claim_parts import Phase
 from raywarden.cleanup.sharing import Need
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.platform.redis_errors import InUse

@@ -3,7 +3,6 @@
 import math
 import shlex
 from collections.abc import Iterable
-from enum import Enum, StrEnum, auto
 from functools import lru_cache
 from typing import Any, Self
 
@@ -11,10 +10,18 @@ import msgspec
 from msgspec import field
 from msgspec.structs import replace
 
-from raywarden.cleanup.access import Access
+from raywarden.cleanup.claim_parts import (
+    Condition,
+    Job,
+    JobStage,
+    Obstacle,
+    Outcome,
+    Phase,
+    Ref,
+    Spec,
+)
 from raywarden.cleanup.policy import Policy, decide_policy
 from raywarden.platform.addresses import ServiceName, parse_address, service_name
-from raywarden.platform.identity import ServerIdentity
 from raywarden.platform.names import CLAIM_FINALIZER, Annotation, derived_name
 from raywarden.platform.objects import (
     Obj,
@@ -29,7 +36,7 @@ from raywarden.platform.objects import (
     uid_of,
 )
 from raywarden.platform.settings import Mode, Settings
-from raywarden.platform.stored import Stored, encode_over
+from raywarden.platform.stored import encode_over
 from raywarden.platform.times import DAY, format_time, parse_time
 from raywarden.ray.fault_tolerance import State
 from raywarden.ray.ownership import KnownHead, OwnHeads, any_head_of
@@ -44,107 +51,6 @@ _HOLDS_LABEL = "raywarden.dev/holds-heads"
 PURGEABLE = "Purgeable"
 _MOST_KNOWN_HEADS = 64
 _parse_address = lru_cache(1024)(parse_address)
-
-
-class Phase(StrEnum):
-    ACTIVE = "Active"
-    CLEANING = "Cleaning"
-    OWED = "Owed"
-    RETAINED = "Retained"
-
-
-class Outcome(Enum):
-    """How far the cleanup has come, in any phase."""
-
-    OPEN = auto()
-    # Waiting cannot help, and a Warning is due before the cluster's release.
-    FAILED = auto()
-    # Nothing is left but to delete the claim, once its cluster is released.
-    SETTLED = auto()
-
-
-class Obstacle(StrEnum):
-    """Why a claim stays owed although nothing has failed, and no cluster here needs its state."""
-
-    RESTORE = "PossibleRestore"
-    TAKEN_OVER = "TakenOver"
-    WRITER = "ForeignWriter"
-    NOT_FOUND = "KeysNotFound"
-    SERVICE_GONE = "ServiceGone"
-
-
-class Sharing(StrEnum):
-    """With which running clusters of its own namespace a claim shares its state."""
-
-    NONE = ""
-    SIBLING = "SameOwner"
-    OTHER = "Other"
-
-
-class JobStage(Enum):
-    NONE = auto()
-    NAMED = auto()
-    STARTED = auto()
-    CANCELLED = auto()
-
-
-class Ref(Stored, frozen=True):
-    """A cluster, its owner or a head pod."""
-
-    name: str = ""
-    uid: str = ""
-    namespace: str = ""
-    kind: str = ""
-
-
-class ServiceRef(Stored, frozen=True):
-    namespace: str
-    name: str
-    namespace_uid: str = field(default="", name="namespaceUID")
-
-
-class Job(Stored, frozen=True):
-    name: str
-    uid: str = ""
-    because: str = ""
-    last_seen: str = ""
-    cancelled: bool = False
-
-
-class Condition(Stored, frozen=True):
-    type: str
-    status: str = ""
-    reason: str = ""
-    message: str = ""
-    last_transition_time: str = ""
-    last_probe_time: str = ""
-
-
-class Spec(Stored, frozen=True):
-    cluster: Ref
-    redis: str
-    storage_namespace: str
-    namespace_uid: str = field(default="", name="namespaceUID")
-    # The Service with a selector that the Redis was last seen behind.
-    service: ServiceRef | None = None
-    head_pods: tuple[Ref, ...] = ()
-    annotations: dict[str, str] = {}
-    owner: Ref | None = None
-    owner_annotations: dict[str, str] = {}
-    owner_gone: bool = False
-    access: Access = Access()
-    # What follows is in the spec because backup tools drop the status.
-    # Every head that has used the state for this cluster, or for one that handed it over.
-    known_heads: tuple[KnownHead, ...] = ()
-    heads_ended_at: str = ""
-    # Where the keys were last seen.
-    server: ServerIdentity | None = None
-    # A restored claim has another UID.
-    claim_uid: str = field(default="", name="claimUID")
-    namespace_gone: bool = False
-    # Empty for a deletion that nobody saw.
-    deleted_at: str = ""
-    owner_deleted_at: str = ""
 
 
 class Claim(Spec, frozen=True):
@@ -189,6 +95,7 @@ class Claim(Spec, frozen=True):
     @classmethod
     def read(cls, body: Obj) -> Self:
         fields = mapping(body, "spec") | mapping(body, "status") | {"name": name_of(body)}
+        fields.setdefault("phase", Phase.RETAINED if fields.get("retained") else Phase.ACTIVE)
         try:
             claim = msgspec.convert(fields, cls)
         except msgspec.ValidationError:
@@ -208,6 +115,7 @@ class Claim(Spec, frozen=True):
         earlier = replace(self._as_read, name="") if self.stored else None
         own_uid = self.claim_uid or uid_of(self.stored)
         bare = replace(self, name="", stored={}, _as_read=None, claim_uid=own_uid)
+        bare = replace(bare, retained=self.phase is Phase.RETAINED)
         fields = encode_over(stored, earlier, bare)
         in_spec = {*Spec.__struct_encode_fields__, *mapping(self.stored, "spec")}
         spec = {key: fields.pop(key) for key in in_spec & fields.keys()}
@@ -339,7 +247,8 @@ class Claim(Spec, frozen=True):
         return replace(self, failed=outcome is Outcome.FAILED, settled=outcome is Outcome.SETTLED)
 
     def with_error(self, message: str) -> Self:
-        return replace(self, last_error=message[:600], public_error="")
+        is_same = message[:600] == self.last_error
+        return self if is_same else replace(self, last_error=message[:600], public_error="")
 
     @property
     def error_for_tenant(self) -> str:

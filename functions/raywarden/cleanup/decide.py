@@ -15,7 +15,8 @@ from raywarden.cleanup import (
     steps,
     tenant_messages,
 )
-from raywarden.cleanup.claim import Claim, JobStage, Obstacle, Outcome, Phase, Sharing
+from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.claim_parts import JobStage, Obstacle, Outcome, Phase, Sharing
 from raywarden.cleanup.fresh_start import with_hold
 from raywarden.cleanup.live import refresh
 from raywarden.cleanup.outcomes import (

@@ -1,6 +1,7 @@
 """What the cleanup says of what it saw in Redis. No decision reads any of it."""
 
-from raywarden.cleanup.claim import Claim, Obstacle
+from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.claim_parts import Obstacle
 from raywarden.cleanup.evidence import Finding, Probe
 from raywarden.cleanup.messages import deleted_by
 from raywarden.cleanup.snapshot import Snapshot

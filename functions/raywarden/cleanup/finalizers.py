@@ -1,7 +1,8 @@
 """The steps that concern the cluster and its owner: holding them, and letting them go. No I/O."""
 
 from raywarden.cleanup import fresh_start, messages, steps
-from raywarden.cleanup.claim import Claim, Outcome
+from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.claim_parts import Outcome
 from raywarden.cleanup.kuberay_job import Stage, may_reach_loopback
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.steps import Step, Wait

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from raywarden.cleanup.claim import Claim, Obstacle, Phase, Sharing
+from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.claim_parts import Obstacle, Phase, Sharing
 from raywarden.platform import names
 from raywarden.platform.objects import Obj, created_at, mapping
 from raywarden.platform.settings import Mode, NextStart, Settings

@@ -6,7 +6,7 @@ from cloudevents.http import CloudEvent
 
 from raywarden.audit.record import AuditRecord
 from raywarden.cleanup.attribution import record_deleter
-from raywarden.cleanup.claim import Outcome
+from raywarden.cleanup.claim_parts import Outcome
 from raywarden.cleanup.decide import deadline_step, record_step
 from raywarden.cleanup.observe import claimed_names, cluster_names, observe
 from raywarden.cleanup.policy import recorded_annotations

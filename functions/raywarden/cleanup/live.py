@@ -3,7 +3,8 @@
 from msgspec.structs import replace
 
 from raywarden.cleanup import expiry, fresh_start, messages, preflight, steps, tenant_messages
-from raywarden.cleanup.claim import Claim, Phase, Sharing
+from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.claim_parts import Phase, Sharing
 from raywarden.cleanup.sharing import Server, compare_servers
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.steps import Step, Wait

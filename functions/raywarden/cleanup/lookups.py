@@ -2,10 +2,7 @@
 
 from msgspec.structs import replace
 
-from raywarden.cleanup.claim import (
-    Claim,
-    cluster_selector,
-)
+from raywarden.cleanup.claim import Claim, cluster_selector
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.platform import names
 from raywarden.platform.context import Context

@@ -6,11 +6,8 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from raywarden.cleanup.access import describe_access, missing_piece
-from raywarden.cleanup.claim import (
-    Claim,
-    ServiceRef,
-    claim_name,
-)
+from raywarden.cleanup.claim import Claim, claim_name
+from raywarden.cleanup.claim_parts import ServiceRef
 from raywarden.cleanup.routes.allowed import has_selector
 from raywarden.cleanup.snapshot import Manifest, Snapshot
 from raywarden.platform.addresses import ServiceName, service_name

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from raywarden.cleanup.claim import Claim, Job, Outcome, Phase
+from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.claim_parts import Job, Outcome, Phase
 from raywarden.cleanup.kuberay_job import kuberay_risk
 from raywarden.cleanup.policy import Policy
 from raywarden.cleanup.sharing import Sharer

@@ -6,12 +6,8 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from raywarden.cleanup import kuberay_job, steps
-from raywarden.cleanup.claim import (
-    Claim,
-    Job,
-    Outcome,
-    owner_selector,
-)
+from raywarden.cleanup.claim import Claim, owner_selector
+from raywarden.cleanup.claim_parts import Job, Outcome
 from raywarden.cleanup.credentials import Keyring
 from raywarden.cleanup.evidence import Finding, Probe
 from raywarden.cleanup.kuberay_job import KubeRayJob, Stage

@@ -8,7 +8,8 @@ from raywarden.cleanup import (
     messages,
     steps,
 )
-from raywarden.cleanup.claim import Claim, Obstacle, Outcome, Phase
+from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.claim_parts import Obstacle, Outcome, Phase
 from raywarden.cleanup.fresh_start import with_hold
 from raywarden.cleanup.snapshot import RedisService, Snapshot
 from raywarden.cleanup.steps import Step

@@ -3,7 +3,8 @@
 from msgspec.structs import replace
 
 from raywarden.cleanup import evidence_messages, steps
-from raywarden.cleanup.claim import PURGEABLE, Claim, Condition
+from raywarden.cleanup.claim import PURGEABLE, Claim
+from raywarden.cleanup.claim_parts import Condition
 from raywarden.cleanup.evidence import Finding, Probe, storage_tag
 from raywarden.cleanup.routes.job_status import JobReport, Progress
 from raywarden.cleanup.snapshot import Snapshot

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from raywarden.cleanup import decide, finalizers, messages
 from raywarden.cleanup.apply import apply, mark, release, report
-from raywarden.cleanup.claim import Outcome
+from raywarden.cleanup.claim_parts import Outcome
 from raywarden.cleanup.observe import awaited_claims, cluster_names, observe, read
 from raywarden.cleanup.routes.direct import DIRECT_FAILURES, Session
 from raywarden.cleanup.snapshot import Snapshot

@@ -7,7 +7,8 @@ from raywarden.cleanup import (
     messages,
     steps,
 )
-from raywarden.cleanup.claim import Claim, JobStage, Obstacle, Outcome, Phase
+from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.claim_parts import JobStage, Obstacle, Outcome, Phase
 from raywarden.cleanup.evidence import Exit, Finding, Result
 from raywarden.cleanup.outcomes import (
     cancel_job,

@@ -3,7 +3,8 @@
 from msgspec.structs import replace
 
 from raywarden.cleanup import expiry, messages, steps, tenant_messages
-from raywarden.cleanup.claim import Claim, Outcome, Phase, notice
+from raywarden.cleanup.claim import Claim, notice
+from raywarden.cleanup.claim_parts import Outcome, Phase
 from raywarden.cleanup.outcomes import (
     postponed,
     settle,

@@ -5,7 +5,8 @@ from enum import Enum
 
 from msgspec import Struct
 
-from raywarden.cleanup.claim import Claim, Phase
+from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.claim_parts import Phase
 from raywarden.cleanup.policy import Policy
 from raywarden.platform.addresses import ip_of
 from raywarden.platform.identity import ServerIdentity

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from raywarden.cleanup import kuberay_job
 from raywarden.cleanup.access import Material
-from raywarden.cleanup.claim import Claim, Ref
+from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.claim_parts import Ref
 from raywarden.cleanup.evidence import Probe
 from raywarden.cleanup.kuberay_job import KubeRayJob
 from raywarden.cleanup.policy import Policy, decide_policy, lost_annotations, recorded_annotations

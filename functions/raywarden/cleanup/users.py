@@ -7,12 +7,8 @@ from functools import cache, partial
 
 from msgspec.structs import replace
 
-from raywarden.cleanup.claim import (
-    Claim,
-    Phase,
-    claim_name,
-    storage_selector,
-)
+from raywarden.cleanup.claim import Claim, claim_name, storage_selector
+from raywarden.cleanup.claim_parts import Phase
 from raywarden.cleanup.fresh_start import holds
 from raywarden.cleanup.lookups import look_up, with_cluster, with_pods
 from raywarden.cleanup.manifest import draft_claim

@@ -7,7 +7,8 @@ from enum import StrEnum
 
 from msgspec.structs import replace
 
-from raywarden.cleanup.claim import API_VERSION, Claim, Obstacle, Phase
+from raywarden.cleanup.claim import API_VERSION, Claim
+from raywarden.cleanup.claim_parts import Obstacle, Phase
 from raywarden.platform.addresses import is_listed
 from raywarden.platform.hints import VIEW_KIND
 from raywarden.platform.names import Annotation

@@ -4,7 +4,8 @@ import time
 
 from raywarden.cleanup import steps
 from raywarden.cleanup.checks import first_objection, live_cluster, own_head
-from raywarden.cleanup.claim import Claim, Phase
+from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.claim_parts import Phase
 from raywarden.cleanup.credentials import read_namespace
 from raywarden.cleanup.decide import claim_step
 from raywarden.cleanup.messages import describe_head, next_attempt, on_deletion

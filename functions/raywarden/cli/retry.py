@@ -4,7 +4,8 @@ import time
 
 import click
 
-from raywarden.cleanup.claim import Claim, Phase
+from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.claim_parts import Phase
 from raywarden.cleanup.store import store
 from raywarden.cleanup.views import Request, granted
 from raywarden.cli.connection import Connection, with_connection

@@ -4,7 +4,8 @@ import json
 import textwrap
 from collections.abc import Callable
 
-from raywarden.cleanup.claim import Claim, Phase, cluster_selector
+from raywarden.cleanup.claim import Claim, cluster_selector
+from raywarden.cleanup.claim_parts import Phase
 from raywarden.platform import names
 from raywarden.platform.kube import CLAIMS, EVENTS, PODS, RAY_CLUSTERS
 from raywarden.platform.names import Annotation, Reason

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
-from raywarden.cleanup.claim import Claim, Obstacle, Phase
+from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.claim_parts import Obstacle, Phase
 from raywarden.cleanup.decide import next_step
 from raywarden.cleanup.finalizers import owner_step, reason_to_give_up
 from raywarden.cleanup.policy import recorded_annotations

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from cloudevents.http import CloudEvent
 
-from raywarden.cleanup.claim import Phase
+from raywarden.cleanup.claim_parts import Phase
 from raywarden.platform import kube, logs, metrics, names
 from raywarden.platform.bus import BusError, revisit_event
 from raywarden.platform.context import Context

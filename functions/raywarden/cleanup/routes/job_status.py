@@ -4,7 +4,7 @@ from enum import Enum
 
 from msgspec import Struct
 
-from raywarden.cleanup.claim import Job
+from raywarden.cleanup.claim_parts import Job
 from raywarden.cleanup.evidence import Exit, Result
 from raywarden.cleanup.routes.job_spec import CONTAINER
 from raywarden.platform.objects import (

@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from raywarden.cleanup import steps
 from raywarden.cleanup.access import Material, missing_piece
-from raywarden.cleanup.claim import Claim, Job, Phase, settings_selector
+from raywarden.cleanup.claim import Claim, settings_selector
+from raywarden.cleanup.claim_parts import Job, Phase
 from raywarden.cleanup.credentials import Keyring, read_namespace
 from raywarden.cleanup.routes import job_spec
 from raywarden.cleanup.routes.job_status import JobReport, NoJob, ProbeJob, Progress

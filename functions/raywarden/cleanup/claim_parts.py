@@ -1,0 +1,112 @@
+"""What a claim is made of."""
+
+from enum import Enum, StrEnum, auto
+
+from msgspec import field
+
+from raywarden.cleanup.access import Access
+from raywarden.platform.identity import ServerIdentity
+from raywarden.platform.stored import Stored
+from raywarden.ray.ownership import KnownHead
+
+
+class Phase(StrEnum):
+    ACTIVE = "Active"
+    CLEANING = "Cleaning"
+    OWED = "Owed"
+    RETAINED = "Retained"
+
+
+class Outcome(Enum):
+    """How far the cleanup has come, in any phase."""
+
+    OPEN = auto()
+    # Waiting cannot help, and a Warning is due before the cluster's release.
+    FAILED = auto()
+    # Nothing is left but to delete the claim, once its cluster is released.
+    SETTLED = auto()
+
+
+class Obstacle(StrEnum):
+    """Why a claim stays owed although nothing has failed, and no cluster here needs its state."""
+
+    RESTORE = "PossibleRestore"
+    TAKEN_OVER = "TakenOver"
+    WRITER = "ForeignWriter"
+    NOT_FOUND = "KeysNotFound"
+    SERVICE_GONE = "ServiceGone"
+
+
+class Sharing(StrEnum):
+    """With which running clusters of its own namespace a claim shares its state."""
+
+    NONE = ""
+    SIBLING = "SameOwner"
+    OTHER = "Other"
+
+
+class JobStage(Enum):
+    NONE = auto()
+    NAMED = auto()
+    STARTED = auto()
+    CANCELLED = auto()
+
+
+class Ref(Stored, frozen=True):
+    """A cluster, its owner or a head pod."""
+
+    name: str = ""
+    uid: str = ""
+    namespace: str = ""
+    kind: str = ""
+
+
+class ServiceRef(Stored, frozen=True):
+    namespace: str
+    name: str
+    namespace_uid: str = field(default="", name="namespaceUID")
+
+
+class Job(Stored, frozen=True):
+    name: str
+    uid: str = ""
+    because: str = ""
+    last_seen: str = ""
+    cancelled: bool = False
+
+
+class Condition(Stored, frozen=True):
+    type: str
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: str = ""
+    last_probe_time: str = ""
+
+
+class Spec(Stored, frozen=True):
+    cluster: Ref
+    redis: str
+    storage_namespace: str
+    namespace_uid: str = field(default="", name="namespaceUID")
+    # The Service with a selector that the Redis was last seen behind.
+    service: ServiceRef | None = None
+    head_pods: tuple[Ref, ...] = ()
+    annotations: dict[str, str] = {}
+    owner: Ref | None = None
+    owner_annotations: dict[str, str] = {}
+    owner_gone: bool = False
+    access: Access = Access()
+    # What follows is in the spec because backup tools drop the status.
+    # Every head that has used the state for this cluster, or for one that handed it over.
+    known_heads: tuple[KnownHead, ...] = ()
+    heads_ended_at: str = ""
+    # Where the keys were last seen.
+    server: ServerIdentity | None = None
+    # A restored claim has another UID.
+    claim_uid: str = field(default="", name="claimUID")
+    namespace_gone: bool = False
+    retained: bool = False
+    # Empty for a deletion that nobody saw.
+    deleted_at: str = ""
+    owner_deleted_at: str = ""
