@@ -3,7 +3,6 @@
 import json
 import re
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -18,6 +17,7 @@ from raywarden.sandbox.processes import wait_for
 from raywarden.worker_groups.handler import WorkerGroupGuard
 from tests.support.in_process import context_for, revisit
 from tests.support.tenant import HOLD, from_secret, raywarden
+from tests.support.webhook import webhook
 
 
 def as_json(done):
@@ -200,51 +200,25 @@ def test_a_namespace_that_left_the_list_keeps_its_promises_and_gets_no_new_claim
     assert (claimed.keys_left, manual.claims("new"), new.is_intact) == (set(), [], True)
 
 
-def test_a_command_waits_out_an_api_server_that_answers_429(tenant, live):
-    tenant.as_member()
-    flow = "flowcontrol.apiserver.k8s.io/v1"
-    limited = {
-        "nominalConcurrencyShares": 0,
-        "borrowingLimitPercent": 0,
-        "limitResponse": {"type": "Reject"},
-    }
-    subject = {
-        "kind": "ServiceAccount",
-        "serviceAccount": {"namespace": tenant.namespace, "name": "member"},
-    }
-    everything = {
-        "verbs": ["*"],
-        "apiGroups": ["*"],
-        "resources": ["*"],
-        "namespaces": ["*"],
-        "clusterScope": True,
-    }
-    specs = {
-        "PriorityLevelConfiguration": {"type": "Limited", "limited": limited},
-        "FlowSchema": {
-            "priorityLevelConfiguration": {"name": tenant.namespace},
-            "matchingPrecedence": 2,
-            "rules": [{"subjects": [subject], "resourceRules": [everything]}],
-        },
-    }
-    live.plane.apply(
-        [
-            {"apiVersion": flow, "kind": kind, "metadata": {"name": tenant.namespace}, "spec": spec}
-            for kind, spec in specs.items()
-        ]
-    )
-    member = api.connect(str(tenant.kubeconfig))
-    wait_for(lambda: member.send("GET", api.PODS.path(tenant.namespace)).status == 429, "the limit")
+def test_a_command_waits_out_an_api_server_that_answers_429(tenant):
+    member, refusals = tenant.as_member(), [1000]
+    tenant.start()
+    (view,) = wait_for(lambda: tenant.all(api.VIEWS), "the view")
 
-    def rejections():
-        lines = live.kube.send("GET", "/metrics").data.decode().splitlines()
-        return [
-            each for each in lines if "rejected_requests_total" in each and tenant.namespace in each
-        ]
+    def respond():
+        refusals[0] -= 1
+        return {"allowed": refusals[0] < 0, "status": {"code": 429, "message": "too many"}}
 
-    before = rejections()
-    with ThreadPoolExecutor() as pool:
-        running = pool.submit(tenant.cli, "status")
-        wait_for(lambda: rejections() != before, "the command to be turned away")
-        live.plane.kubectl("delete", "flowschema,prioritylevelconfiguration", tenant.namespace)
-    assert running.result().returncode == 0, running.result().stderr
+    def is_refused():
+        path, label = api.VIEWS.path(tenant.namespace, view["metadata"]["name"]), {"a": "b"}
+        try:
+            member.request("PATCH", path, {"metadata": {"labels": label}}, query={"dryRun": "All"})
+        except api.KubeError as error:
+            return error.status == 429
+
+    is_member = [{"name": "member", "expression": "request.userInfo.username.endsWith(':member')"}]
+    with webhook(tenant, "raywarden.dev", respond, matchConditions=is_member):
+        wait_for(is_refused, "the webhook")
+        refusals[0] = 2
+        done = tenant.cli("retry", "ray")
+    assert (done.returncode, refusals) == (0, [-1]), done.stderr

@@ -84,8 +84,8 @@ def test_the_head_of_a_sharer_that_left_first_is_no_stranger(tenant, pinned):
 
 def test_purge_and_orphans_name_the_last_head(tenant, servers):
     redis = servers.redis()
-    for head in ("ours-head-a", "theirs-head-b"):
-        keys = operator.write_state(redis.client, "left", head)
+    keys = operator.write_state(redis.client, "left", "theirs-head-b")
+    redis.client.hset("RAYleft@NODE", "a", operator.node_row("ours-head-a", "127.0.0.1", 1e9))
     (row,) = json.loads(tenant.cli("orphans", "--address", redis.address, "-o", "json").stdout)
     assert (row["lastHead"]["name"], row["lastHead"]["ip"]) == ("theirs-head-b", "127.0.0.1")
     assert row["lastHead"]["started"] in tenant.cli("orphans", "--address", redis.address).stdout

@@ -1,6 +1,5 @@
 """A mutating webhook that edits specs arrives after the cluster, and so edits it in our writes."""
 
-import base64
 import json
 from contextlib import contextmanager
 
@@ -12,50 +11,23 @@ from raywarden.platform.names import Annotation
 from raywarden.platform.objects import finalizers_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
-from tests.support.scripted import Scripted
-
-WEBHOOKS = api.Resource(
-    "admissionregistration.k8s.io/v1",
-    "MutatingWebhookConfiguration",
-    "mutatingwebhookconfigurations",
-)
+from tests.support.webhook import encoded, webhook
 
 
-def encoded(data):
-    return base64.b64encode(data).decode()
-
-
-def add_a_field(_method, _headers, body):
-    review = json.loads(body)
+def add_a_field():
     patch = json.dumps([{"op": "add", "path": "/spec/injected", "value": True}]).encode()
-    response = {"uid": review.pop("request")["uid"], "allowed": True, "patchType": "JSONPatch"}
-    review["response"] = response | {"patch": encoded(patch)}
-    return 200, {"Content-Type": "application/json"}, json.dumps(review).encode()
+    return {"allowed": True, "patchType": "JSONPatch", "patch": encoded(patch)}
 
 
 @contextmanager
 def mutating(tenant, name):
-    plane = tenant.box.plane
-    with Scripted(add_a_field, plane.serving_pem) as server:
-        rule = {"apiGroups": ["ray.io"], "apiVersions": ["*"], "resources": ["*"]}
-        webhook = {
-            "name": "inject.example.com",
-            "admissionReviewVersions": ["v1"],
-            "sideEffects": "None",
-            "failurePolicy": "Ignore",
-            "clientConfig": {"url": server.url, "caBundle": encoded(plane.ca_file.read_bytes())},
-            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": tenant.namespace}},
-            "rules": [rule | {"operations": ["UPDATE"]}],
-        }
-        body = {"metadata": {"name": tenant.namespace}, "webhooks": [webhook]}
-        installed = tenant.kube.create(WEBHOOKS, body)
+    with webhook(tenant, "ray.io", add_a_field):
         path, dry_run = api.RAY_CLUSTERS.path(tenant.namespace, name), {"dryRun": "All"}
         wait_for(
             lambda: "injected" in tenant.kube.request("PATCH", path, {}, query=dry_run)["spec"],
             "the webhook",
         )
         yield
-        tenant.kube.delete(WEBHOOKS, installed)
 
 
 def test_a_service_and_its_cluster_are_released(tenant):

@@ -125,6 +125,8 @@ def open_sandbox(
         knative.start()
         wait_for(lambda: knative.is_ready, f"the functions to start; see {logs}", 180)
         plane.controller_manager.wait_until(lambda: _has_default_account(plane))
+        if any(name_of(each) == "raywarden-keep" for each in manifests):
+            wait_for(lambda: _enforces_policies(plane), "the admission policies")
 
         sandbox = Sandbox(directory, plane, redis, broker, knative, node, token)
         description = sandbox.describe()
@@ -216,3 +218,9 @@ def _install_crds(plane: ControlPlane, given: list[Obj]) -> None:
 
 def _has_default_account(plane: ControlPlane) -> bool:
     return plane.kube.get(SERVICE_ACCOUNTS, "default", "default") is not None
+
+
+def _enforces_policies(plane: ControlPlane) -> bool:
+    """The API server takes a while to load them, and says so only by refusing something."""
+    path = SERVICE_ACCOUNTS.path(names.SYSTEM_NAMESPACE, "raywarden-uninstaller")
+    return plane.kube.send("DELETE", path, query={"dryRun": "All"}).status == 403
