@@ -101,7 +101,7 @@ def set_trap(world, servers):
     return trap
 
 
-def soak(box, folder, *, seed, lives, with_faults=True):
+def soak(box, folder, *, seed, lives, with_faults=True, with_accidents=True):
     with Servers(folder) as servers:
         password = f"password-{random.getrandbits(64):x}"
         redis = servers.redis(password=password)
@@ -115,7 +115,8 @@ def soak(box, folder, *, seed, lives, with_faults=True):
         def occupy(slot):
             for number in range(slot, lives, AT_ONCE):
                 rng = random.Random(f"{seed} {number}")
-                kind = ACCIDENTS.get(number % 10, Life) if number % 100 < 30 else Life
+                may_have_one = with_accidents and number % 100 < 30
+                kind = ACCIDENTS.get(number % 10, Life) if may_have_one else Life
                 kind(world, rng, number, namespaces[slot % 4], f"slot-{slot}").live()
                 world.counts["lives"] += 1
 

@@ -45,5 +45,7 @@ def test_the_checker_notices_a_rule_that_is_taken_out(box, tmp_path, rule, promi
     for name in ("finalizer_cleanup", "cleanup_deadline", "sweep"):
         box.knative.functions[name].crash()
         wait_for(box.knative.functions[name].is_ready, "the crippled function")
-    world = soak(box, tmp_path, seed=2, lives=30, with_faults=False)
+    world = soak(
+        box, tmp_path, seed=2, lives=30, with_faults=False, with_accidents="ownership" in rule
+    )
     assert any(each.startswith(f"promise {promise}:") for each in world.broken), world.broken

@@ -14,7 +14,7 @@ from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.drain_status import describe_leaving, leaving_pods
 from raywarden.cli.explain_claim import explain_claim, explain_view
 from raywarden.cli.output import output_option, print_json, printable
-from raywarden.cli.targets import find_target, name_argument
+from raywarden.cli.targets import find_target, second_word
 from raywarden.platform import names
 from raywarden.platform.context import Context
 from raywarden.platform.kube import NAMESPACES
@@ -29,10 +29,11 @@ from raywarden.ray.fault_tolerance import is_managed_elsewhere, uses_redis
 
 
 @click.command()
-@name_argument
+@click.argument("name", metavar="[KIND/]NAME")
+@second_word
 @output_option
 @with_connection
-def explain(connection: Connection, words: tuple[str, ...], output: str) -> None:
+def explain(connection: Connection, name: str, second: str | None, output: str) -> None:
     """Say why a cluster is still there, and what comes next.
 
     NAME is a RayCluster, RayService or RayJob, present or deleted, or a claim. It changes nothing
@@ -44,10 +45,10 @@ def explain(connection: Connection, words: tuple[str, ...], output: str) -> None
       raywarden explain -n team-a rayservice/my-service
       raywarden explain -A my-cluster -o json
     """
-    namespace, clusters, _ = find_target(connection, words)
+    namespace, clusters, _ = find_target(connection, name, second)
     views = connection.claims() if connection.is_tenant else None
     context = connection.context(dry_run=True)
-    first, *others = (_explain(context, namespace, name, views) for name in clusters)
+    first, *others = (_explain(context, namespace, each, views) for each in clusters)
     if output == "json":
         print_json(first | {"others": others})
     else:

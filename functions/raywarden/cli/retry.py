@@ -10,7 +10,7 @@ from raywarden.cleanup.store import store
 from raywarden.cleanup.views import Request, granted
 from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.output import confirm, output_option, print_json, yes_option
-from raywarden.cli.targets import find_target, name_argument
+from raywarden.cli.targets import find_target, second_word
 from raywarden.platform.context import until_fresh
 from raywarden.platform.kube import RAY_CLUSTERS, VIEWS
 from raywarden.platform.names import REQUEST_LABEL
@@ -18,13 +18,19 @@ from raywarden.platform.objects import listing, uid_of
 
 
 @click.command()
-@name_argument
+@click.argument("name", metavar="[KIND/]NAME")
+@second_word
 @click.option("--purge-retained", is_flag=True, help="Stop retaining the state, and purge it.")
 @yes_option
 @output_option
 @with_connection
 def retry(
-    connection: Connection, words: tuple[str, ...], purge_retained: bool, yes: bool, output: str
+    connection: Connection,
+    name: str,
+    second: str | None,
+    purge_retained: bool,
+    yes: bool,
+    output: str,
 ) -> None:
     """Have raywarden try a claim again.
 
@@ -37,9 +43,9 @@ def retry(
       raywarden retry -n team-a rayservice/my-service
       raywarden retry --purge-retained my-cluster-1a2b3c4d5e6f
     """
-    claims = find_target(connection, words).claims
+    claims = find_target(connection, name, second).claims
     if not claims:
-        raise click.ClickException(f"{'/'.join(words)} has no claim. Try: raywarden explain")
+        raise click.ClickException(f"{second or name} has no claim. Try: raywarden explain")
     chosen = [claim for claim in claims if purge_retained == (claim.phase is Phase.RETAINED)]
     if not chosen:
         advice = "drop --purge-retained" if purge_retained else "--purge-retained would purge it"

@@ -10,7 +10,7 @@ from raywarden.cleanup.policy import decide_policy, recorded_annotations
 from raywarden.cleanup.views import expected_route
 from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.output import output_option, print_json, print_table, say
-from raywarden.cli.targets import find_target, name_argument
+from raywarden.cli.targets import find_target, second_word
 from raywarden.platform.kube import RAY_CLUSTERS
 from raywarden.platform.objects import (
     Obj,
@@ -27,10 +27,11 @@ from raywarden.ray.fault_tolerance import wants_claim
 
 
 @click.command()
-@name_argument
+@click.argument("name", metavar="[[KIND/]NAME]", required=False)
+@second_word
 @output_option
 @with_connection
-def status(connection: Connection, words: tuple[str, ...], output: str) -> None:
+def status(connection: Connection, name: str | None, second: str | None, output: str) -> None:
     """List clusters and claims, and what holds each up.
 
     With a name, only those of that cluster, RayService or RayJob.
@@ -50,8 +51,8 @@ def status(connection: Connection, words: tuple[str, ...], output: str) -> None:
         for uid, cluster in clusters.items()
         if uid not in claimed and (wants_claim(cluster) or is_held(cluster))
     ]
-    if words:
-        home, wanted, _ = find_target(connection, words)
+    if name:
+        home, wanted, _ = find_target(connection, name, second)
         rows = [row for row in rows if row["namespace"] == home and row["cluster"] in wanted]
     rows.sort(key=lambda row: (row["namespace"], row["cluster"]))
     if output == "json":

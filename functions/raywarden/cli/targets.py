@@ -14,7 +14,8 @@ _KINDS = {
     for resource in (RAY_CLUSTERS, *OWNERS.values())
     for spelling in (resource.kind.lower(), resource.plural)
 }
-name_argument = click.argument("words", metavar="[KIND/]NAME", nargs=-1)
+# With this second word, the first is a kind.
+second_word = click.argument("second", metavar="", required=False)
 
 
 class Target(NamedTuple):
@@ -25,11 +26,12 @@ class Target(NamedTuple):
     claims: list[Claim]
 
 
-def find_target(connection: Connection, words: tuple[str, ...]) -> Target:
+def find_target(connection: Connection, first: str, second: str | None) -> Target:
     """As kubectl spells it: NAME, KIND/NAME or KIND NAME. A bare name is tried as each kind."""
-    if not words or "/".join(words).count("/") > 1:
+    spelt = f"{first}/{second}" if second else first
+    if spelt.count("/") > 1:
         raise click.UsageError("give one name, such as my-cluster or rayservice/my-service")
-    written, _, name = "/".join(words).rpartition("/")
+    written, _, name = spelt.rpartition("/")
     kind = _KINDS.get(written.lower().partition(".")[0])
     if written and not kind:
         raise click.UsageError(f"{written} is not raycluster, rayservice or rayjob")
