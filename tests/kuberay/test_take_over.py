@@ -16,7 +16,7 @@ from tests.support.tenant import HOLD, let_it_act
 def _take_over(live):
     assert "KubeRay" not in succeed("--image=raywarden", "--take-over", box=live).stderr
     yield
-    succeed(box=live)
+    succeed("--reset", box=live)
     assert "take-over" not in live.plane.kubectl("get", "validatingadmissionpolicybindings")
 
 

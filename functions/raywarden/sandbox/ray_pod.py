@@ -67,6 +67,7 @@ class _Run:
     state: Obj = field(default_factory=lambda: {"waiting": {"reason": "PodInitializing"}})
     starts: int = 0
     is_ready: bool = False
+    failures: int = 0
     next_look: float = 0
 
     @property
@@ -138,7 +139,10 @@ class RayPod:
             return
         run.next_look = time.monotonic() + _PROBE_PERIOD
         if "running" in run.state:
-            run.is_ready = not run.process or self._probe(run, network)
+            has_passed = not run.process or self._probe(run, network)
+            run.failures = 0 if has_passed else run.failures + 1
+            threshold = mapping(run.spec, "readinessProbe").get("failureThreshold", 3)
+            run.is_ready = has_passed or (run.is_ready and run.failures < threshold)
         elif run.exit_code is None or self._restarts(run):
             try:
                 self._start(run, network)
