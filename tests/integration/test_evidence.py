@@ -248,7 +248,7 @@ def test_a_restore_does_not_make_a_strangers_namespace_ours(manual, servers):
         api.CLAIMS, restored(Claim.read(restored(body)).body(names.SYSTEM_NAMESPACE))
     )
     for _ in range(2):
-        deliver("gone")
+        wait_for(lambda: deliver("gone") and manual.claims("gone")[0].last_error, "an attempt")
         (claim,) = manual.claims("gone")
         assert ("is gone" in claim.last_error, manual.all(api.JOBS)) == (True, [])
         assert manual.cli("forget", "--yes", claim.name).returncode == 0

@@ -121,7 +121,10 @@ def test_a_head_that_turns_ready_is_checked_for_its_keys(manual):
 
     def set_ready(status):
         conditions = {"status": {"conditions": [{"type": "Ready", "status": status}]}}
-        handler(watch_event("update", manual.patch(api.PODS, name, conditions, "/status")))
+        pod = manual.patch(api.PODS, name, conditions, "/status")
+        # A real event comes from the API server's cache, and so never ahead of it.
+        manual.kube.cached_after(api.PODS, pod, labels="", namespace=manual.namespace)
+        handler(watch_event("update", pod))
         return manual.claims()[0].purgeable.reason
 
     assert set_ready("False") == "SignedIn"

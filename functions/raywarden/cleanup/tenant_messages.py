@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from raywarden.cleanup import fresh_start
 from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.claim_parts import Sharing
 from raywarden.cleanup.kuberay_job import kuberay_risk
 from raywarden.cleanup.messages import describe_head, whose
 from raywarden.cleanup.snapshot import Snapshot
@@ -64,7 +65,9 @@ def shared(snapshot: Snapshot, cluster: Obj | None, claim: Claim, other: Claim) 
     """Tells `cluster`, whose claim is `claim`, that `other` names the same state."""
     risk, about = kuberay_risk(cluster or {}, snapshot.settings), reference(cluster or {})
     state, name = claim.describe_state(), claim.cluster.name
-    is_successor = fresh_start.follows(other, cluster, claim)
+    # Times are cut to the second, so one that already ran beside the other may seem to follow it.
+    ran_beside = other.shared_with == Sharing.OTHER or (claim.owner and claim.owner == other.owner)
+    is_successor = not ran_beside and fresh_start.follows(other, cluster, claim)
     if is_successor and fresh_start.is_fresh(other, snapshot.settings):
         said = (
             f"The head of {name} is not held any longer, but {state} has not been purged, so it "
