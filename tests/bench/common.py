@@ -82,7 +82,8 @@ def create_cluster(tenant, name, *, is_pinned=False, finalizers=(), has_state=Tr
 
 
 def end_heads(tenant):
-    tenant.kube.request("DELETE", api.PODS.path(tenant.namespace), accept=api.METADATA_ONLY)
+    # One request for a thousand pods would outlast its timeout.
+    in_parallel(lambda pod: tenant.kube.delete(api.PODS, pod), tenant.all(api.PODS))
     wait_for(lambda: not tenant.all(api.PODS, metadata_only=True), "the heads to go", 600)
 
 
