@@ -124,7 +124,9 @@ spec:
                 route: {type: string, enum: [direct, job]}
                 failed: {type: boolean, description: Waiting for the deadline cannot help.}
                 settled: {type: boolean, description: Ends once the cluster is released.}
-                observedGeneration: {type: integer, description: The cluster's generation.}
+                observedGeneration: {type: integer, description: When observedHead last changed.}
+                observedHead: {type: string, description: A digest of the head's part of the spec.}
+                queued: {type: boolean, description: It takes turns with others on its server.}
                 keyTTLSeconds: {type: integer, description: Set while the keys may carry a TTL.}
                 keyTTLFailed: {type: boolean, description: The TTL could not be renewed or cleared.}
                 serviceMissingSince: {type: string, format: date-time}
@@ -161,3 +163,5 @@ spec:
                     because: {type: string}
                     lastSeen: {type: string}
                     cancelled: {type: boolean}
+                    startedAt: {type: string, format: date-time}
+                    late: {type: boolean}

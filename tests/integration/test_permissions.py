@@ -18,8 +18,9 @@ RELEASES = {"rayclusters": "get list patch", "services": "get"} | READS_SETTINGS
 IN_A_TENANTS_NAMESPACE = {
     "finalizer-cleanup": RELEASES
     | {
+        "rayclusters": "get list watch patch",
         "rayservices": "get list patch",
-        "pods": "get list delete",
+        "pods": "get list watch delete",
         "jobs": "get create patch delete",
         "serviceaccounts": "get",
         "secrets": "get create",

@@ -15,16 +15,21 @@ from tests.support.in_process import context_for, revisit
 
 
 def clean_up_slowly(tenant, question, meanwhile):
-    """Each question lists the clusters and then writes the lease, which is held up here."""
+    """Each question asks about the clusters and then about the claims, which is held up here."""
     context = context_for(tenant.box, "finalizer-cleanup")
-    cleanup, leases = FinalizerCleanup(context), itertools.count(1)
+    cleanup, questions = FinalizerCleanup(context), itertools.count(1)
     cluster = tenant.start(storage=tenant.namespace, wait=False)
     cleanup(revisit(tenant))
     tenant.end_head(cluster)
     tenant.delete("ray")
 
-    def around(method, _path, send):
-        if method == "PUT" and (number := next(leases)) <= question:
+    has_asked = []
+
+    def around(_method, path, send):
+        if path == api.RAY_CLUSTERS.path():
+            has_asked.append(True)
+        elif has_asked and "/redisclaims" in path and (number := next(questions)) <= question:
+            has_asked.clear()
             if number == question:
                 meanwhile()
             time.sleep(1.1)

@@ -166,8 +166,16 @@ TABLE = {
         steps.CancelJob,
     ),
     "its head is gone": (snapshot(1), steps.NeedUsers),
-    "clusters are listed": (snapshot(1, facts={"users": ()}), steps.TakeLease),
-    "the lease is taken": (snapshot(1, facts={"users": (), "is_leased": True}), steps.NeedSharers),
+    "clusters are known": (snapshot(1, facts={"users": ()}), steps.NeedSharers),
+    "on a second attempt": (
+        snapshot(1, claim={"attempts": 1}, facts={"users": ()}),
+        steps.TakeLease,
+    ),
+    "on a late one": (snapshot(is_gone=True, facts={"users": ()}), steps.TakeLease),
+    "the lease is taken": (
+        snapshot(1, facts={"users": (), "is_confirmed": True}),
+        steps.NeedSharers,
+    ),
     "another replica has the lease": (snapshot(1, claim=LATER), steps.Wait),
     "our own lease": (snapshot(1, claim=LATER, own_leases=frozenset({OWN.name})), steps.NeedUsers),
     "nobody needs it": (snapshot(1, facts=ASKED), steps.NeedKeys),
@@ -226,6 +234,14 @@ TABLE = {
     ),
     "no Job can run yet": (
         snapshot(1, annotations=BY_JOB, facts=ASKED | {"no_job": NoJob("")}),
+        steps.Schedule,
+    ),
+    "a late Job must wait its turn": (
+        snapshot(
+            is_gone=True,
+            annotations=BY_JOB,
+            facts=ASKED | {"no_job": NoJob("", is_queued=True)},
+        ),
         steps.Schedule,
     ),
     "a Job exists": (snapshot(1, claim=JOB), steps.NeedJob),
@@ -400,7 +416,7 @@ OBJECTIONS = [
     (snapshot(1, facts=needed(Need.RETAINED)), checks.retaining_sharer),
     (snapshot(1, facts=needed(Need.HEAD)), checks.sharers_head),
     (snapshot(1), checks.unknown_sharers),
-    (snapshot(1, facts=ASKED | {"is_leased": False}), checks.unknown_sharers),
+    (snapshot(1, facts=ASKED | {"is_confirmed": False}), checks.unknown_sharers),
     (pinned(OURS, claim=HELD), checks.possible_restore),
     (snapshot(1, claim=HELD, facts=FOUND), None),
     (pinned(OURS, STRANGER), checks.taken_over),

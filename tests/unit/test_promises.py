@@ -56,7 +56,7 @@ def generate(seed):
                 for server in (Server.SAME, Server.UNKNOWN)
             ),
         ),
-        "is_leased": usually(True, False),
+        "is_confirmed": usually(True, False),
         "asked_at": usually(NOW, NOW - 2),
         "keys": usually(5, 0, None),
         "is_watched": usually(False, True),
@@ -79,7 +79,7 @@ def generate(seed):
         or mode in ("retain", "a typo")
         or phase is Phase.RETAINED
         or bool(pods)
-        or (facts["users"], facts["sharers"], facts["is_leased"]) != ((), (), True)
+        or (facts["users"], facts["sharers"], facts["is_confirmed"]) != ((), (), True)
         or isinstance(facts["failure"], InUse)
         or later in (heads or ())
         or (is_pinned and (claim["held_until"] or (life, phase) == ("gone", Phase.ACTIVE)))

@@ -1,5 +1,7 @@
 """The sweep revisits what is out of line, deadlines first, and nothing else."""
 
+from collections import Counter
+
 import pytest
 
 from raywarden.cleanup.claim import Claim
@@ -8,7 +10,7 @@ from raywarden.platform import names
 from raywarden.platform.addresses import Address
 from raywarden.platform.settings import Settings
 from raywarden.platform.times import format_time
-from raywarden.ray.fault_tolerance import State
+from raywarden.ray.fault_tolerance import State, head_digest
 from raywarden.sandbox import operator
 from raywarden.sweep.decide import Survey
 from raywarden.worker_groups.baseline import Baseline, revision_holding, watched_digest
@@ -28,7 +30,8 @@ def revisited(metadata, status, *, groups=("small-group",), head="head", is_gone
     claim = Claim.draft(cluster, State(Address("redis"), "uid"), NOW - 60).body("home")
     claim["spec"]["headPods"] = [{"name": "head", "uid": "head"}]
     claim["spec"]["knownHeads"] = [{"name": "head", "ip": "10.0.0.1"}]
-    claim["status"] |= {"observedGeneration": 1, "nextAttempt": format_time(NOW + 9)} | status
+    claim["status"] |= {"observedHead": head_digest(cluster), "nextAttempt": format_time(NOW + 9)}
+    claim["status"] |= status
     if "deletionTimestamp" in metadata:
         claim["spec"]["deletedAt"], claim["status"]["waitReported"] = (
             metadata["deletionTimestamp"],
@@ -59,7 +62,8 @@ def deleted(ago):
         ({}, {}, {}, []),
         ({"finalizers": []}, {}, {}, [CLEANUP]),
         ({"labels": {}}, {}, {}, [CLEANUP]),
-        ({"generation": 2}, {}, {}, [CLEANUP]),
+        ({"generation": 2}, {}, {}, []),
+        ({}, {"observedHead": "before an edit"}, {}, [CLEANUP]),
         ({"annotations": {"raywarden.dev/cleanup": "retain"}}, {}, {}, [CLEANUP]),
         ({"annotations": {"unrelated": "x"}}, {}, {}, []),
         ({}, {"nextAttempt": format_time(NOW)}, {}, [CLEANUP]),
@@ -82,3 +86,40 @@ def test_what_is_revisited(metadata, status, options, expected):
 def test_a_decision_that_crashes_costs_only_a_revisit(monkeypatch):
     monkeypatch.setattr("raywarden.sweep.decide.next_step", lambda *_: 1 / 0)
     assert revisited({}, {}) == [CLEANUP]
+
+
+def turns(*groups, now=NOW):
+    """Each group is a server, a number of owed claims that are due, and their status."""
+    survey = Survey(Settings(), now)
+    for number, (server, count, status) in enumerate(groups):
+        for name in (f"{number}-{each}" for each in range(count)):
+            cluster = {"metadata": {"namespace": "team", "name": name, "uid": name}}
+            draft = Claim.draft(cluster, State(Address(server), name), NOW - 60)
+            claim = draft.noting_heads_ended(NOW - 60).body("home")
+            claim["status"] |= {"phase": "Owed", "nextAttempt": format_time(NOW - 1)} | status
+            claim["status"]["published"] = view_digest(Claim.read(claim), Settings())
+            survey.add_claim(claim)
+    return [revisit.name for revisit in survey.finish()]
+
+
+QUEUED = {"queued": True}
+
+
+@pytest.mark.parametrize(
+    ("groups", "expected"),
+    [
+        ([("a", 500, QUEUED)], {"0": 1}),
+        ([("a", 500, QUEUED), ("b", 500, QUEUED)], {"0": 1, "1": 1}),
+        ([("a", 500, {})], {"0": 16}),
+        ([("a", 500, QUEUED), ("a", 3, {})], {"0": 1, "1": 3}),
+        ([("a", 30, QUEUED | {"job": {"name": "j", "uid": "j"}})], {"0": 30}),
+        ([("a", 30, QUEUED | {"nextAttempt": format_time(NOW + 9)})], {}),
+    ],
+)
+def test_claims_on_one_server_take_turns(groups, expected):
+    assert Counter(name.partition("-")[0] for name in turns(*groups)) == expected
+
+
+def test_every_claim_gets_its_turn():
+    sweeps = (turns(("a", 5, QUEUED), now=NOW + 15 * each) for each in range(60))
+    assert len({name for (name,) in sweeps}) == 5

@@ -3,11 +3,13 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from heapq import nsmallest
+from itertools import islice
 
 from msgspec.structs import replace
 
 from raywarden.cleanup import kuberay_job, messages, steps
-from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.claim import Claim, queue_selector
 from raywarden.cleanup.credentials import read_namespace
 from raywarden.cleanup.publish import publish, withdraw
 from raywarden.cleanup.routes.direct import DIRECT_FAILURES, Session
@@ -21,6 +23,7 @@ from raywarden.platform.kube import (
     EVENTS,
     JOBS,
     OWNERS,
+    PAGE_SIZE,
     PODS,
     RAY_CLUSTERS,
     SECRETS,
@@ -62,7 +65,7 @@ def apply(context: Context, session: Session, snapshot: Snapshot, step: steps.St
             # The write also proves that the claim was read as it now stands.
             context.leases.put(claim.name, claim.next_attempt)
             return snapshot.with_claim(store(context, claim)).learn(
-                claim, is_leased=True, sharers=None
+                claim, is_confirmed=True, sharers=None
             )
         case steps.Update():
             return _update(context, snapshot, step)
@@ -99,6 +102,7 @@ def apply(context: Context, session: Session, snapshot: Snapshot, step: steps.St
             return _release_cluster(context, snapshot, step)
         case steps.End(claim):
             _end(context, claim)
+            _call_the_next(context, claim)
         case _:
             raise TypeError(f"{type(step).__name__} is not a write")
     return snapshot
@@ -263,6 +267,11 @@ def _stop_kuberay_job(context: Context, snapshot: Snapshot) -> None:
 
 
 def _release_cluster(context: Context, snapshot: Snapshot, step: steps.Release) -> Snapshot:
+    for claim in (each for each in snapshot.own_claims if each.settled and each.published):
+        # Now, or the garbage collector would set about the same.
+        with suppress(KubeError):
+            withdraw(context, claim)
+            snapshot = snapshot.with_claim(replace(claim, published=""))
     labels = {"labels": {names.CLAIMED_LABEL: "true"}} if snapshot.own_claims else {}
     released = release(context, step, labels)
     if finalizers_of(released) != finalizers_of(step.obj) and not context.kube.dry_run:
@@ -321,6 +330,20 @@ def _end(context: Context, claim: Claim) -> None:
                         context, context.kube.get(EVENTS, claim.cluster.namespace, name), user
                     )
         context.kube.delete(CLAIMS, claim.stored)
+
+
+def _call_the_next(context: Context, claim: Claim) -> None:
+    """The server answers again, or has room. Two for each, so that its queue empties quickly."""
+    if claim.jobs_started or claim.attempts > 1:
+        with suppress(KubeError):
+            found = context.kube.scan(
+                CLAIMS, context.settings.namespace, labels=queue_selector(claim)
+            )
+            queued, home = map(Claim.read, islice(found, PAGE_SIZE)), claim.cluster.namespace
+            for each in nsmallest(
+                2, queued, key=lambda c: (not c.is_awaited, c.cluster.namespace != home)
+            ):
+                _wake(context, each)
 
 
 def name_deleter(context: Context, event: Obj | None, user: str) -> None:

@@ -52,7 +52,7 @@ def sharers_head(snapshot: Snapshot, claim: Claim, now: float) -> bool:
 def unknown_sharers(snapshot: Snapshot, claim: Claim, now: float) -> bool:
     """This attempt has not yet asked the API server who else needs the state."""
     facts = snapshot.facts(claim)
-    return facts.users is None or facts.sharers is None or not facts.is_leased
+    return facts.users is None or facts.sharers is None or not facts.is_confirmed
 
 
 def possible_restore(snapshot: Snapshot, claim: Claim, now: float) -> bool:

@@ -28,6 +28,7 @@ from raywarden.platform.objects import (
     created_at,
     digest,
     finalizers_of,
+    generation_of,
     is_deleting,
     mapping,
     name_of,
@@ -38,7 +39,7 @@ from raywarden.platform.objects import (
 from raywarden.platform.settings import Mode, Settings
 from raywarden.platform.stored import encode_over
 from raywarden.platform.times import DAY, format_time, parse_time
-from raywarden.ray.fault_tolerance import State
+from raywarden.ray.fault_tolerance import State, head_digest
 from raywarden.ray.ownership import KnownHead, OwnHeads, any_head_of
 
 API_VERSION = "raywarden.dev/v1alpha1"
@@ -48,6 +49,8 @@ _STORAGE_LABEL = "raywarden.dev/storage"
 _OWNER_LABEL = "raywarden.dev/owner"
 _SETTINGS_LABEL = "raywarden.dev/redis-settings"
 _HOLDS_LABEL = "raywarden.dev/holds-heads"
+_QUEUE_LABEL = "raywarden.dev/queue"
+HAS_JOB_LABEL = "raywarden.dev/has-job"
 PURGEABLE = "Purgeable"
 _MOST_KNOWN_HEADS = 64
 _parse_address = lru_cache(1024)(parse_address)
@@ -62,11 +65,15 @@ class Claim(Spec, frozen=True):
     last_error: str = ""
     attempts: int = 0
     next_attempt: str = ""
+    # That attempt waits until the server answers, or has room for a Job.
+    queued: bool = False
     deleted_by: str = ""
     route: str = ""
     failed: bool = False
     settled: bool = False
+    # The cluster as it was when its head's settings last changed, and a digest of those.
     observed_generation: int = 0
+    observed_head: str = ""
     # Not zero while the keys may carry a TTL of ours.
     key_ttl: int = field(default=0, name="keyTTLSeconds")
     key_ttl_failed: bool = field(default=False, name="keyTTLFailed")
@@ -128,8 +135,13 @@ class Claim(Spec, frozen=True):
             _SETTINGS_LABEL: self.settings_digest,
             **({_OWNER_LABEL: digest(self.owner.uid)} if self.owner else {}),
         }
-        labels = {key: value for key, value in labels.items() if key != _HOLDS_LABEL}
-        labels |= {_HOLDS_LABEL: "true"} if self.holds_heads_until else {}
+        passing = {
+            _HOLDS_LABEL: self.holds_heads_until and "true",
+            HAS_JOB_LABEL: self.job and "true",
+            _QUEUE_LABEL: self.is_queued and digest(self.redis),
+        }
+        labels = {key: value for key, value in labels.items() if key not in passing}
+        labels |= {key: value for key, value in passing.items() if value}
         identity = {"name": self.name, "namespace": system_namespace, "labels": labels}
         finalizers = [each for each in finalizers_of(self.stored) if each != CLAIM_FINALIZER]
         # Nothing else would notice that the only record of some keys is being deleted.
@@ -228,6 +240,11 @@ class Claim(Spec, frozen=True):
         """Whether everything that must precede the cluster's release has been said and done."""
         return not self.is_awaited and self.outcome is not Outcome.FAILED
 
+    @property
+    def is_queued(self) -> bool:
+        is_open = self.phase in (Phase.CLEANING, Phase.OWED) and not self.job
+        return is_open and self.queued and bool(self.next_attempt)
+
     def is_due(self, now: float) -> bool:
         return (parse_time(self.next_attempt) or 0) <= now
 
@@ -262,7 +279,19 @@ class Claim(Spec, frozen=True):
         return max(due, (parse_time(self.expiry_warned_at) or 0) + notice(span))
 
     def due_at(self, instant: float) -> Self:
-        return replace(self, next_attempt=format_time(instant, precise=True))
+        return replace(self, next_attempt=format_time(instant, precise=True), queued=False)
+
+    def having_seen(self, cluster: Obj) -> Self:
+        """An autoscaler's step raises the generation too, and is not worth a write."""
+        if (head := head_digest(cluster)) == self.observed_head:
+            return self
+        return replace(self, observed_head=head, observed_generation=generation_of(cluster))
+
+    def has_missed_an_edit(self, cluster: Obj) -> bool:
+        """Of a deleted cluster. An earlier release noted only the generation, which that raised."""
+        if self.observed_head:
+            return self.observed_head != head_digest(cluster)
+        return generation_of(cluster) > self.observed_generation + 1
 
     def with_heads(self, heads: list[Obj]) -> Self:
         refs = [Ref(name_of(pod), uid_of(pod)) for pod in sorted(heads, key=name_of)]
@@ -340,6 +369,10 @@ def storage_selector(storage: str) -> str:
 
 def settings_selector(claim: Claim) -> str:
     return f"{_SETTINGS_LABEL}={claim.settings_digest}"
+
+
+def queue_selector(claim: Claim) -> str:
+    return f"{_QUEUE_LABEL}={digest(claim.redis)}"
 
 
 def owner_selector(uid: str) -> str:

@@ -73,6 +73,8 @@ class Job(Stored, frozen=True):
     because: str = ""
     last_seen: str = ""
     cancelled: bool = False
+    started_at: str = ""
+    late: bool = False
 
 
 class Condition(Stored, frozen=True):

@@ -140,7 +140,7 @@ def claim_step(snapshot: Snapshot, claim: Claim, now: float) -> Step:
 def _clean(snapshot: Snapshot, claim: Claim, objection: checks.Check | None, now: float) -> Step:
     facts, is_late = snapshot.facts(claim), checks.is_late(snapshot, claim, now)
     watch = snapshot.settings.writer_watch
-    has_begun = facts.is_leased or facts.is_watched or claim.name in snapshot.own_leases
+    has_begun = facts.is_confirmed or facts.is_watched or claim.name in snapshot.own_leases
     is_due = has_begun or claim.is_due(now)
     if not (is_due or claim.job):
         return Wait(messages.next_attempt(claim, now))
@@ -150,12 +150,15 @@ def _clean(snapshot: Snapshot, claim: Claim, objection: checks.Check | None, now
     if objection in (checks.live_sharer, checks.retaining_sharer, checks.sharers_head):
         return stand_down(snapshot, claim) or _yield(snapshot, claim, now)
     if objection is checks.unknown_sharers:
-        # Clusters, our write, then claims no older than that write. A sharer that has left the
-        # first list was claimed before it left, so it is in the second.
+        # Clusters first, and then claims that are no older. A sharer that is no longer among the
+        # clusters was claimed before it left, so it is among the claims.
         if facts.users is None:
             return steps.NeedUsers(claim)
-        if is_due and not facts.is_leased:
+        if is_due and not facts.is_confirmed:
             counted = replace(claim, attempts=claim.attempts + (not facts.is_watched))
+            # A first attempt in good time is over before another replica could notice a lease.
+            if not (claim.attempts or claim.job or is_late):
+                return steps.NeedSharers(counted, may_dial=True, confirms=True)
             may_watch = is_late or claim.is_pinned
             return steps.TakeLease(counted.due_at(now + LEASE + (watch if may_watch else 0)))
         if facts.sharers is None:
@@ -291,6 +294,9 @@ def _wait_for_head(snapshot: Snapshot, claim: Claim, now: float) -> Step:
         if not is_deleting(head) and (is_orphaning or not is_owned_by(head, claim.cluster.uid)):
             return steps.Update(claim.entering(Phase.OWED, now), (messages.orphaned(claim, head),))
     noted = claim.with_error(messages.waiting_for_head(claim, heads[0]))
+    if claim.stored and claim.as_stored.phase is Phase.ACTIVE and not is_orphaning:
+        # The view of a live cluster's claim goes with that cluster.
+        noted = replace(noted, published="")
     return waiting if noted == claim else steps.Update(noted)
 
 
@@ -348,6 +354,9 @@ def _await_job(snapshot: Snapshot, claim: Claim, because: str, now: float) -> St
         job = claim.job and replace(claim.job, because=because)
         progress = messages.job_progress(job) if job else because
         return steps.AwaitJob(postponed(snapshot, replace(claim, job=job), progress, now))
+    if facts.no_job.is_queued:
+        cause = f"{because}, and its Job waits for its turn: {facts.no_job.cause}"
+        return steps.Schedule(postponed(snapshot, claim, cause, now))
     cause = f"{because}, and no Job can run: {facts.no_job.cause}"
     # A Redis in a namespace that is being deleted has already lost its pods.
     is_at_home = claim.service and claim.service.namespace == claim.cluster.namespace

@@ -33,19 +33,17 @@ from raywarden.platform.objects import (
 )
 from raywarden.platform.times import DAY
 from raywarden.platform.turns import Turns
-from raywarden.ray.fault_tolerance import may_name_redis, wants_claim
+from raywarden.ray.fault_tolerance import head_digest, may_name_redis, wants_claim
 
 _FINISHED = "finished"
 
 
 def _fingerprint(cluster: Obj) -> str:
     """Changes with anything on the cluster that its claim depends on; not with status or scale."""
-    spec = (
-        dig(cluster, "spec", key)
-        for key in ("gcsFaultToleranceOptions", "headGroupSpec", "managedBy")
-    )
     marks = (finalizers_of(cluster), label_of(cluster, names.CLAIMED_LABEL))
-    return digest(*spec, *marks, recorded_annotations(cluster), owner_of(cluster, *OWNERS))
+    return digest(
+        head_digest(cluster), *marks, recorded_annotations(cluster), owner_of(cluster, *OWNERS)
+    )
 
 
 def _pod_fingerprint(pod: Obj) -> str:
@@ -117,6 +115,11 @@ class FinalizerCleanup:
     def _can_skip(self, hint: Hint) -> bool:
         """From the payload alone. If it lied, the next sweep makes up for it."""
         payload, uid = hint.payload, uid_of(hint.payload)
+        if hint.cause is Cause.AUDIT:
+            # Such as an autoscaler's. If it did matter, the watch tells of it.
+            record = AuditRecord.from_hint(hint)
+            if record.verb == "patch" and not record.may_remove_groups:
+                return True
         if not uid or hint.kind == "Job":
             return False
         if hint.kind == "Pod":

@@ -20,7 +20,6 @@ from raywarden.platform.kube import (
 from raywarden.platform.objects import (
     Obj,
     created_at,
-    generation_of,
     is_head,
     namespace_of,
     text,
@@ -61,16 +60,16 @@ def with_manifest(context: Context, snapshot: Snapshot) -> Snapshot:
         problem: Unreadable | None = missing_piece(access, material)
     except Unreadable as error:
         access, material, problem = claim.access, None, error
-    # Deletion raises the generation by one. Without a real edit, a difference seen now comes from
-    # Secrets that are being deleted too, and the record is the better witness.
-    was_edited = generation_of(cluster) > claim.observed_generation + 1
+    # Without an edit, a difference seen at deletion comes from Secrets that are being deleted too,
+    # and the record is the better witness.
+    was_edited = not snapshot.is_live and claim.has_missed_an_edit(cluster)
     # Likewise, what the last head pod was given holds until the spec says otherwise.
     last_head = parse_time(claim.heads_ended_at) or time.time()
     is_pods = not running and claim.known_heads and head_edited_at(cluster) < last_head
     is_outdone = is_pods and access != claim.access
     is_current = not claim.stored or ((snapshot.is_live or was_edited) and not is_outdone)
     if is_current:
-        claim = replace(claim, access=access, observed_generation=generation_of(cluster))
+        claim = replace(claim, access=access).having_seen(cluster)
     material = material if access == claim.access else None
     manifest = Manifest(name, material, is_current and bool(material), problem, in_use)
     return replace(snapshot.with_claim(claim), manifest=manifest)

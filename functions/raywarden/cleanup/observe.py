@@ -10,6 +10,7 @@ from raywarden.cleanup.claim import Claim, owner_selector
 from raywarden.cleanup.claim_parts import Job, Outcome
 from raywarden.cleanup.credentials import Keyring
 from raywarden.cleanup.evidence import Finding, Probe
+from raywarden.cleanup.fleet import read_users
 from raywarden.cleanup.kuberay_job import KubeRayJob, Stage
 from raywarden.cleanup.lookups import look_up, with_pods
 from raywarden.cleanup.manifest import with_manifest, with_namespaces
@@ -17,8 +18,9 @@ from raywarden.cleanup.routes.allowed import NotAllowed
 from raywarden.cleanup.routes.direct import DIRECT_FAILURES, Session, connect
 from raywarden.cleanup.routes.job_spec import probe_job_name
 from raywarden.cleanup.routes.job_status import JobReport, ProbeJob, ending_of, judge_job
+from raywarden.cleanup.routes.limits import spare_thread
 from raywarden.cleanup.snapshot import RedisService, Snapshot
-from raywarden.cleanup.users import read_peers, read_users, with_sharers
+from raywarden.cleanup.users import read_peers, with_sharers
 from raywarden.platform import names
 from raywarden.platform.context import Context
 from raywarden.platform.environment import Unreadable
@@ -89,8 +91,8 @@ def read(
             return snapshot.learn(
                 claim, asked_at=asked_at, users=read_users(context, snapshot, claim)
             )
-        case steps.NeedSharers(claim, may_dial):
-            return with_sharers(context, snapshot, claim, may_dial=may_dial)
+        case steps.NeedSharers():
+            return with_sharers(context, snapshot, step)
         case steps.NeedEvictionPolicy(claim):
             policies = session.server(snapshot, claim).eviction_policies()
             return snapshot.learn(claim, eviction_policies=frozenset(policies))
@@ -99,16 +101,19 @@ def read(
         case steps.WatchForWriters(claim, seconds):
             session.begin_watch(snapshot, claim, seconds)
             # However slow the second answer, a head that it misses shows in the watch.
-            return snapshot.learn(claim, is_watched=True, users=None, sharers=None, is_leased=False)
+            return snapshot.learn(
+                claim, is_watched=True, users=None, sharers=None, is_confirmed=False
+            )
     return None
 
 
 def cluster_names(context: Context, owner: Obj) -> list[str]:
     """A claim may outlive its cluster, and a cluster may have none yet."""
     kube, uid = context.kube, uid_of(owner)
-    clusters = kube.cached(RAY_CLUSTERS, namespace_of(owner), labels=f"!{names.CLAIMED_LABEL}")
-    claims = kube.cached(CLAIMS, context.settings.namespace, labels=owner_selector(uid))
+    unclaimed = f"!{names.CLAIMED_LABEL}"
+    clusters = kube.scan(RAY_CLUSTERS, namespace_of(owner), labels=unclaimed, metadata_only=True)
     owned = {name_of(cluster) for cluster in clusters if is_owned_by(cluster, uid)}
+    claims = kube.cached(CLAIMS, context.settings.namespace, labels=owner_selector(uid))
     return sorted(owned | {Claim.read(body).cluster.name for body in claims})
 
 
@@ -145,7 +150,7 @@ def _with_keys(session: Session, snapshot: Snapshot, claim: Claim) -> Snapshot:
 
 def _probe(context: Context, snapshot: Snapshot, claim: Claim) -> Probe:
     try:
-        with connect(context, snapshot, claim) as server:
+        with spare_thread(), connect(context, snapshot, claim) as server:
             from raywarden.cleanup.routes.probe import probe
 
             is_thorough = bool(snapshot.ready_head(claim) or claim.server)

@@ -11,9 +11,11 @@ from raywarden.cleanup import (
 from raywarden.cleanup.claim import Claim
 from raywarden.cleanup.claim_parts import Obstacle, Outcome, Phase
 from raywarden.cleanup.fresh_start import with_hold
-from raywarden.cleanup.snapshot import RedisService, Snapshot
+from raywarden.cleanup.routes.job_status import Progress
+from raywarden.cleanup.snapshot import Facts, RedisService, Snapshot
 from raywarden.cleanup.steps import Step
 from raywarden.platform.names import Reason
+from raywarden.platform.redis_errors import Busy, Unreachable
 from raywarden.platform.times import HOUR, WEEK, format_time, growing_interval, parse_time
 
 # While a cluster waits for its deadline, every sweep is worth another attempt.
@@ -35,6 +37,8 @@ def postponed(snapshot: Snapshot, claim: Claim, cause: str, now: float) -> Claim
     most = _LONGEST_WAIT_WHILE_CLEANING if claim.phase is Phase.CLEANING and not is_failed else HOUR
     least = _SHORTEST_WAIT_AFTER_FAILURE if is_failed else 1
     interval = growing_interval(claim.time_in_phase(now), least=least, most=most)
+    # The clock's fraction of a second keeps claims that failed together from returning together.
+    interval *= 1 - 0.2 * (now % 1)
     if claim.holds_heads_until:
         interval = min(interval, _LONGEST_WAIT_WHILE_CLEANING)
     if (
@@ -44,7 +48,14 @@ def postponed(snapshot: Snapshot, claim: Claim, cause: str, now: float) -> Claim
         interval = min(interval, left)
     ttl_error = snapshot.facts(claim).ttl_error
     noted = replace(claim, key_ttl_failed=bool(ttl_error)).with_error(ttl_error or cause)
-    return noted.due_at(now + interval)
+    return replace(noted.due_at(now + interval), queued=_must_queue(snapshot.facts(claim)))
+
+
+def _must_queue(facts: Facts) -> bool:
+    """Other claims on the server would fare no better."""
+    has_job_failed = facts.job and facts.job.progress is Progress.FAILED
+    is_out_of_reach = isinstance(facts.failure, Unreachable | Busy)
+    return bool(is_out_of_reach or has_job_failed or (facts.no_job and facts.no_job.is_queued))
 
 
 def fail(snapshot: Snapshot, claim: Claim, cause: str, now: float) -> steps.Fail:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TypeVar
 
 from raywarden.platform import names
@@ -19,6 +20,7 @@ from raywarden.platform.settings import (
 from raywarden.platform.times import HOUR, parse_duration
 
 T = TypeVar("T")
+_Pairs = tuple[tuple[str, str], ...]
 
 _RECORDED = (
     Annotation.CLEANUP,
@@ -89,7 +91,13 @@ def lost_annotations(
 def decide_policy(
     cluster: dict[str, str], owner: dict[str, str], settings: Settings, *, owner_gone: bool = False
 ) -> Policy:
-    problems: list[str] = []
+    return _policy(tuple(cluster.items()), tuple(owner.items()), settings, owner_gone)
+
+
+# One cleanup asks fifty times.
+@lru_cache(256)
+def _policy(of_cluster: _Pairs, of_owner: _Pairs, settings: Settings, owner_gone: bool) -> Policy:
+    cluster, owner, problems = dict(of_cluster), dict(of_owner), list[str]()
 
     def read(key: Annotation, parse: Callable[[str], T], fallback: T, consequence: str) -> list[T]:
         values = []

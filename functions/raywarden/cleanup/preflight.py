@@ -13,7 +13,6 @@ from raywarden.platform.environment import Missing
 from raywarden.platform.objects import created_at, digest, text, true_condition, uid_of
 from raywarden.platform.settings import Preflight, RouteChoice
 from raywarden.platform.times import format_time, growing_interval, parse_time
-from raywarden.ray.fault_tolerance import head_edited_at
 
 # Less than the hourly re-read's shortest interval.
 _RESULT_LASTS = 2400
@@ -162,7 +161,7 @@ def _grace(finding: Finding, *, is_ready: bool) -> float:
 
 def _occasion(snapshot: Snapshot, claim: Claim) -> str:
     """Changes whenever there is something new to try."""
-    route, edited = claim.policy(snapshot.settings).route, head_edited_at(snapshot.cluster or {})
+    route, edited = claim.policy(snapshot.settings).route, claim.observed_head
     head = uid_of(snapshot.ready_head(claim))
     return digest(claim.settings_digest, route, edited, head, bool(snapshot.problem), length=12)
 

@@ -14,7 +14,7 @@ from raywarden.platform import logs
 from raywarden.platform.context import Context
 from raywarden.platform.kube import CLAIMS, VIEWS, Gone, KubeError, Stale
 from raywarden.platform.names import REQUEST_LABEL
-from raywarden.platform.objects import label_of
+from raywarden.platform.objects import label_of, owner_reference
 
 
 def publish(context: Context, snapshot: Snapshot, claim: Claim) -> Claim:
@@ -22,10 +22,12 @@ def publish(context: Context, snapshot: Snapshot, claim: Claim) -> Claim:
     kube, view = context.kube, view_of(claim, context.settings)
     try:
         if snapshot.cluster_of(claim) or read_namespace(context, claim):
-            if stored := kube.get(VIEWS, claim.cluster.namespace, claim.name):
-                kube.replace(VIEWS, view | {"metadata": stored["metadata"]})
-            else:
-                kube.create(VIEWS, view)
+            stored = kube.get(VIEWS, claim.cluster.namespace, claim.name)
+            # Only a view that may have to outlive its cluster is left for raywarden to delete.
+            cluster = snapshot.cluster_of(claim) if snapshot.is_live else None
+            owners = {"ownerReferences": [owner_reference(cluster)] if cluster else []}
+            view["metadata"] = (stored or view)["metadata"] | owners
+            (kube.replace if stored else kube.create)(VIEWS, view)
     except KubeError as error:
         if isinstance(error, Stale) or not error.is_refusal:
             raise

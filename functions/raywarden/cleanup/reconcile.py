@@ -13,12 +13,13 @@ from raywarden.cleanup.claim_parts import Outcome
 from raywarden.cleanup.observe import awaited_claims, cluster_names, observe, read
 from raywarden.cleanup.routes.direct import DIRECT_FAILURES, Session
 from raywarden.cleanup.snapshot import Snapshot
-from raywarden.cleanup.steps import Adopt, ClaimStep, Finish, Release, Report, Step, Wait
+from raywarden.cleanup.steps import Adopt, ClaimStep, Finish, NeedUsers, Release, Report, Step, Wait
 from raywarden.cleanup.store import ClaimRefused, store
 from raywarden.platform import logs
 from raywarden.platform.context import Context
 from raywarden.platform.kube import KubeError, Stale
 from raywarden.platform.objects import Obj, is_deleting, is_held, namespace_of
+from raywarden.platform.redis_errors import Busy
 
 Decide = Callable[[Snapshot, float], Step]
 
@@ -39,6 +40,13 @@ def reconcile(
 
 def _take(context: Context, session: Session, snapshot: Snapshot, step: Step) -> Snapshot:
     name = type(step).__name__
+    # With a Job under way, asking is what protects a newcomer, and cannot wait.
+    if isinstance(step, NeedUsers) and not (step.claim.is_awaited or step.claim.job):
+        try:
+            session.take_spare_thread()
+        except Busy:
+            # It stays due, so a sweep comes back to it.
+            return snapshot.learn(step.claim, is_finished=True)
     try:
         if learnt := read(context, session, snapshot, step):
             return learnt

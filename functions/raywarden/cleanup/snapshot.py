@@ -23,7 +23,6 @@ from raywarden.platform.identity import ServerIdentity
 from raywarden.platform.objects import (
     Obj,
     deleted_at,
-    generation_of,
     is_deleting,
     is_head,
     is_held,
@@ -56,7 +55,8 @@ class Facts(Struct, frozen=True):
     # The other claims on the state, and those among them and the users that need it.
     peers: tuple[Claim, ...] | None = None
     sharers: tuple[Sharer, ...] | None = None
-    is_leased: bool = False
+    # The claim was read as it now stands.
+    is_confirmed: bool = False
     keys: int | None = None
     # With the keys: who answered, and the heads in Ray's NODE table if that can be read.
     server: ServerIdentity | None = None
@@ -221,8 +221,7 @@ class Snapshot(Struct, frozen=True):
         # Without a next attempt it is due, and wakes those that share its state.
         has_begun = claim.is_pinned and self.heads_of(claim) and not claim.has_started
         noted = noted if noted == claim and not has_begun else replace(noted, next_attempt="")
-        generation = generation_of(self.cluster)
-        return replace(noted.with_heads(self.heads_of(claim)), observed_generation=generation)
+        return noted.with_heads(self.heads_of(claim)).having_seen(self.cluster or {})
 
     def with_all_recorded(self) -> Self:
         return replace(self, claims=tuple(map(self.recorded, self.claims)))

@@ -57,6 +57,8 @@ class NeedProbeJob(ClaimStep, frozen=True): ...
 
 class NeedSharers(ClaimStep, frozen=True):
     may_dial: bool = False
+    # In place of a lease.
+    confirms: bool = False
 
 
 class WatchForWriters(ClaimStep, frozen=True):

@@ -1,9 +1,7 @@
 """Reading who else uses a claim's state."""
 
 import time
-from collections.abc import Collection, Iterator
 from contextlib import ExitStack, suppress
-from functools import cache, partial
 
 from msgspec.structs import replace
 
@@ -18,36 +16,24 @@ from raywarden.cleanup.sharing import (
     Need,
     Server,
     Sharer,
-    User,
     compare_identities,
     compare_servers,
     may_share,
     need_of,
 )
 from raywarden.cleanup.snapshot import Snapshot
-from raywarden.platform import names
+from raywarden.cleanup.steps import NeedSharers
 from raywarden.platform.context import Context
-from raywarden.platform.environment import Unreadable
 from raywarden.platform.kube import (
     CLAIMS,
-    PODS,
-    RAY_CLUSTERS,
+    Stale,
 )
 from raywarden.platform.objects import (
-    Obj,
-    namespace_of,
+    name_of,
     uid_of,
     version_of,
 )
 from raywarden.platform.settings import RouteChoice
-from raywarden.ray.fault_tolerance import (
-    cluster_behind,
-    is_inside_head,
-    may_name_redis,
-    pins_storage,
-    uses_redis,
-)
-from raywarden.ray.head_settings import Head
 from raywarden.ray.pods import list_pods
 
 
@@ -58,50 +44,23 @@ def read_peers(context: Context, claim: Claim) -> tuple[Claim, ...]:
     return tuple(peer for peer in map(Claim.read, found) if may_share(claim, peer))
 
 
-def read_users(context: Context, snapshot: Snapshot, claim: Claim) -> tuple[User, ...]:
-    """From every cluster, since no label that a tenant can write may hide one. Cleanups that wait
-    at the same time share one list, or deleting a fleet would list the fleet once for each."""
-    since = version_of(snapshot.cluster_of(claim) or claim.stored) if claim.is_pinned else None
-    found = context.fleet_read.ask((claim.storage_namespace, since), partial(_read_fleet, context))
-    return tuple(user for user in found if user.state.storage_namespace == claim.storage_namespace)
+def _confirmed_peers(context: Context, claim: Claim) -> tuple[Claim, ...]:
+    """Proves without a write that the claim was read as it now stands, and so were the others."""
+    labels = storage_selector(claim.storage_namespace)
+    found = list(context.kube.scan(CLAIMS, context.settings.namespace, labels=labels))
+    if (claim.name, version_of(claim.stored)) not in [(name_of(c), version_of(c)) for c in found]:
+        raise Stale(409, "the claim has changed since it was read")
+    return tuple(peer for peer in map(Claim.read, found) if may_share(claim, peer))
 
 
-def _read_fleet(context: Context, questions: list[tuple[str, str | None]]) -> list[User]:
-    """Each question is a storage namespace and, if heads count, the version they must reach."""
-    storages = {storage for storage, _ in questions}
-    versions = [version for _, version in questions if version is not None]
-    # Reading what `envFrom` imports costs requests, and nobody imports another cluster's UID.
-    may_use = partial(may_name_redis, by_import=bool(versions))
-    clusters: Iterator[tuple[Obj, list[Obj]]] = (
-        (each, []) for each in context.kube.scan(RAY_CLUSTERS) if uses_redis(each) or may_use(each)
-    )
-    users = list(_users_among(context, clusters, storages))
-    if versions:
-        # A head may have outlived a cluster that raywarden never saw, or an edit of its cluster.
-        since = max(versions, key=lambda each: (len(each), each))
-        heads = context.kube.cached(PODS, labels=names.HEAD_SELECTOR, since=since)
-        behind = ((cluster_behind(each), [each]) for each in heads)
-        users += _users_among(context, (each for each in behind if may_use(each[0])), storages)
-    return users
-
-
-def _users_among(
-    context: Context, candidates: Iterator[tuple[Obj, list[Obj]]], storages: Collection[str]
-) -> Iterator[User]:
-    """A cluster whose settings cannot be read counts only through its claims."""
-    lookup_in = cache(context.lookup)
-    for cluster, heads in candidates:
-        if not uses_redis(cluster) or pins_storage(cluster) or uid_of(cluster) in storages:
-            head = Head(cluster, lookup_in(namespace_of(cluster)))
-            with suppress(Unreadable):
-                if head.storage() in storages:
-                    state = head.state(context.settings.cluster_domain)
-                    if not is_inside_head(cluster, state.address, context.settings):
-                        yield User(cluster, state, heads)
-
-
-def with_sharers(context: Context, snapshot: Snapshot, claim: Claim, *, may_dial: bool) -> Snapshot:
-    facts, peers, sharers = snapshot.facts(claim), read_peers(context, claim), []
+def with_sharers(context: Context, snapshot: Snapshot, step: NeedSharers) -> Snapshot:
+    claim, may_dial = step.claim, step.may_dial
+    if step.confirms:
+        peers = _confirmed_peers(context, claim)
+        snapshot = snapshot.with_claim(claim).learn(claim, is_confirmed=True)
+    else:
+        peers = read_peers(context, claim)
+    facts, sharers = snapshot.facts(claim), []
     others = {peer.name: peer for peer in peers}
     for user in facts.users or ():
         if (

@@ -52,6 +52,10 @@ def explain_claim(context: Context, snapshot: Snapshot, claim: Claim) -> Obj:
             steps.Announce,
         ):
             snapshot = snapshot.with_claim(current := step.claim)
+        elif isinstance(step, steps.NeedSharers) and step.confirms:
+            # To its user, a first attempt is one like any other.
+            step = steps.TakeLease(current)
+            break
         elif isinstance(
             step, steps.NeedUsers | steps.NeedSharers | steps.NeedPeers | steps.NeedService
         ):

@@ -6,18 +6,18 @@ import random
 import sys
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from raywarden.platform import logs
 from raywarden.platform.bus import Bus, revisit_event
 from raywarden.platform.environment import Lookup
-from raywarden.platform.kube import CONFIG_MAPS, SECRETS, Kube, KubeError, Stale, connect
+from raywarden.platform.index import Entry, Index
+from raywarden.platform.kube import CONFIG_MAPS, SECRETS, Kube, KubeError, Resource, Stale, connect
 from raywarden.platform.memo import Memo
 from raywarden.platform.names import Function, is_object_name
 from raywarden.platform.objects import Obj, mapping
 from raywarden.platform.recorder import Recorder
 from raywarden.platform.settings import Settings
-from raywarden.platform.shared_read import SharedRead
 from raywarden.platform.startup import load_settings
 
 T = TypeVar("T")
@@ -35,7 +35,13 @@ class Context:
         self.recorder = Recorder(self.kube, bus)
         # By claim name, the end of the lease that this process last took.
         self.leases: Memo[str] = Memo(1000, 600)
-        self.fleet_read: SharedRead[Any, Any] = SharedRead()
+        self._indexes: dict[Resource, Index] = {}
+
+    def index(
+        self, resource: Resource, labels: str, summarise: Callable[[Obj], Entry | None]
+    ) -> Index:
+        """The same one each time. It costs nothing until it is asked."""
+        return self._indexes.setdefault(resource, Index(self.kube, resource, labels, summarise))
 
     def revisit(
         self, function: Function, namespace: str, name: str, kind: str = "RayCluster"

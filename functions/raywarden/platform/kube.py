@@ -12,17 +12,28 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlencode
 
+import msgspec
 import urllib3
 from kubernetes import client, config
 
 from raywarden.platform import logs
 from raywarden.platform.errors import Unavailable
-from raywarden.platform.objects import Obj, name_of, namespace_of, text, uid_of, version_of
+from raywarden.platform.objects import (
+    Obj,
+    entries,
+    integer,
+    name_of,
+    namespace_of,
+    text,
+    uid_of,
+    version_of,
+)
 
 # It warns of each retry in plain text. A request that fails for good is reported by its caller.
 logging.getLogger("urllib3").setLevel(logging.ERROR)
 
-PAGE_SIZE = 250
+# A page of real RayClusters is 4 MB of JSON, and several times that once it is decoded.
+PAGE_SIZE = 100
 _TIMEOUT = urllib3.Timeout(connect=3, read=20)
 # One more try mends a kept-alive connection that the server has just closed. urllib3 repeats no
 # POST or PATCH that may have been received.
@@ -106,6 +117,10 @@ class Gone(Stale):
     """The API server says that this very object does not exist."""
 
 
+class Expired(KubeError):
+    """A watch cannot go on from where it was."""
+
+
 class NamespaceGone(KubeError):
     """A write into a namespace that does not exist. One removed by force leaves objects behind."""
 
@@ -182,8 +197,8 @@ class Kube:
         headers = {"Accept": accept, "Content-Type": content_type}
         response = self.send(method, path, body, query=query, headers=headers)
         try:
-            answer: Obj = json.loads(response.data)
-        except ValueError:
+            answer: Obj = msgspec.json.decode(response.data)
+        except (msgspec.DecodeError, ValueError):
             answer = {}
         if response.status < 300 and answer:
             return answer
@@ -201,7 +216,12 @@ class Kube:
         except Gone:
             return None
 
-    def scan(
+    def scan(self, resource: Resource, namespace: str = "", **how: Any) -> Iterator[Obj]:
+        """A consistent list, of which only a page is in memory. It takes `pages`' options."""
+        for _, items in self.pages(resource, namespace, **how):
+            yield from items
+
+    def pages(
         self,
         resource: Resource,
         namespace: str = "",
@@ -209,16 +229,43 @@ class Kube:
         labels: str = "",
         fields: str = "",
         metadata_only: bool = False,
-    ) -> Iterator[Obj]:
-        """A consistent list, a page at a time."""
+    ) -> Iterator[tuple[str, list[Obj]]]:
+        """The list's resourceVersion, and some items. They are gone when the next are asked for."""
         query = {"labelSelector": labels, "fieldSelector": fields, "limit": str(PAGE_SIZE)}
         accept = METADATA_ONLY if metadata_only else _JSON
         while True:
             page = self.request("GET", resource.path(namespace), query=query, accept=accept)
-            yield from _items(resource, page)
-            query["continue"] = text(page, "metadata", "continue")
+            query["continue"], items = text(page, "metadata", "continue"), _items(resource, page)
+            yield version_of(page), items
             if not query["continue"]:
                 return
+            items.clear()
+            page.clear()
+
+    def census(self, resource: Resource, labels: str = "") -> tuple[str, int | None]:
+        """The present resourceVersion and, where the API server tells it, the number of objects."""
+        query = {"labelSelector": labels, "limit": "1"}
+        page = self.request("GET", resource.path(), query=query, accept=METADATA_ONLY)
+        others = integer(page, "metadata", "remainingItemCount")
+        is_told = others or not text(page, "metadata", "continue")
+        return version_of(page), len(entries(page, "items")) + others if is_told else None
+
+    def changes(
+        self, resource: Resource, namespace: str = "", *, labels: str, since: str, seconds: int
+    ) -> Iterator[tuple[str, Obj]]:
+        """One watch, with its bookmarks. Raises `Expired` if `since` is too long ago."""
+        query = {"watch": "true", "labelSelector": labels, "resourceVersion": since}
+        query |= {"allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
+        try:
+            with self.send("GET", resource.path(namespace), query=query, stream=True) as response:
+                if response.status != 200:
+                    raise KubeError(response.status, f"the watch was answered {response.status}")
+                for event in map(msgspec.json.decode, response):
+                    if event["type"] == "ERROR":
+                        raise Expired(410, text(event, "object", "message"))
+                    yield event["type"], event["object"]
+        except (urllib3.exceptions.HTTPError, OSError, msgspec.DecodeError) as error:
+            raise KubeError(0, f"the watch broke off ({type(error).__name__})") from None
 
     def scan_if_served(self, resource: Resource, namespace: str = "", **how: Any) -> Iterator[Obj]:
         """Nothing where the resource type is not installed."""

@@ -12,6 +12,7 @@ from raywarden.platform.objects import (
     Obj,
     annotations_of,
     dig,
+    digest,
     entries,
     finalizers_of,
     first_container,
@@ -65,6 +66,12 @@ def may_name_redis(cluster: Obj, *, by_import: bool = True) -> bool:
     container = first_container(head_pod_spec(cluster))
     is_named = any(entry.get("name") == ADDRESS_VARIABLE for entry in entries(container, "env"))
     return is_named or (by_import and bool(entries(container, "envFrom")))
+
+
+def head_digest(cluster: Obj) -> str:
+    """Changes with the part of the spec that the head's Redis settings come from."""
+    keys = ("gcsFaultToleranceOptions", "headGroupSpec", "rayVersion", "managedBy")
+    return digest(*(dig(cluster, "spec", key) for key in keys), length=16)
 
 
 def head_edited_at(cluster: Obj) -> float:

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from enum import IntEnum
+from heapq import nsmallest
 from typing import NamedTuple
 
 from raywarden.cleanup.claim import Claim
@@ -16,6 +17,7 @@ from raywarden.platform import names
 from raywarden.platform.names import Function, Reason
 from raywarden.platform.objects import (
     Obj,
+    digest,
     finalizers_of,
     is_deleting,
     label_of,
@@ -32,6 +34,8 @@ from raywarden.worker_groups.baseline import Baseline, read_baseline
 from raywarden.worker_groups.decide import needs_a_look
 
 _HEAD_LABELS = {names.RAY_NODE_TYPE_LABEL: "head"}
+# In one sweep. A replica of finalizer_cleanup has that many threads for them.
+_MOST_LATE_FOR_A_SERVER = 16
 
 
 class Urgency(IntEnum):
@@ -63,7 +67,7 @@ class Tally:
 
 
 class Survey:
-    """Give it claims, baselines, heads and owners; then the clusters; then call `finish`."""
+    """Give it the claims; baselines, heads and owners; then the clusters; then call `finish`."""
 
     def __init__(self, settings: Settings, now: float) -> None:
         self.tally = Tally()
@@ -78,6 +82,8 @@ class Survey:
         self._owners: dict[str, Obj] = {}
         self._awaited: dict[str, list[Claim]] = {}
         self._revisits: set[Revisit] = set()
+        # By server, and by whether they are queued: the claims that take turns.
+        self._turns: dict[tuple[str, bool], list[tuple[bool, str, Revisit]]] = {}
 
     def add_claim(self, body: Obj) -> None:
         spec = {key: value for key, value in mapping(body, "spec").items() if key != "access"}
@@ -92,6 +98,15 @@ class Survey:
         self._claims.setdefault((claim.cluster.namespace, claim.cluster.name), []).append(claim)
         if claim.owner and claim.is_awaited:
             self._awaited.setdefault(claim.owner.uid, []).append(claim)
+
+    def overdue(self, cluster: Obj) -> Revisit | None:
+        """From the claims and a cluster's metadata alone. `add_cluster` finds what that misses."""
+        namespace, name = namespace_of(cluster), name_of(cluster)
+        claims = tuple(self._claims.get((namespace, name), ()))
+        snapshot = Snapshot(self._settings, namespace, name, cluster, claims=claims)
+        if snapshot.own_claims and reason_to_give_up(snapshot, self._now):
+            return _revisit(Urgency.DEADLINE, Function.CLEANUP_DEADLINE, cluster)
+        return None
 
     def add_baseline(self, revision: Obj) -> None:
         if baseline := read_baseline(revision):
@@ -135,6 +150,9 @@ class Survey:
         """Most urgent first."""
         for namespace, name in list(self._claims):
             self._judge(namespace, name, None)
+        for (_, is_queued), waiting in self._turns.items():
+            chosen = nsmallest(1 if is_queued else _MOST_LATE_FOR_A_SERVER, waiting)
+            self._revisits.update(revisit for *_, revisit in chosen)
         return sorted(self._revisits)
 
     def _judge(self, namespace: str, name: str, cluster: Obj | None) -> None:
@@ -161,7 +179,10 @@ class Survey:
         may_lose_secrets = (
             snapshot.is_live and snapshot.own_claims and any(map(is_deleting, snapshot.owned_pods))
         )
-        if reason or is_shared or may_lose_secrets or self._has_step(snapshot):
+        patient, rest = [each for each in snapshot.claims if self._takes_turns(each)], snapshot
+        for claim in patient:
+            rest = rest.learn(claim, is_finished=True)
+        if reason or is_shared or may_lose_secrets or self._has_step(rest):
             is_due = not cluster or any(claim.is_due(self._now) for claim in snapshot.claims)
             urgency = Urgency.DUE if is_due else Urgency.UNCLAIMED
             self._send(
@@ -169,6 +190,17 @@ class Survey:
                 Function.FINALIZER_CLEANUP,
                 about,
             )
+        elif patient and self._has_step(snapshot):
+            claim = min(patient, key=lambda each: each.is_queued)
+            # By lot, so that a claim that makes no headway keeps no other from its turn.
+            turn = (not claim.is_awaited, digest(claim.name, self._now))
+            revisit = _revisit(Urgency.DUE, Function.FINALIZER_CLEANUP, about)
+            self._turns.setdefault((claim.redis, claim.is_queued), []).append((*turn, revisit))
+
+    def _takes_turns(self, claim: Claim) -> bool:
+        """Whether its next attempt may wait for others on its server."""
+        is_late = claim.phase is Phase.OWED and not (claim.job or claim.holds_heads_until)
+        return (claim.is_queued or is_late) and claim.is_due(self._now) and not claim.is_deleted
 
     def _has_step(self, snapshot: Snapshot) -> bool:
         try:
@@ -182,9 +214,12 @@ class Survey:
         return self._settings.watches(namespace_of(obj))
 
     def _send(self, urgency: Urgency, function: Function, obj: Obj) -> None:
-        version = f"{uid_of(obj)} {text(obj, 'metadata', 'resourceVersion')}"
-        target = (obj["kind"], namespace_of(obj), name_of(obj))
-        self._revisits.add(Revisit(urgency, function, *target, version))
+        self._revisits.add(_revisit(urgency, function, obj))
+
+
+def _revisit(urgency: Urgency, function: Function, obj: Obj) -> Revisit:
+    version = f"{uid_of(obj)} {text(obj, 'metadata', 'resourceVersion')}"
+    return Revisit(urgency, function, obj["kind"], namespace_of(obj), name_of(obj), version)
 
 
 def _trimmed(obj: Obj, *kept: str) -> Obj:

@@ -6,7 +6,7 @@ letters are logged and counted.
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from cloudevents.http import CloudEvent
@@ -53,10 +53,15 @@ class Sweep:
     def sweep(self) -> int:
         """Returns how many revisits were due."""
         started = time.time()
-        survey = self._survey(started)
-        revisits = [each for each in survey.finish() if self._is_due(each, started)]
+        survey = Survey(self._context.settings, started)
         with ThreadPoolExecutor(_SENDERS) as senders:
-            failures = [error for error in senders.map(self._send, revisits) if error]
+            # On their way while the rest of the fleet is listed, however long that takes.
+            sent = {each: senders.submit(self._send, each) for each in self._overdue(survey)}
+            self._survey(survey)
+            for each in survey.finish():
+                if each not in sent and self._is_due(each, started):
+                    sent[each] = senders.submit(self._send, each)
+        revisits, failures = list(sent), [error for s in sent.values() if (error := s.result())]
 
         if survey.first_crash:
             logs.crash(survey.first_crash)
@@ -79,20 +84,22 @@ class Sweep:
         logs.debug("swept", revisits=len(revisits))
         return len(revisits)
 
-    def _survey(self, now: float) -> Survey:
-        api, settings = self._context.kube, self._context.settings
-        survey = Survey(settings, now)
-        for body in api.scan(kube.CLAIMS, settings.namespace):
+    def _overdue(self, survey: Survey) -> Iterator[Revisit]:
+        api = self._context.kube
+        for body in api.scan(kube.CLAIMS, self._context.settings.namespace):
             survey.add_claim(body)
-        # None of these may keep the deadlines from being found.
+        claimed = api.scan(kube.RAY_CLUSTERS, labels=names.CLAIMED_LABEL, metadata_only=True)
+        return filter(None, map(survey.overdue, claimed))
+
+    def _survey(self, survey: Survey) -> None:
+        # None of these may keep the other deadlines from being found.
         self._try(survey.add_baseline, kube.REVISIONS, names.BASELINE_LABEL)
         self._try(survey.add_request, kube.VIEWS, names.REQUEST_LABEL)
         self._try(survey.add_head, kube.PODS, names.HEAD_SELECTOR)
         self._try(survey.add_owner, kube.RAY_SERVICES)
         self._try(survey.add_owner, kube.RAY_JOBS)
-        for cluster in api.scan(kube.RAY_CLUSTERS):
+        for cluster in self._context.kube.scan(kube.RAY_CLUSTERS):
             survey.add_cluster(cluster)
-        return survey
 
     def _try(self, add: Callable[[Obj], None], resource: kube.Resource, labels: str = "") -> None:
         needs_spec = resource is kube.RAY_SERVICES

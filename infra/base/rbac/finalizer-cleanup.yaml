@@ -11,7 +11,7 @@ rules:
   # Find who shares a storage namespace; add and remove the finalizer and the label.
   - apiGroups: [ray.io]
     resources: [rayclusters]
-    verbs: [get, list, patch]
+    verbs: [get, list, watch, patch]
   # Read an owner's annotations, and hold it until they are on record. Uninstalling lists them.
   - apiGroups: [ray.io]
     resources: [rayservices, rayjobs]
@@ -20,10 +20,10 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, services]
     verbs: [get]
-  # See whether a head pod is alive, and what the Job's pod says.
+  # See whether a head pod is alive, which heads use a state, and what the Job's pod says.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list]
+    verbs: [get, list, watch]
   # Read the outcome of our cleanup Job, and of KubeRay's.
   - apiGroups: [batch]
     resources: [jobs]

@@ -1,7 +1,5 @@
 """The direct route: the only place where a function opens a connection to a Redis."""
 
-import threading
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -10,6 +8,7 @@ from typing import TYPE_CHECKING
 from raywarden.cleanup.claim import Claim
 from raywarden.cleanup.credentials import Keyring
 from raywarden.cleanup.routes.allowed import DialPod, NotAllowed, direct_target, pod_address
+from raywarden.cleanup.routes.limits import spare_thread, until_first_answer
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.platform.addresses import Address, Dial, qualify, service_name
 from raywarden.platform.context import Context
@@ -24,42 +23,6 @@ if TYPE_CHECKING:
 
 # Every way in which `connect`, or work on its server, can fail to get the job done.
 DIRECT_FAILURES = (NotAllowed, Unreadable, RedisFailure, Busy)
-# A watch for writers sleeps. Half of the function's 32 threads stay free for everything else.
-_MOST_WATCHERS = 16
-
-
-class _Gate:
-    """Keeps a Redis that accepts connections and never answers from taking every thread."""
-
-    _MOST_UNANSWERED = 4
-    _PATIENCE = 0.5
-
-    def __init__(self) -> None:
-        self._unanswered: dict[str, list[float]] = {}
-        self._changed = threading.Condition()
-
-    @contextmanager
-    def until_first_answer(self, server: str) -> Iterator[None]:
-        with self._changed:
-            while len(waiting := self._unanswered.get(server, [])) >= self._MOST_UNANSWERED:
-                patience = waiting[0] + self._PATIENCE - time.monotonic()
-                if patience <= 0:
-                    raise Busy(f"Redis at {server} has not answered earlier connections")
-                self._changed.wait(patience)
-            started = time.monotonic()
-            self._unanswered.setdefault(server, []).append(started)
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._unanswered[server].remove(started)
-                if not self._unanswered[server]:
-                    del self._unanswered[server]
-                self._changed.notify_all()
-
-
-_gate = _Gate()
-_watchers = threading.BoundedSemaphore(_MOST_WATCHERS)
 
 
 def locate(context: Context, snapshot: Snapshot, claim: Claim, address: Address) -> Dial:
@@ -116,7 +79,7 @@ def connect(context: Context, snapshot: Snapshot, claim: Claim) -> Iterator["Ser
     for credentials in Keyring(context, snapshot, claim).candidates():
         with ExitStack() as stack:
             try:
-                with _gate.until_first_answer(str(address)):
+                with until_first_answer(address):
                     opened = open_server(address, credentials, timeout, locate_hop)
                     server = stack.enter_context(opened)
             except Refused as error:
@@ -135,14 +98,28 @@ class Session:
         self._open: tuple[str, Server] | None = None
         self._found: Found | None = None
         self._watch: WriterWatch | None = None
+        self._thread: ExitStack | None = None
+
+    def take_spare_thread(self) -> None:
+        """Until it is closed. Raises `Busy` if there is none."""
+        if self._thread is None:
+            taken = ExitStack()
+            taken.enter_context(spare_thread())
+            self._thread = taken
 
     def close(self) -> None:
+        self._disconnect()
+        if self._thread:
+            self._thread.close()
+        self._thread = None
+
+    def _disconnect(self) -> None:
         self._stack.close()
         self._open = self._found = self._watch = None
 
     def server(self, snapshot: Snapshot, claim: Claim) -> "Server":
         if not self._open or self._open[0] != claim.name:
-            self.close()
+            self._disconnect()
             self._open = (
                 claim.name,
                 self._stack.enter_context(connect(self._context, snapshot, claim)),
@@ -161,9 +138,7 @@ class Session:
 
         found = self.find(snapshot, claim)
         if seconds:
-            if not _watchers.acquire(blocking=False):
-                raise Busy("many late purges are under way")
-            self._stack.callback(_watchers.release)
+            self.take_spare_thread()
         self._watch = WriterWatch(self.server(snapshot, claim), found, self._stack)
         if seconds:
             self._watch.linger(seconds)

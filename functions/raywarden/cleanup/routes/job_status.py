@@ -42,6 +42,7 @@ class NoJob(Struct, frozen=True):
     cause: str
     is_final: bool = False
     lacks_namespace: bool = False
+    is_queued: bool = False
 
 
 class ProbeJob(Struct, frozen=True):

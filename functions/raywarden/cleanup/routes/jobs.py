@@ -1,5 +1,6 @@
 """Starting and cancelling Jobs. These are writes, and only `apply` makes them."""
 
+import time
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from raywarden.cleanup.claim_parts import Job, Phase
 from raywarden.cleanup.credentials import Keyring, read_namespace
 from raywarden.cleanup.routes import job_spec
 from raywarden.cleanup.routes.job_status import JobReport, NoJob, ProbeJob, Progress
+from raywarden.cleanup.routes.limits import turn_for_a_job
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.store import store
 from raywarden.platform import logs, names
@@ -25,6 +27,7 @@ from raywarden.platform.objects import (
     text,
     uid_of,
 )
+from raywarden.platform.times import format_time
 
 _JUST_STARTED = JobReport(Progress.RUNNING, "")
 
@@ -42,11 +45,18 @@ def start_job(context: Context, snapshot: Snapshot, step: steps.StartJob) -> Sna
         return snapshot.learn(claim, no_job=NoJob(str(problem), is_final=True))
 
     # The claim names the Job before it exists, so that it can always be found and cancelled.
-    named = claim.job or Job(job_spec.next_job_name(claim), because=step.because)
+    named = claim.job or Job(
+        job_spec.next_job_name(claim),
+        because=step.because,
+        started_at=format_time(time.time()),
+        late=step.is_late,
+    )
     if not claim.job:
-        claim = store(
-            context, replace(claim, job=named, jobs_started=claim.jobs_started + 1, route="job")
-        )
+        counted = replace(claim, job=named, jobs_started=claim.jobs_started + 1, route="job")
+        with turn_for_a_job(context, counted) as crowd:
+            if crowd:
+                return snapshot.learn(claim, no_job=NoJob(crowd, is_queued=True))
+            claim = store(context, counted)
     access = (
         job_spec.from_own_secret(claim.access, named.name, material) if needs_copy else claim.access
     )
