@@ -43,7 +43,8 @@ operators: .venv/.dev .venv-ray/.installed .venv-ray-2.9/.serve
 soak: .venv/.dev
 	$(BIN)/python -m tests.soak.run $(SOAK)
 
-bench: .venv/.dev .venv-ray/.installed
+bench: operators
+	$(BIN)/python -m tests.support.etcd
 	$(BIN)/python -m tests.support.isolated $(BIN)/python -m tests.bench.run $(BENCH)
 
 events: .venv/.dev

@@ -1,5 +1,6 @@
 """What the benchmarks share."""
 
+import queue
 import statistics
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from raywarden.sandbox.containers import host_variables
 from raywarden.sandbox.knative import Tuning
 from raywarden.sandbox.processes import Process, wait_for
 from raywarden.sandbox.sandbox import open_sandbox
+from raywarden.sandbox.watch import Watch
 from tests.support.ray_head import CURRENT
 from tests.support.tenant import Cluster
 
@@ -22,17 +24,29 @@ HERE = Path(__file__).parent
 KINDS = {"default": False, "pinned": True}
 
 
-def default_install(folder):
+OPTIONAL = frozenset({"audit-ingress", "pubsub-publisher"})
+FUNCTIONS = frozenset({"Service", "Trigger", "ApiServerSource", "PingSource"})
+
+
+def default_install(folder, without=OPTIONAL):
     """As `deploy.sh` installs it: no optional component, and a sweep every 15 s."""
-    without = frozenset({"audit-ingress", "pubsub-publisher"})
     return open_sandbox(folder, tuning=Tuning(sweep_period=15), without=without)
 
 
 def control_plane_alone(folder):
-    return open_sandbox(
-        folder,
-        without=frozenset({"Service", "Trigger", "ApiServerSource", "PingSource", "Deployment"}),
+    return default_install(folder, FUNCTIONS | {"Deployment"})
+
+
+def deletions(tenant):
+    """The moments at which clusters go."""
+    moments = queue.Queue()
+    watch = Watch(
+        tenant.kube,
+        api.RAY_CLUSTERS,
+        lambda change, _: change == "DELETED" and moments.put(time.perf_counter()),
+        tenant.namespace,
     )
+    return moments, watch
 
 
 def timed(work):
@@ -66,16 +80,23 @@ def row(measure, ours, baseline, most):
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
+def speedup(measure, ours, baseline, least):
+    times = baseline / ours
+    target = f"1/{least}: {'met' if times >= least else 'MISSED'}"
+    print(f"| {measure} | {ms(ours)} | {ms(baseline)} | 1/{times:.1f} | {target} |", flush=True)
+
+
 def note(measure, figure, target=""):
     print(f"| {measure} | {figure} | | | {target} |", flush=True)
 
 
-def create_cluster(tenant, name, *, is_pinned=False, finalizers=(), has_state=True, has_head=False):
+def create_cluster(tenant, name, *, is_pinned=False, finalizers=(), has_head=False, shape=None):
     """A pinned one always has a head: state that none of its own wrote is watched first."""
     manifest = tenant.manifest(name, storage=f"{tenant.namespace}-{name}" if is_pinned else "")
+    manifest = shape(manifest) if shape else manifest
     manifest["metadata"]["finalizers"] = list(finalizers)
     if has_head or is_pinned:
-        return tenant.launch(manifest, wait=False, has_state=has_state)
+        return tenant.launch(manifest, wait=False)
     body, client = tenant.kube.create(api.RAY_CLUSTERS, manifest), tenant.box.redis.client
     storage = operator.storage_of(body)
     return Cluster(body, None, storage, operator.write_state(client, storage), client)
@@ -124,6 +145,11 @@ def kopf_operator(tenant, folder):
         process.kill()
 
 
-def resident_megabytes(pid):
+def mebibytes(pid, field="VmRSS"):
     status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.partition("VmRSS:")[2].split()[0]) * 1024 / 1e6
+    return int(status.partition(f"{field}:")[2].split()[0]) / 1024
+
+
+def memory_of(pid, field="VmRSS"):
+    """Of a function's worker, which holds all that its parent loaded."""
+    return mebibytes(Path(f"/proc/{pid}/task/{pid}/children").read_text().split()[0], field)

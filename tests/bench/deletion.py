@@ -1,19 +1,18 @@
 """Deleting through the bus: one cluster, and a thousand at once."""
 
 import itertools
-import queue
 import time
 
 from raywarden.platform import kube as api
 from raywarden.platform.objects import dig, finalizers_of, name_of
 from raywarden.sandbox.processes import wait_for
-from raywarden.sandbox.watch import Watch
 from tests.bench.common import (
     KINDS,
     both_kinds,
     control_plane_alone,
     create_cluster,
     default_install,
+    deletions,
     end_heads,
     in_parallel,
     kopf_operator,
@@ -22,18 +21,6 @@ from tests.bench.common import (
     row,
 )
 from tests.support.tenant import Tenant
-
-
-def deletions(tenant):
-    """The moments at which clusters go."""
-    moments = queue.Queue()
-    watch = Watch(
-        tenant.kube,
-        api.RAY_CLUSTERS,
-        lambda change, _: change == "DELETED" and moments.put(time.perf_counter()),
-        tenant.namespace,
-    )
-    return moments, watch
 
 
 def latency(folder):
@@ -96,5 +83,5 @@ def burst(folder):
                 delete_all(Tenant(box), count, lambda: box.broker.is_idle, is_pinned)
                 for count in (10, 100, 1000)
             )
-            row(f"1,000 deleted at once, {kind}; 100", many, few, 12)
-            row(f"1,000 deleted at once, {kind}; kopf", many, kopf, 1)
+            row(f"1,000 deleted at once, {kind}; 100", many, few, 11)
+            row(f"1,000 deleted at once, {kind}; kopf", many, kopf, 1.75)

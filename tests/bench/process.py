@@ -6,7 +6,6 @@ import time
 import uuid
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 import urllib3
 
@@ -24,9 +23,9 @@ from tests.bench.common import (
     end_heads,
     kopf_operator,
     medians,
+    memory_of,
     note,
     rays_own_cleanup,
-    resident_megabytes,
     row,
     timed,
     verdict,
@@ -103,8 +102,7 @@ def cold_start(folder):
 
             try:
                 took = timed(lambda: process.start() or until(is_answered))
-                workers = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text()
-                sizes.append(resident_megabytes(workers.split()[0]))
+                sizes.append(memory_of(process.pid))
                 return took
             finally:
                 process.kill()
@@ -134,9 +132,9 @@ def cold_start(folder):
         took = medians(15, empty=empty, kopf=kopf, **both_kinds(ours))
         for kind in KINDS:
             measure = f"Cold start to a finished cleanup, {kind}"
-            row(f"{measure}; an empty function", took[kind], took["empty"], 3.5)
+            row(f"{measure}; an empty function", took[kind], took["empty"], 3)
             row(f"{measure}; kopf", took[kind], took["kopf"], 1)
-        note("Resident after that cleanup", f"{max(sizes):.0f} MB", verdict(max(sizes), 90))
+        note("Resident after that cleanup", f"{max(sizes):.0f} MiB", verdict(max(sizes), 85))
 
 
 def full_redis(folder):

@@ -5,15 +5,18 @@ import tempfile
 from pathlib import Path
 
 from raywarden.platform import logs
-from tests.bench import deletion, process, scale
+from tests.bench import backlog, deletion, fleet, kuberay, process, scale
+from tests.support.etcd import use_current_etcd
 
 BENCHMARKS = {
     each.__name__: each
     for each in (
+        kuberay.kuberay,
         deletion.latency,
         scale.cleanup,
         deletion.burst,
-        scale.fleet,
+        fleet.fleet,
+        backlog.backlog,
         process.full_redis,
         process.idle_update,
         process.cold_start,
@@ -29,6 +32,7 @@ def main():
     if unknown := set(names) - BENCHMARKS.keys():
         parser.error(f"no such benchmark: {', '.join(unknown)}")
     logs.silence()
+    use_current_etcd()
     print(
         "| Measure; its baseline | raywarden | Baseline | Ratio | Target |\n|---|---|---|---|---|"
     )

@@ -9,11 +9,10 @@ from raywarden.cleanup.claim import Claim
 from raywarden.platform import kube as api
 from raywarden.platform import names
 from raywarden.platform.addresses import parse_address
-from raywarden.platform.names import Annotation
 from raywarden.platform.objects import name_of, text, uid_of
 from raywarden.ray.fault_tolerance import State
 from raywarden.sandbox import operator
-from tests.soak.life import TIMEOUT, Life
+from tests.soak.life import Life
 from tests.support.tenant import from_secret
 
 
@@ -21,16 +20,12 @@ class Accident(Life):
     def __init__(self, world, rng, number, namespace, name):
         super().__init__(world, rng, number, namespace, name)
         self.ending, self.namespace = "Background", namespace
-        self.own, self.number = f"own-{world.run}-{number}", number
+        self.own = f"own-{world.run}-{number}"
 
     def live(self):
         world = self.world
-        manifest = operator.cluster_manifest(
-            self.namespace, self.name, world.server.address, self.own
-        )
-        manifest["metadata"]["annotations"] = {Annotation.TIMEOUT: str(TIMEOUT)}
+        manifest = self._manifest(self.own)
         self.options = manifest["spec"]["gcsFaultToleranceOptions"]
-        self.options["redisPassword"] = from_secret("redis")
         world.counts[self.__doc__] += 1
         self.before()
         cluster = self._create(api.RAY_CLUSTERS, manifest)

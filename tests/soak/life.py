@@ -43,6 +43,7 @@ class Life:
     def __init__(self, world, rng, number, namespace, name):
         """Lives that follow each other are given one `name`, and so make namesakes."""
         self.world, self.kube, self.rng, self.name = world, world.kube, rng, name
+        self.number, self.home = number, namespace
         self.ending = rng.choices(list(ENDINGS), list(ENDINGS.values()))[0]
         self.namespace = (
             f"soak-{world.run}-own-{number}" if self.ending == "namespace" else namespace
@@ -55,17 +56,21 @@ class Life:
         rng, world = self.rng, self.world
         if self.ending == "namespace":
             prepare_namespace(world, self.namespace)
-        manifest = operator.cluster_manifest(
-            self.namespace,
-            self.name,
-            world.server.address,
-            self.shared if rng.random() < 0.35 else "",
-        )
-        manifest["spec"]["gcsFaultToleranceOptions"]["redisPassword"] = from_secret("redis")
-        annotations = manifest["metadata"]["annotations"] = {Annotation.TIMEOUT: str(TIMEOUT)}
+        manifest = self._manifest(self.shared if rng.random() < 0.35 else "")
         if self.ending != "namespace" and rng.random() < 0.03:
-            annotations[Annotation.ROUTE] = "job"
+            manifest["metadata"]["annotations"][Annotation.ROUTE] = "job"
         world.counts[self.ending] += 1
+        self._choose(manifest)
+
+    def _manifest(self, storage):
+        address = self.world.server.address
+        manifest = operator.cluster_manifest(self.namespace, self.name, address, storage)
+        manifest["spec"]["gcsFaultToleranceOptions"]["redisPassword"] = from_secret("redis")
+        manifest["metadata"]["annotations"] = {Annotation.TIMEOUT: str(TIMEOUT)}
+        return manifest
+
+    def _choose(self, manifest):
+        rng = self.rng
         if self.ending == "Background" and rng.random() < 0.2:
             self._as_a_service(manifest)
         elif self.ending == "Background" and rng.random() < 0.2:
@@ -73,10 +78,10 @@ class Life:
         else:
             self._as_a_cluster(manifest)
 
-    def _as_a_cluster(self, manifest):
+    def _as_a_cluster(self, manifest, *, may_edit=True):
         cluster = self._create(api.RAY_CLUSTERS, manifest)
         head = self._start(cluster)
-        if self.rng.random() < 0.1:
+        if may_edit and self.rng.random() < 0.1:
             self.world.counts["edited"] += 1
             self._stop(cluster, head)
             edit = {"spec": {"gcsFaultToleranceOptions": {"externalStorageNamespace": self.shared}}}
@@ -132,10 +137,13 @@ class Life:
         self._see_off(new, new_head)
 
     def _create_head(self, cluster):
+        return self._create(api.PODS, self._head_for(cluster))
+
+    def _head_for(self, cluster):
         """The head's pod stays, by a finalizer, exactly as long as the simulated head runs."""
         manifest = operator.head_for(cluster, finalizers=[HOLD])
         manifest["metadata"]["name"] = f"{name_of(cluster)}-head-{self.rng.getrandbits(40):x}"
-        return self._create(api.PODS, manifest)
+        return manifest
 
     def _claim(self, cluster):
         labels = cluster_selector(self.namespace, name_of(cluster))
@@ -144,7 +152,9 @@ class Life:
         return next((c for c in claims if (c.cluster.uid, c.storage_namespace) == wanted), None)
 
     def _start(self, cluster):
-        head = self._create_head(cluster)
+        return self._run(cluster, self._create_head(cluster))
+
+    def _run(self, cluster, head):
         time.sleep(HEAD_START)
         self.world.start_head(operator.storage_of(cluster), uid_of(cluster), name_of(head))
         self._await_claim(cluster)
@@ -198,7 +208,7 @@ class Life:
 
     def _await(self, condition, promise, what):
         try:
-            wait_for(lambda: condition() or time.sleep(0.2), what, PATIENCE)
+            return wait_for(lambda: condition() or time.sleep(0.2), what, PATIENCE)
         except SandboxError as error:
             self.world.report(promise, str(error))
             raise

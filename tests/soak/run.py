@@ -13,17 +13,22 @@ from pathlib import Path
 
 from raywarden.cleanup.claim import Claim
 from raywarden.cleanup.claim_parts import Obstacle, Phase
+from raywarden.cli.sandbox import KUBERAY_VERSION
 from raywarden.platform import kube as api
+from raywarden.platform import names
 from raywarden.platform.names import Annotation
 from raywarden.platform.objects import name_of, namespace_of
 from raywarden.ray import keys
 from raywarden.sandbox.knative import Tuning
+from raywarden.sandbox.kuberay import build_kuberay
 from raywarden.sandbox.processes import LOOPBACK, SandboxError, wait_for
 from raywarden.sandbox.sandbox import open_sandbox
 from tests.soak.accidents import ACCIDENTS
 from tests.soak.chaos import Chaos, repeating
+from tests.soak.features import FEATURES, Operated, OperatedDrain
 from tests.soak.life import Life, prepare_namespace
 from tests.soak.world import World
+from tests.support.etcd import use_current_etcd
 from tests.support.servers import OTHER_IP, Servers
 from tests.support.tenant import Tenant
 
@@ -31,7 +36,7 @@ AT_ONCE = 30
 
 
 @contextmanager
-def soak_sandbox(folder):
+def soak_sandbox(folder, kuberay=None):
     command = [sys.executable, "-P", str(Path(__file__).with_name("entry.py")), str(folder)]
     with open_sandbox(
         folder / "sandbox",
@@ -39,7 +44,9 @@ def soak_sandbox(folder):
             "RAYWARDEN_WRITER_WATCH": "2",
             "RAYWARDEN_RESTORE_GRACE": "25",
             "RAYWARDEN_DIRECT_HOSTS": f"{LOOPBACK},{OTHER_IP}",
+            names.KUBERAY_CLEANUP_VARIABLE: "false",
         },
+        kuberay=kuberay,
         tuning=Tuning(replicas=2, command=command),
         without=frozenset({"pubsub-publisher", "serve-config"}),
     ) as box:
@@ -101,7 +108,17 @@ def set_trap(world, servers):
     return trap
 
 
-def soak(box, folder, *, seed, lives, with_faults=True, with_accidents=True):
+def mixed(number):
+    if number % 100 < 30:
+        return (ACCIDENTS | FEATURES).get(number % 10, Life)
+    return Life
+
+
+def operated(number):
+    return OperatedDrain if number % 10 == 0 else Operated
+
+
+def soak(box, folder, *, seed, lives, with_faults=True, kind_of=mixed, at_once=AT_ONCE):
     with Servers(folder) as servers:
         password = f"password-{random.getrandbits(64):x}"
         redis = servers.redis(password=password)
@@ -113,18 +130,16 @@ def soak(box, folder, *, seed, lives, with_faults=True, with_accidents=True):
             prepare_namespace(world, namespace)
 
         def occupy(slot):
-            for number in range(slot, lives, AT_ONCE):
+            for number in range(slot, lives, at_once):
                 rng = random.Random(f"{seed} {number}")
-                may_have_one = with_accidents and number % 100 < 30
-                kind = ACCIDENTS.get(number % 10, Life) if may_have_one else Life
-                kind(world, rng, number, namespaces[slot % 4], f"slot-{slot}").live()
+                kind_of(number)(world, rng, number, namespaces[slot % 4], f"slot-{slot}").live()
                 world.counts["lives"] += 1
 
         with repeating(itertools.repeat(0.25), world.beat, world.broken):
-            with ExitStack() as stack, ThreadPoolExecutor(AT_ONCE) as pool:
+            with ExitStack() as stack, ThreadPoolExecutor(at_once) as pool:
                 if with_faults:
-                    stack.enter_context(faults(world, seed, 5 * lives / AT_ONCE))
-                slots = [pool.submit(occupy, slot) for slot in range(AT_ONCE)]
+                    stack.enter_context(faults(world, seed, 5 * lives / at_once))
+                slots = [pool.submit(occupy, slot) for slot in range(at_once)]
             world.broken += [
                 f"a life ended early: {each.exception()!r}" for each in slots if each.exception()
             ]
@@ -186,13 +201,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lives", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--at-once", type=int, default=AT_ONCE)
+    parser.add_argument("--kuberay", action="store_true", help="the real operator makes the pods")
     parser.add_argument("--dir", type=Path, help="keep the logs here")
     options, started = parser.parse_args(), time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.dir or Path(scratch)
         print(f"Running {options.lives} lives with seed {options.seed}...", flush=True)
-        with soak_sandbox(folder) as box:
-            world = soak(box, folder, seed=options.seed, lives=options.lives)
+        use_current_etcd()
+        kuberay = build_kuberay(KUBERAY_VERSION) if options.kuberay else None
+        how = {"seed": options.seed, "lives": options.lives, "at_once": options.at_once}
+        with soak_sandbox(folder, kuberay) as box:
+            world = soak(box, folder, kind_of=operated if kuberay else mixed, **how)
     print(*(f"{count:8} {what}" for what, count in sorted(world.counts.items())), sep="\n")
     print(f"The latest release came {world.latest_release:.1f} s after its deadline.")
     print(*world.broken or ["Every promise held."], sep="\n")

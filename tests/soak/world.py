@@ -40,7 +40,8 @@ class World:
         self.unseen = set()
         # Storage namespaces whose claim is to stay owed.
         self.kept = set()
-        self._outages, self._away_since = 0, None
+        # Seconds for which the API server has been away, and when it last came back.
+        self.outages, self._away_since, self._back_at = 0, None, float("-inf")
         self.kube = PatientKube(box.kube.api)
         self.password = server.client.connection_pool.connection_kwargs["password"]
         self.run = secrets.token_hex(2)
@@ -56,13 +57,18 @@ class World:
 
     def uptime(self):
         """A clock that stands still while the API server is away."""
-        return (self._away_since or time.monotonic()) - self._outages
+        return (self._away_since or time.monotonic()) - self.outages
 
     @contextmanager
     def outage(self):
         self._away_since = time.monotonic()
         yield
-        self._outages, self._away_since = self._outages + time.monotonic() - self._away_since, None
+        self.outages, self._away_since = self.outages + time.monotonic() - self._away_since, None
+        self._back_at = time.monotonic()
+
+    @property
+    def has_just_restarted(self):
+        return bool(self._away_since) or time.monotonic() - self._back_at < 15
 
     def note_release(self, name, lateness):
         self.latest_release = max(self.latest_release, lateness)

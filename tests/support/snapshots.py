@@ -18,7 +18,7 @@ from raywarden.sandbox import operator
 
 NOW = 1_000_000
 # What an attempt knows once it has asked, and nobody else needs the state.
-ASKED = {"users": (), "peers": (), "sharers": (), "is_leased": True, "asked_at": NOW}
+ASKED = {"users": (), "peers": (), "sharers": (), "is_confirmed": True, "asked_at": NOW}
 
 
 def stored(claim):

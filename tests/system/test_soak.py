@@ -4,7 +4,9 @@ import pytest
 
 from raywarden.sandbox.processes import wait_for
 from tests.soak.accidents import ACCIDENTS
-from tests.soak.run import soak, soak_sandbox
+from tests.soak.features import FEATURES
+from tests.soak.life import Life
+from tests.soak.run import mixed, soak, soak_sandbox
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +27,8 @@ def test_the_promises_hold_under_faults(box, tmp_path):
         "functions killed",
         "Redis restarts",
         "API server restarts",
-        *(each.__doc__ for each in ACCIDENTS.values()),
+        *(each.__doc__ for each in (ACCIDENTS | FEATURES).values()),
+        "heads held",
     ):
         assert world.counts[fault], fault
 
@@ -45,7 +48,6 @@ def test_the_checker_notices_a_rule_that_is_taken_out(box, tmp_path, rule, promi
     for name in ("finalizer_cleanup", "cleanup_deadline", "sweep"):
         box.knative.functions[name].crash()
         wait_for(box.knative.functions[name].is_ready, "the crippled function")
-    world = soak(
-        box, tmp_path, seed=2, lives=30, with_faults=False, with_accidents="ownership" in rule
-    )
+    kind_of = mixed if "ownership" in rule else lambda _: Life
+    world = soak(box, tmp_path, seed=2, lives=30, with_faults=False, kind_of=kind_of)
     assert any(each.startswith(f"promise {promise}:") for each in world.broken), world.broken

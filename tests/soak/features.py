@@ -1,0 +1,126 @@
+"""Lives that ask for a fresh start or a drain, and lives whose pods the real operator makes."""
+
+import time
+from contextlib import suppress
+
+from raywarden.platform import kube as api
+from raywarden.platform import names
+from raywarden.platform.names import Annotation
+from raywarden.platform.objects import annotations_of, is_deleting, is_owned_by, name_of, uid_of
+from raywarden.sandbox import operator
+from raywarden.sandbox.processes import free_port
+from tests.soak.life import TIMEOUT, Life
+from tests.support.tenant import HOLD
+
+_DRAIN_TIMEOUT = 4
+
+
+class FreshStart(Life):
+    """started fresh"""
+
+    def live(self):
+        world, own = self.world, f"fresh-{self.world.run}-{self.number}"
+        self.ending, self.namespace = "Background", self.home
+        world.counts[self.__doc__] += 1
+        manifest = self._manifest(own)
+        manifest["metadata"]["annotations"][Annotation.NEXT_START] = "fresh"
+        old = self._create(api.RAY_CLUSTERS, manifest)
+        head = self._start(old)
+        self._await(
+            lambda: names.HOLD_ANNOTATION in annotations_of(self._get(api.RAY_CLUSTERS, old)),
+            4,
+            "the marks of a fresh start",
+        )
+        # Kubernetes keeps a deletion's time in whole seconds.
+        hold_ends, restarts = time.monotonic() + TIMEOUT - 1, world.outages
+        self._delete(api.RAY_CLUSTERS.path(self.namespace, self.name))
+        time.sleep(1)
+        manifest["metadata"]["name"] = f"{self.name}-next"
+        new, made = self._create(api.RAY_CLUSTERS, manifest), []
+
+        def is_admitted():
+            with suppress(api.KubeError):
+                made.append(world.box.kube.create(api.PODS, self._head_for(new)))
+            return made
+
+        is_in_time = is_admitted() and time.monotonic() < hold_ends
+        # An API server that has just started does not know its policies yet.
+        if is_in_time and restarts == world.outages and not world.has_just_restarted:
+            world.broken.append(f"a head of {name_of(new)} was let in on the state of {own}")
+        world.counts["heads held"] += not made
+        self._see_off(old, head)
+        self._await(lambda: made or is_admitted(), 1, f"the head of {name_of(new)} to be let in")
+        self._run(new, made[0])
+        self._delete(api.RAY_CLUSTERS.path(self.namespace, name_of(new)))
+        self._see_off(new, made[0])
+
+
+class Drain(Life):
+    """drained"""
+
+    def live(self):
+        """No GCS answers, so the pod counts as busy, and only the drain's timeout lets it go."""
+        self.ending, self.namespace = "Background", self.home
+        self.world.counts[Drain.__doc__] += 1
+        manifest, groups = self._manifest(""), [operator.worker_group(g) for g in ("kept", "old")]
+        manifest["spec"]["workerGroupSpecs"] = groups
+        manifest["spec"]["headGroupSpec"]["rayStartParams"]["port"] = str(free_port())
+        cluster = self._create(api.RAY_CLUSTERS, manifest)
+        kept, old = (self._create_worker(cluster, group["groupName"]) for group in groups)
+        head, asked_at = self._start(cluster), time.monotonic()
+        consent = {Annotation.DRAIN: "old", Annotation.DRAIN_TIMEOUT: f"{_DRAIN_TIMEOUT}s"}
+        edit = {"metadata": {"annotations": consent}, "spec": {"workerGroupSpecs": groups[:1]}}
+        self._patch(api.RAY_CLUSTERS, cluster, edit)
+        self._await(lambda: self._is_going(old), 4, f"the drain of {name_of(old)}")
+        if time.monotonic() - asked_at < _DRAIN_TIMEOUT or self._is_going(kept):
+            self.world.broken.append(f"a busy pod of {self.name} was deleted without consent")
+        self._delete(api.RAY_CLUSTERS.path(self.namespace, self.name))
+        self._see_off(cluster, head)
+
+    def _create_worker(self, cluster, group):
+        return operator.create_worker(self.kube, cluster, group)
+
+    def _is_going(self, pod):
+        found = self._get(api.PODS, pod)
+        return not found or is_deleting(found)
+
+
+class Operated(Life):
+    """run by the operator"""
+
+    def live(self):
+        self.world.counts[Operated.__doc__] += 1
+        super().live()
+
+    def _choose(self, manifest):
+        # The operator would replace a head that the other lives stop by hand.
+        self._as_a_cluster(manifest, may_edit=False)
+
+    def _manifest(self, storage):
+        manifest = super()._manifest(storage)
+        manifest["spec"]["headGroupSpec"]["template"]["metadata"] = {"finalizers": [HOLD]}
+        return manifest
+
+    def _create_head(self, cluster):
+        return self._create_worker(cluster, "headgroup")
+
+    def _create_worker(self, cluster, group):
+        labels = f"{names.RAY_CLUSTER_LABEL}={name_of(cluster)},{names.RAY_GROUP_LABEL}={group}"
+
+        def find():
+            pods = self.kube.cached(api.PODS, self.namespace, labels=labels)
+            return next((pod for pod in pods if is_owned_by(pod, uid_of(cluster))), None)
+
+        return self._await(find, 6, f"the operator's pod for {name_of(cluster)}")
+
+
+class OperatedDrain(Operated, Drain):
+    """Its pods are the operator's."""
+
+    def live(self):
+        self.world.counts[Operated.__doc__] += 1
+        Drain.live(self)
+
+
+# By the last digit of a life's number.
+FEATURES = {6: FreshStart, 8: Drain}
