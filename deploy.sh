@@ -20,6 +20,7 @@ Options:
   --set NAME=VALUE     A RAYWARDEN_* setting. Repeatable.
   --watch A,B          Act only in these namespaces.
   --broker NAME        Use this existing Broker in raywarden's namespace.
+  --event-policy       Let only raywarden send to its Broker. Needs Knative's authentication-oidc.
   --warn-only          Warn of a worker-group removal instead of refusing it.
   --take-over          Refuse KubeRay's cleanup Jobs, for an operator that you cannot configure.
   --audit              Add audit_ingress.
@@ -41,6 +42,7 @@ readonly FINALIZER=raywarden.dev/redis-cleanup
 readonly FEEDS=apiserversources.sources.knative.dev,pingsources.sources.knative.dev,triggers.eventing.knative.dev
 readonly WORKLOADS=services.serving.knative.dev,deployments.apps
 readonly WIRING=sinkbindings.sources.knative.dev,brokers.eventing.knative.dev
+readonly POLICIES=eventpolicies.eventing.knative.dev
 readonly CLUSTER_WIDE=validatingadmissionpolicybindings,validatingadmissionpolicies,clusterrolebindings,clusterroles
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 
@@ -79,7 +81,7 @@ parse_arguments() {
       --force) force=true ;;
       --reset) reset=true ;;
       --delete-claims) delete_claims=true ;;
-      --warn-only | --take-over | --audit | --pubsub-pull | --pubsub-publisher) components+="${1#--} " ;;
+      --event-policy | --warn-only | --take-over | --audit | --pubsub-pull | --pubsub-publisher) components+="${1#--} " ;;
       --expose-audit) components+='audit expose-audit ' ;;
       --*=*) set -- "${1%%=*}" "${1#*=}" "${@:2}"; continue ;;
       --image | --build | --namespace | -n | --context | --kubeconfig | --set | --watch | --broker | --timeout)
@@ -112,6 +114,9 @@ check_combination() {
   if wants take-over && printf '%s\n' "${settings[@]-}" | grep -qiE '^RAYWARDEN_DRY_RUN= *(true|1|yes|on) *$'; then
     die "with both --take-over and RAYWARDEN_DRY_RUN, nothing would clean Redis"
   fi
+  if wants event-policy && [[ -n $broker ]]; then
+    die "--event-policy would shut the other senders out of an existing Broker"
+  fi
   if wants pubsub-publisher; then require_setting pubsub-publisher RAYWARDEN_PUBSUB_TOPIC; fi
   if wants pubsub-pull; then
     require_setting pubsub-pull RAYWARDEN_PUBSUB_SUBSCRIPTION
@@ -131,7 +136,7 @@ resources: [../infra/base]
 images: [{name: raywarden, newName: '$image'}]
 components:
 YAML
-  for component in audit expose-audit pubsub-pull pubsub-publisher warn-only take-over namespaced existing-broker; do
+  for component in event-policy audit expose-audit pubsub-pull pubsub-publisher warn-only take-over namespaced existing-broker; do
     if wants $component; then echo "  - ../infra/components/$component"; fi
   done
   cat <<YAML
@@ -210,6 +215,7 @@ connect() {
 }
 
 serves() { grep -qx "$1" "$work/resources"; }
+wiring() { if serves "$POLICIES"; then echo "$POLICIES,$WIRING"; else echo "$WIRING"; fi; }
 list_resources() { kube api-resources -o name >"$work/resources" 2>/dev/null || true; }
 
 check_prerequisites() {
@@ -229,7 +235,12 @@ check_prerequisites() {
 }
 
 warn() {
-  local operators asynchronous
+  local operators asynchronous eventing
+  eventing=$(kube get crd brokers.eventing.knative.dev -o 'jsonpath={.metadata.labels.app\.kubernetes\.io/version}')
+  if [[ $eventing =~ ^v?([0-9]+)\.([0-9]+) ]] && ((10#${BASH_REMATCH[1]} * 1000 + 10#${BASH_REMATCH[2]} < 1017)); then
+    say "Warning: Knative Eventing $eventing is too old: one slow cleanup stalls the watch for all."
+    say "Upgrade it to 1.17 or later."
+  fi
   operators=$(kube get deployments -A -o 'jsonpath={range .items[*]}{.metadata.namespace}/{.metadata.name} {.spec.template.spec.containers[*].image} cleanup={.spec.template.spec.containers[*].env[?(@.name=="ENABLE_GCS_FT_REDIS_CLEANUP")].value}{"\n"}{end}')
   if ! wants take-over && ! grep -qiE 'kuberay[/-]operator.* cleanup=false$' <<<"$operators"; then
     say "Warning: KubeRay's own cleanup may be on; 'raywarden check' tells."
@@ -309,10 +320,10 @@ leftovers() {
   # kustomize gives the admission policies a namespace, which the API server drops.
   kubectl label --local -f "$work/manifests.yaml" --overwrite "$SELECTOR" -o "jsonpath=$format" |
     sed 's/^[^ ]* ValidatingAdmission/ ValidatingAdmission/' >"$work/wanted"
-  kube get "$FEEDS,$WORKLOADS,$WIRING,configmaps,serviceaccounts,rolebindings,$CLUSTER_WIDE" -A -l "$SELECTOR" \
+  kube get "$FEEDS,$WORKLOADS,$(wiring),configmaps,serviceaccounts,rolebindings,$CLUSTER_WIDE" -A -l "$SELECTOR" \
     -o "jsonpath={range .items[*]}$format{end}" >"$work/present"
   # Knative copies labels to what it makes for itself; those objects have owners.
-  kube get "$WORKLOADS,configmaps,serviceaccounts,rolebindings" -A -l "$SELECTOR" \
+  kube get "$WORKLOADS,$(wiring),configmaps,serviceaccounts,rolebindings" -A -l "$SELECTOR" \
     -o "jsonpath={range .items[?(@.metadata.ownerReferences)]}$format{end}" >>"$work/wanted"
   grep -vxFf "$work/wanted" "$work/present" || true
 }
@@ -433,7 +444,7 @@ uninstall() {
   fi
 
   remove -A -l raywarden.dev/worker-groups controllerrevisions
-  if serves triggers.eventing.knative.dev; then remove -n "$namespace" -l "$SELECTOR" "$WIRING"; fi
+  if serves triggers.eventing.knative.dev; then remove -n "$namespace" -l "$SELECTOR" "$(wiring)"; fi
   remove -n "$namespace" -l "$SELECTOR" networkpolicies,jobs,configmaps,roles,serviceaccounts
   remove -A -l "$SELECTOR" rolebindings
   remove -l "$SELECTOR" "$CLUSTER_WIDE"

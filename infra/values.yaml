@@ -12,6 +12,10 @@ imagePullSecrets: []
 watchNamespaces: []
 # An existing Broker in the release's namespace. Empty makes one.
 broker: ""
+# Let only raywarden's own sources and functions send to its Broker. It needs Knative's
+# authentication-oidc, and cannot be combined with `broker`.
+eventPolicy:
+  enabled: false
 # Warn of a worker-group removal instead of refusing it.
 warnOnly: false
 # Refuse KubeRay's cleanup Jobs, for an operator that you cannot configure.

@@ -4,8 +4,13 @@ import functions_framework
 from raywarden.cleanup.handler import FinalizerCleanup
 from raywarden.platform.context import load_context
 from raywarden.platform.http import event_endpoint
+from raywarden.platform.names import Function
+from raywarden.platform.subscriber import subscriber
 
-_answer = event_endpoint(FinalizerCleanup(load_context()))
+_context = load_context()
+_answer = event_endpoint(
+    subscriber(Function.FINALIZER_CLEANUP, _context, FinalizerCleanup(_context))
+)
 
 
 @functions_framework.http

@@ -3,9 +3,12 @@ import functions_framework
 
 from raywarden.platform.context import load_context
 from raywarden.platform.http import event_endpoint
+from raywarden.platform.names import Function
+from raywarden.platform.subscriber import subscriber
 from raywarden.serve.handler import ServeConfig
 
-_answer = event_endpoint(ServeConfig(load_context()))
+_context = load_context()
+_answer = event_endpoint(subscriber(Function.SERVE_CONFIG, _context, ServeConfig(_context)))
 
 
 @functions_framework.http

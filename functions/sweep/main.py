@@ -2,10 +2,12 @@ import flask
 import functions_framework
 
 from raywarden.platform.context import load_context
+from raywarden.platform.delivery import DeliveryWatch
 from raywarden.platform.http import event_endpoint
 from raywarden.sweep.handler import Sweep
 
-_answer = event_endpoint(Sweep(load_context()))
+_context = load_context()
+_answer = event_endpoint(DeliveryWatch(_context, Sweep(_context)))
 
 
 @functions_framework.http

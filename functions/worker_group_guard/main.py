@@ -3,9 +3,14 @@ import functions_framework
 
 from raywarden.platform.context import load_context
 from raywarden.platform.http import event_endpoint
+from raywarden.platform.names import Function
+from raywarden.platform.subscriber import subscriber
 from raywarden.worker_groups.handler import WorkerGroupGuard
 
-_answer = event_endpoint(WorkerGroupGuard(load_context()))
+_context = load_context()
+_answer = event_endpoint(
+    subscriber(Function.WORKER_GROUP_GUARD, _context, WorkerGroupGuard(_context))
+)
 
 
 @functions_framework.http

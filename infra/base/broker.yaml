@@ -27,3 +27,4 @@ spec:
     timeout: PT120S
     deadLetterSink:
       ref: {apiVersion: serving.knative.dev/v1, kind: Service, name: sweep}
+      uri: /dead-letters

@@ -18,6 +18,7 @@ resources:
   - metadata-only-policy.yaml
   - worker-group-policy.yaml
   - broker.yaml
+  - probe.yaml
   - services.yaml
   - sink-bindings.yaml
   - sources.yaml

@@ -2,6 +2,10 @@ apiVersion: sources.knative.dev/v1
 kind: ApiServerSource
 metadata:
   name: raywarden
+  annotations:
+    # Or Knative reviews 27 rights in every namespace whenever any namespace changes.
+    # `raywarden check` reviews them instead.
+    features.knative.dev/apiserversource-skip-permissions-check: "true"
 spec:
   serviceAccountName: raywarden-source
   # With the whole object, a function can skip most updates without an API call.

@@ -69,6 +69,8 @@ metadata:
 spec:
   broker: raywarden
   filters:
-    - exact: {type: dev.knative.sources.ping}
+    - any:
+        - exact: {type: dev.knative.sources.ping}
+        - exact: {type: dev.raywarden.revisit, function: sweep}
   subscriber:
     ref: {apiVersion: serving.knative.dev/v1, kind: Service, name: sweep}

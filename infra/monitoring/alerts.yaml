@@ -10,6 +10,13 @@ groups:
         annotations:
           summary: No sweep has finished, so deadlines are not enforced and key TTLs are not renewed.
           description: Run `raywarden check`.
+      - alert: RaywardenRevisitsNotArriving
+        expr: max by (function) (raywarden_revisits_undelivered) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Revisits do not reach a function, or it cannot send, so deadlines may be missed.
+          description: Run `raywarden check`.
       - alert: RaywardenClusterStuck
         expr: sum(raywarden_stuck_clusters{mode!="strict"}) > 0
         for: 5m

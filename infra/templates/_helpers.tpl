@@ -27,6 +27,9 @@
 {{- if and .Values.takeOver $settings.dryRun }}
 {{- fail "with both takeOver and settings.dryRun, nothing would clean Redis" }}
 {{- end }}
+{{- if and .Values.eventPolicy.enabled .Values.broker }}
+{{- fail "eventPolicy would shut the other senders out of an existing broker" }}
+{{- end }}
 {{- if and .Values.pubsubPublisher.enabled (not $settings.pubsubTopic) }}
 {{- fail "pubsubPublisher needs settings.pubsubTopic" }}
 {{- end }}
@@ -83,6 +86,12 @@
 {{- end }}
 {{- else if and (eq $kind "ApiServerSource") $values.watchNamespaces }}
 {{- $_ := set $object.spec "namespaceSelector" $selected }}
+{{- else if eq $kind "EventPolicy" }}
+{{- $optional := dict "audit-ingress" (or $values.audit.enabled $values.audit.expose) "audit-pull" $values.pubsubPull.enabled }}
+{{- range $name, $isWanted := $optional }}
+{{- $ref := dict "apiVersion" "sources.knative.dev/v1" "kind" "SinkBinding" "name" $name }}
+{{- if $isWanted }}{{ $_ := set $object.spec "from" (append $object.spec.from (dict "ref" $ref)) }}{{ end }}
+{{- end }}
 {{- else if eq $kind "NetworkPolicy" }}
 {{- range $object.spec.ingress }}
 {{- range .from }}{{ $_ := set (first .namespaceSelector.matchExpressions) "values" $values.networkPolicy.ingressNamespaces }}{{ end }}

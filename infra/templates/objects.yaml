@@ -5,6 +5,7 @@
   "components/audit" (or .Values.audit.enabled .Values.audit.expose)
   "components/pubsub-pull" .Values.pubsubPull.enabled
   "components/pubsub-publisher" .Values.pubsubPublisher.enabled
+  "components/event-policy" .Values.eventPolicy.enabled
   "components/take-over" .Values.takeOver
   "components/network-policy" .Values.networkPolicy.enabled
 }}

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 import urllib3
 
-from raywarden.platform.names import Annotation
+from raywarden.platform.names import PING_TYPE, REVISIT_TYPE, Annotation
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import LOOPBACK, Process, free_port, wait_for
 from raywarden.sandbox.tools import find_tool
@@ -17,9 +17,12 @@ from raywarden.sandbox.tools import find_tool
 def alerts(live, tmp_path):
     """A function that gives each alert's state by name, once all have been evaluated."""
     targets = [urlsplit(each.urls[0]).netloc for each in live.knative.functions.values()]
+    # Five minutes become five seconds.
+    rules = (ROOT / "infra/monitoring/alerts.yaml").read_text()
+    (tmp_path / "alerts.yaml").write_text(rules.replace(": 5m", ": 5s").replace("> 300", "> 5"))
     config = {
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
-        "rule_files": [str(ROOT / "infra/monitoring/alerts.yaml")],
+        "rule_files": [str(tmp_path / "alerts.yaml")],
         "scrape_configs": [{"job_name": "all", "static_configs": [{"targets": targets}]}],
     }
     (tmp_path / "prometheus.yml").write_text(json.dumps(config))
@@ -72,3 +75,18 @@ def test_an_overdue_strict_cluster_raises_its_alert_until_it_is_released(tenant,
     for target in (each for panel in panels for each in panel["targets"]):
         query = target["expr"].replace("$__rate_interval", "5m")
         wait_for(lambda query=query: set(alerts.ask(query)) - {"NaN"}, query)
+
+
+@pytest.mark.parametrize(
+    ("lost", "alert"),
+    [(PING_TYPE, "RaywardenSweepStopped"), (REVISIT_TYPE, "RaywardenRevisitsNotArriving")],
+)
+def test_an_alert_fires_while_the_broker_loses_events(alerts, drop, lost, alert):
+    def wait_until(state):
+        wait_for(lambda: alerts().get(alert) == state, f"{alert} to be {state}", 120)
+
+    wait_until("inactive")
+    drop(lambda _, event: event["type"] == lost)
+    wait_until("firing")
+    drop(lambda *_: False)
+    wait_until("inactive")

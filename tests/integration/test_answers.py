@@ -9,7 +9,7 @@ import urllib3
 
 from raywarden.cleanup.handler import FinalizerCleanup
 from raywarden.platform import kube as api
-from raywarden.platform.bus import new_event
+from raywarden.platform.bus import new_event, revisit_event
 from raywarden.platform.names import Function
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import free_port, wait_for
@@ -74,6 +74,14 @@ def test_a_dead_letter_is_logged_and_counted(live):
     wait_for(lambda: metric(sweep.urls[0], "raywarden_dead_letters_total") > before, "the count")
     wait_for(lambda: "the-dead-letter" in sweep.log.read_text(), "the log line")
     assert "hunter2" not in sweep.log.read_text()
+
+
+def test_a_dead_letter_that_knative_did_not_mark_is_known_by_its_path(live):
+    sweep = live.knative.functions["sweep"]
+    unmarked = revisit_event(Function.SERVE_CONFIG, "RayService", "default", "timed-out")
+    assert post(f"{sweep.urls[0]}/dead-letters", unmarked).status == 204
+    (line,) = (each for each in sweep.log.read_text().splitlines() if unmarked["id"] in each)
+    assert json.loads(line).items() >= {"message": "dead letter", "name": "timed-out"}.items()
 
 
 def test_an_absent_api_server_is_a_503(bare, tmp_path):

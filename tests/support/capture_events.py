@@ -29,6 +29,8 @@ def main():
 
     def record(_, message):
         event = message.attributes
+        if event.get("kind") == "Probe":
+            return [0]
         if message.body:
             event |= {"datacontenttype": "application/json", "data": json.loads(message.body)}
             event["data"].get("metadata", {}).pop("managedFields", None)

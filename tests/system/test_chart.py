@@ -39,6 +39,13 @@ OPTIONS["all"] = (
     {key: value for values, _, _ in OPTIONS.values() for key, value in values.items()},
     *(list(dict.fromkeys(word for each in OPTIONS.values() for word in each[at])) for at in (1, 2)),
 )
+# Not among "all", since it excludes an existing Broker.
+OPTIONS["policy"] = ({"eventPolicy": {"enabled": True}}, ["--event-policy"], ["event-policy"])
+OPTIONS["policy with every sender"] = (
+    OPTIONS["policy"][0] | OPTIONS["audit"][0] | OPTIONS["pull"][0],
+    ["--event-policy", "--audit", "--pubsub-pull"],
+    ["event-policy", "audit", "pubsub-pull"],
+)
 
 
 def variable(name):
@@ -112,6 +119,15 @@ def test_all_three_give_the_same_objects(template, tmp_path, option):
     )
     # An overlay applies infra/tenant in each chosen namespace by itself.
     assert built == {key: each for key, each in from_chart.items() if key[1] != "default"}
+
+
+def test_the_event_policy_names_exactly_the_senders(template):
+    values = OPTIONS["policy with every sender"][0] | {"settings": GOOGLE}
+    found = objects(template(values=values).stdout)
+    allowed = [each["ref"] for each in found["EventPolicy", "ops", "raywarden"]["spec"]["from"]]
+    assert {(each["kind"], each["name"]) for each in allowed} == {
+        (kind, name) for (kind, _, name), each in found.items() if "sink" in each.get("spec", {})
+    }
 
 
 def test_a_changed_setting_rolls_every_workload(template, tmp_path):
@@ -214,6 +230,7 @@ def test_what_only_the_chart_offers(template):
         ({"resources": {"swep": {}}}, "swep"),
         ({"watchNamespaces": ["Team A"]}, "watchNamespaces"),
         ({"takeOver": True, "settings": {"dryRun": True}}, "nothing would clean"),
+        ({"eventPolicy": {"enabled": True}, "broker": "shared"}, "shut the other senders out"),
         ({"pubsubPublisher": {"enabled": True}}, "needs settings.pubsubTopic"),
     ],
 )

@@ -101,6 +101,7 @@ def test_no_component_overrides_what_the_options_say():
         (["render", "--pubsub-publisher"], "needs --set RAYWARDEN_PUBSUB_TOPIC"),
         (["render", "--take-over", "--set", "RAYWARDEN_DRY_RUN=Yes"], "nothing would clean"),
         (["render", "--set", "RAYWARDEN_TAKE_OVER=true"], "use --take-over"),
+        (["render", "--event-policy", "--broker=shared"], "shut the other senders out"),
         (["install", "--context=none"], "cannot reach the cluster"),
     ],
 )

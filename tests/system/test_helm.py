@@ -1,5 +1,6 @@
 """The real helm against the real API server, and the other ways in which raywarden is removed."""
 
+import json
 import os
 from functools import partial
 
@@ -12,11 +13,12 @@ from raywarden.platform.objects import finalizers_of, label_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.knative import Tuning
+from raywarden.sandbox.knative_release import VERSION
 from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.sandbox import open_sandbox
-from tests.support.deploy import succeed
+from tests.support.deploy import deploy, succeed
 from tests.support.helm import CHART, helm
-from tests.support.tenant import Tenant
+from tests.support.tenant import Tenant, raywarden
 from tests.system.test_chart import GOOGLE, OPTIONS
 
 HOME = ("--namespace", names.SYSTEM_NAMESPACE)
@@ -121,6 +123,28 @@ def test_deleting_the_rendered_manifests_is_as_safe(box):
     done = box.plane.run_kubectl("delete", "-f", "-", stdin=succeed("render", *options).stdout)
     assert "kept on purpose" in done.stderr
     assert_safely_removed(box, *present)
+
+
+@pytest.mark.parametrize(
+    ("version", "result"),
+    [("1.16.7", "fail"), ("v1.9.0", "fail"), ("1.17.0", "ok"), ("devel", "warn")],
+)
+def test_an_old_eventing_is_named_by_check_and_by_both_installs(box, run, version, result):
+    def label(value):
+        crd = "crd/brokers.eventing.knative.dev"
+        box.plane.kubectl("label", "--overwrite", crd, f"{knative.VERSION_LABEL}={value}")
+
+    label(version)
+    try:
+        checked = raywarden("check", "--pre", "-o", "json", "--kubeconfig", box.plane.kubeconfig)
+        rehearsal = ("--dry-run=server", "--take-ownership")
+        notes = run("install", "raywarden", CHART, *HOME, *rehearsal).stdout.partition("NOTES:")[2]
+        said = deploy("--image=raywarden", box=box).stderr
+    finally:
+        label(VERSION)
+    about = [f["result"] for f in json.loads(checked.stdout) if "Knative Eventing" in f["message"]]
+    assert about == ["ok", result]
+    assert ["1.17 or later" in each for each in (notes, said)] == [result == "fail"] * 2
 
 
 @pytest.mark.parametrize("option", OPTIONS)

@@ -4,21 +4,24 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
 import click
 
 from raywarden.cleanup.claim import Claim
 from raywarden.cli import uninstaller
 from raywarden.cli.connection import Connection, with_connection
+from raywarden.cli.finding import REINSTALL, Finding
 from raywarden.cli.kuberay_switch import read_switch
 from raywarden.cli.output import output_option, print_json, printable
+from raywarden.cli.round_trip import round_trip
 from raywarden.platform import knative, kube, names
 from raywarden.platform.kube import KubeError, Resource
 from raywarden.platform.objects import (
     Obj,
     annotations_of,
     entries,
+    label_of,
     listing,
     mapping,
     name_of,
@@ -34,7 +37,6 @@ _BINDINGS = Resource(
     "ValidatingAdmissionPolicyBinding",
     "validatingadmissionpolicybindings",
 )
-_REINSTALL = "Install it again, with Helm or ./deploy.sh."
 _CORE = ("finalizer-cleanup", "cleanup-deadline", "worker-group-guard", "serve-config", "sweep")
 _EXPECTED = {
     knative.KNATIVE_SERVICES: _CORE,
@@ -57,16 +59,13 @@ _PERMISSIONS = (
     ("serve-config", "create", kube.EVENTS),
     ("sweep", "list", kube.RAY_CLUSTERS),
     ("sweep", "list", kube.CLAIMS),
-    ("source", "watch", kube.RAY_CLUSTERS),
+    # Knative is told not to check these, and its adapter stops if one is missing.
+    *(("source", "watch", each) for each in (kube.RAY_CLUSTERS, *kube.OWNERS.values())),
+    *(("source", "watch", each) for each in (kube.PODS, kube.JOBS, kube.VIEWS, kube.NAMESPACES)),
 )
 _OVERDUE = 300
-
-
-@dataclass(frozen=True)
-class Finding:
-    result: str
-    message: str
-    remedy: str = ""
+# The first whose in-memory channel can acknowledge an event before it delivers it.
+_OLDEST_EVENTING = (1, 17)
 
 
 def _verdict(is_fine: object, fine: str, problem: str, remedy: str, level: str = "fail") -> Finding:
@@ -75,11 +74,19 @@ def _verdict(is_fine: object, fine: str, problem: str, remedy: str, level: str =
 
 @click.command()
 @click.option("--pre", is_flag=True, help="Check only what must be there before installing.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(min=0),
+    default=60,
+    metavar="SECONDS",
+    help="How long to wait for the probes, 60 by default. 0 sends none.",
+)
 @output_option
 @with_connection
-def check(connection: Connection, pre: bool, output: str) -> None:
+def check(connection: Connection, pre: bool, timeout: float, output: str) -> None:
     """Check the prerequisites and the installation.
 
+    It sends probes through the broker to every function, which takes up to one sweep.
     Exits 1 if anything fails. A warning alone leaves the exit code at 0.
 
     \b
@@ -87,12 +94,26 @@ def check(connection: Connection, pre: bool, output: str) -> None:
       raywarden check --pre
       raywarden check --context prod -o json
     """
+
+    def _delivery(connection: Connection) -> Iterator[Finding]:
+        home = _home(connection)
+        sweeps = connection.kube.scan_if_served(
+            knative.KNATIVE_SERVICES, home, fields="metadata.name=sweep"
+        )
+        # That the sweep is missing has been reported.
+        if any(sweeps):
+            yield from round_trip(connection.kube, home, timeout)
+
     try:
         version = connection.kube.request("GET", "/version")
     except KubeError as error:
         findings = [Finding("fail", str(error), "Check --kubeconfig and --context.")]
     else:
-        steps: list[Callable[[Connection], Iterator[Finding]]] = [_prerequisites, _kuberay_cleanup]
+        steps: list[Callable[[Connection], Iterator[Finding]]] = [
+            _prerequisites,
+            _eventing_version,
+            _kuberay_cleanup,
+        ]
         if not pre:
             steps += [
                 _settings,
@@ -103,6 +124,7 @@ def check(connection: Connection, pre: bool, output: str) -> None:
                 _uninstaller,
                 _permissions,
                 _sweeping,
+                *([_delivery] if timeout else []),
             ]
         findings = [_kubernetes(version), *(f for step in steps for f in _run(step, connection))]
     if output == "json":
@@ -173,11 +195,31 @@ def _prerequisites(connection: Connection) -> Iterator[Finding]:
         yield _verdict(not missing, f"{product} is installed", f"{product} lacks {missing}", remedy)
 
 
+def _eventing_version(connection: Connection) -> Iterator[Finding]:
+    definition = connection.kube.get(kube.DEFINITIONS, "", "brokers.eventing.knative.dev")
+    if definition is None:
+        return
+    version, oldest = label_of(definition, knative.VERSION_LABEL), "{}.{}".format(*_OLDEST_EVENTING)
+    if numbers := re.match(r"v?([0-9]+)\.([0-9]+)", version):
+        yield _verdict(
+            tuple(map(int, numbers.groups())) >= _OLDEST_EVENTING,
+            f"Knative Eventing {version}",
+            f"Knative Eventing {version} is too old: one slow cleanup stalls the watch for all",
+            f"Upgrade it to {oldest} or later.",
+        )
+    else:
+        yield Finding(
+            "warn",
+            "cannot tell the version of Knative Eventing, since its CRDs name none",
+            f"Make sure that it is {oldest} or later.",
+        )
+
+
 def _kuberay_cleanup(connection: Connection) -> Iterator[Finding]:
     is_refused = "Deny" in _policy_actions(connection, "raywarden-take-over")
     if connection.read_config_map() and is_refused != connection.settings.take_over:
         lacking = "RAYWARDEN_TAKE_OVER is not set" if is_refused else "its policy is missing"
-        yield Finding("fail", f"--take-over is half installed: {lacking}", _REINSTALL)
+        yield Finding("fail", f"--take-over is half installed: {lacking}", REINSTALL)
     if is_refused:
         yield Finding("ok", "KubeRay's own cleanup Jobs are refused (--take-over)")
         return
@@ -197,10 +239,10 @@ def _kuberay_cleanup(connection: Connection) -> Iterator[Finding]:
 def _settings(connection: Connection) -> Iterator[Finding]:
     is_served = _is_served(connection, kube.CLAIMS)
     yield _verdict(
-        is_served, "the RedisClaim CRD is installed", "the RedisClaim CRD is missing", _REINSTALL
+        is_served, "the RedisClaim CRD is installed", "the RedisClaim CRD is missing", REINSTALL
     )
     if connection.read_config_map() is None:
-        yield Finding("fail", "the ConfigMap raywarden is missing", _REINSTALL)
+        yield Finding("fail", "the ConfigMap raywarden is missing", REINSTALL)
         return
     data, remedy = (
         mapping(connection.config_map, "data"),
@@ -225,7 +267,7 @@ def _wiring(connection: Connection) -> Iterator[Finding]:
         missing = sorted(set(expected) - set(map(name_of, found)))
         unready = [each for each in found if not true_condition(each, "Ready")]
         if missing:
-            yield Finding("fail", f"{resource.kind} {listing(missing)} missing", _REINSTALL)
+            yield Finding("fail", f"{resource.kind} {listing(missing)} missing", REINSTALL)
         for each in unready:
             yield _not_ready(resource, each)
         if not (missing or unready):
@@ -278,7 +320,7 @@ def _policy(connection: Connection) -> Iterator[Finding]:
         "Deny" in actions,
         "worker-group removal is refused",
         "worker-group removal only warns" if actions else "the worker-group policy is missing",
-        "Install without --warn-only when you are ready." if actions else _REINSTALL,
+        "Install without --warn-only when you are ready." if actions else REINSTALL,
         "warn" if actions else "fail",
     )
 
@@ -289,7 +331,7 @@ def _uninstaller(connection: Connection) -> Iterator[Finding]:
         found,
         "the uninstaller is there",
         "the uninstaller is missing, so removing raywarden would leave its finalizers",
-        _REINSTALL,
+        REINSTALL,
         "warn",
     )
 
@@ -303,7 +345,7 @@ def _fresh_start(connection: Connection) -> Iterator[Finding]:
         not missing,
         "heads can be held for a fresh start",
         f"the fresh-start policy is missing for {listing(missing)}",
-        _REINSTALL,
+        REINSTALL,
     )
 
 
@@ -329,7 +371,7 @@ def _permissions(connection: Connection) -> Iterator[Finding]:
                 where = f" in {namespace}" if namespace else ""
                 refused.append(f"{account} cannot {verb} {resource.plural}{where}")
     yield _verdict(
-        not refused, "the functions have their permissions", listing(refused, 5), _REINSTALL
+        not refused, "the functions have their permissions", listing(refused, 5), REINSTALL
     )
 
 

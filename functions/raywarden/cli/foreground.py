@@ -27,13 +27,15 @@ def running_sandbox(
     exit_code: int,
     kuberay_version: str = "",
     ray_python: str | None = None,
+    with_knative: bool = False,
 ) -> Iterator["Sandbox"]:
-    """`exit_code` is for when a signal ends it. With Ray, the command starts again, isolated."""
+    """`exit_code` is for when a signal ends it. With Ray or Knative, it starts again, isolated."""
     if not all(map(importlib.util.find_spec, ("aiohttp", "rattler", "trustme"))):
         raise click.ClickException(
             "this needs the sandbox extra: pip install '.[sandbox]' in a clone"
         )
     from raywarden.sandbox.isolation import is_isolated, isolate
+    from raywarden.sandbox.knative_release import build_knative
     from raywarden.sandbox.kuberay import build_kuberay
     from raywarden.sandbox.processes import SandboxError
     from raywarden.sandbox.ray_image import find_ray_image
@@ -51,12 +53,19 @@ def running_sandbox(
     try:
         ray = find_ray_image(ray_python) if ray_python else None
         kuberay = build_kuberay(kuberay_version) if kuberay_version else None
-        if ray and not is_isolated():
+        knative = build_knative() if with_knative else None
+        if (ray or knative) and not is_isolated():
             fetch_servers()
             isolate([sys.executable, *sys.orig_argv[1:]])
         say("Starting etcd, kube-apiserver, kube-controller-manager, Redis and the functions...")
         with open_sandbox(
-            directory, crds=crds, variables=variables, kuberay=kuberay, ray=ray, published=bool(ray)
+            directory,
+            crds=crds,
+            variables=variables,
+            kuberay=kuberay,
+            ray=ray,
+            real_knative=knative,
+            published=bool(ray or knative),
         ) as box:
             yield box
     except (SandboxError, OSError) as error:

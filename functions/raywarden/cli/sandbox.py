@@ -47,7 +47,14 @@ def _as_version(_context: click.Context, _option: click.Parameter, written: str)
     metavar="PYTHON",
     help="Run Ray pods' real commands with this interpreter's Ray, in a network with no route out.",
 )
-def sandbox(directory: Path, crds: Path | None, kuberay: str, ray: str | None) -> None:
+@click.option(
+    "--knative",
+    is_flag=True,
+    help="Run the real Knative Eventing, built once with Go, in a network with no route out.",
+)
+def sandbox(
+    directory: Path, crds: Path | None, kuberay: str, ray: str | None, knative: bool
+) -> None:
     """Run raywarden on a local control plane until Ctrl-C.
 
     Everything listens on loopback. RAYWARDEN_* variables are passed on to the functions, and
@@ -57,10 +64,17 @@ def sandbox(directory: Path, crds: Path | None, kuberay: str, ray: str | None) -
     Examples:
       raywarden sandbox --dir /tmp/sandbox
       RAYWARDEN_DRY_RUN=true raywarden sandbox --dir /tmp/sandbox --crds ./crds
+      raywarden sandbox --dir /tmp/sandbox --knative
       raywarden sandbox --dir /tmp/sandbox --kuberay --ray .venv-ray/bin/python
     """
     with running_sandbox(
-        directory, os.environ, crds, exit_code=0, kuberay_version=kuberay, ray_python=ray
+        directory,
+        os.environ,
+        crds,
+        exit_code=0,
+        kuberay_version=kuberay,
+        ray_python=ray,
+        with_knative=knative,
     ) as box:
         click.echo(f"Ready. Addresses are in {box.directory / 'sandbox.json'}, logs beside it.")
         click.echo(f"  export KUBECONFIG={shlex.quote(str(box.plane.kubeconfig))}")
@@ -68,6 +82,7 @@ def sandbox(directory: Path, crds: Path | None, kuberay: str, ray: str | None) -
         click.echo(f"  Redis:   {box.redis.address}")
         if ray:
             click.echo(f"  Files in {box.directory / 'ray-home'} are in each Ray pod's /home/ray.")
+        if ray or knative:
             click.echo(f"  To reach a pod or a Service: {shlex.join(enter_command())} COMMAND")
         while True:
             signal.pause()

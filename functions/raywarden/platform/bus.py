@@ -15,6 +15,7 @@ from raywarden.platform.errors import Unavailable
 from raywarden.platform.hints import Malformed
 from raywarden.platform.names import Function
 from raywarden.platform.objects import mapping
+from raywarden.platform.sink_access import SinkAccess
 
 _TIMEOUT = urllib3.Timeout(connect=2, read=5)
 _RETRIES = urllib3.Retry(total=1, redirect=False, respect_retry_after_header=False)
@@ -62,16 +63,20 @@ def revisit_event(function: Function, kind: str, namespace: str, name: str) -> C
 class Bus:
     """Sends to the sink that a SinkBinding injects. Without one, sending is an error."""
 
-    def __init__(self, variables: Mapping[str, str]) -> None:
+    def __init__(self, variables: Mapping[str, str], access: SinkAccess | None = None) -> None:
         self.sink = variables.get("K_SINK", "")
         self._extensions = mapping(
             json.loads(variables.get("K_CE_OVERRIDES") or "{}"), "extensions"
         )
-        self._pool = urllib3.PoolManager(
-            maxsize=32, ca_cert_data=variables.get("K_CA_CERTS") or None
-        )
+        self._access = access or SinkAccess(variables.get("K_CA_CERTS", ""))
+        self._revisited: set[str] = set()
         self._sender = ThreadPoolExecutor(2, thread_name_prefix="bus")
         self._room = threading.BoundedSemaphore(_MOST_QUEUED)
+
+    def take_revisited(self) -> set[str]:
+        """The functions that were sent a revisit since the last call."""
+        taken, self._revisited = self._revisited, set()
+        return taken
 
     def send_later(self, event: CloudEvent) -> None:
         """For what must not hold up a release, and can be lost without harm."""
@@ -96,12 +101,22 @@ class Bus:
             raise BusError("K_SINK is not set, so there is no broker to send to")
         for name, value in self._extensions.items():
             event[name] = value
+        if event["type"] == names.REVISIT_TYPE and event.get("kind") != names.PROBE_KIND:
+            self._revisited.add(str(event.get("function")))
         headers, body = binary_message(event)
+        headers |= self._access.headers()
         try:
-            response = self._pool.request(
-                "POST", self.sink, body=body, headers=headers, timeout=_TIMEOUT, retries=_RETRIES
+            response = self._access.pool(self.sink).request(
+                "POST",
+                self.sink,
+                body=body,
+                headers=headers,
+                timeout=_TIMEOUT,
+                retries=_RETRIES,
+                redirect=False,
             )
         except urllib3.exceptions.HTTPError as error:
-            raise BusError(f"the broker did not answer ({type(error).__name__})") from None
+            cause = type(getattr(error, "reason", None) or error).__name__
+            raise BusError(f"the broker did not answer ({cause})") from None
         if not 200 <= response.status < 300:
             raise BusError(f"the broker answered {response.status}")

@@ -18,6 +18,8 @@ from raywarden.platform.hints import Malformed
 
 # etcd stores at most 1.5 MiB an object, which grows a little as JSON.
 LARGEST_EVENT = 8 * 2**20
+# After a timeout, or with its own filter down, Knative does not mark a dead letter as one.
+_DEAD_LETTER_PATH = "/dead-letters"
 
 Endpoint = Callable[[flask.Request], flask.Response]
 EventHandler = Callable[[CloudEvent], None]
@@ -32,6 +34,8 @@ class Rejected(Exception):
 def event_endpoint(handle: EventHandler) -> Endpoint:
     def receive(request: flask.Request) -> None:
         event = parse_event(dict(request.headers), read_body(request, LARGEST_EVENT))
+        if request.path == _DEAD_LETTER_PATH and not event.get("knativeerrorcode"):
+            event["knativeerrorcode"] = "unknown"
         with logs.bound(event=str(event["id"])[:100]):
             handle(event)
 

@@ -43,6 +43,7 @@ DRAINING = _gauge("draining_clusters", "Clusters with a drain under way.", "func
 OLDEST_CLAIM = _gauge("oldest_claim_age_seconds", "Longest time spent in a phase.", "phase")
 KEY_TTL_FAILURES = _gauge("key_ttl_failures", "TTLs that cannot be renewed or cleared.", "function")
 STUCK_CLUSTERS = _gauge("stuck_clusters", "Clusters still held after their deadline.", "mode")
+UNDELIVERED = _gauge("revisits_undelivered", "1 while a probe goes unanswered.", "function")
 
 
 def exposition() -> bytes:

@@ -34,6 +34,7 @@ STORAGE_NAMESPACE_ANNOTATION = "ray.io/external-storage-namespace"
 
 AUDIT_TYPE = "dev.raywarden.audit"
 REVISIT_TYPE = "dev.raywarden.revisit"
+PROBE_KIND = "Probe"
 OUTCOME_PREFIX = "dev.raywarden.outcome."
 PING_TYPE = "dev.knative.sources.ping"
 

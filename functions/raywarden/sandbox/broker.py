@@ -5,7 +5,7 @@ import base64
 import re
 import ssl
 import threading
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -67,7 +67,7 @@ def matches(expression: Obj, attributes: Mapping[str, str]) -> bool:
 
 
 def is_retried(status: int) -> bool:
-    """Status 0 stands for a transport error."""
+    """Status 0 stands for a timeout."""
     return status in (0, 404, 408, 409, 429) or status >= 500
 
 
@@ -80,6 +80,17 @@ def _backoff(delivery: Obj, attempt: int) -> float:
     delay = _seconds(text(delivery, "backoffDelay"))
     factors = {"exponential": 2**attempt, "linear": attempt}
     return float(delay * factors.get(text(delivery, "backoffPolicy"), 0))
+
+
+async def _with_retries(delivery: Obj, send: Callable[[float], Awaitable[int]]) -> bool:
+    """`send` takes a timeout and gives a status. Says whether a try succeeded."""
+    for attempt in range(integer(delivery, "retry") + 1):
+        if attempt:
+            await asyncio.sleep(_backoff(delivery, attempt - 1))
+        status = await send(_seconds(text(delivery, "timeout")) or 900)
+        if not is_retried(status):
+            return 200 <= status < 300
+    return False
 
 
 def _as_message(headers: Mapping[str, str], body: bytes) -> Message:
@@ -192,33 +203,34 @@ class Broker:
     ) -> bool:
         await asyncio.sleep(delay)
         slots = self._slots.setdefault(to.name, asyncio.Semaphore(_DELIVERIES_AT_ONCE))
-        timeout = _seconds(text(to.delivery, "timeout")) or 900
-        for attempt in range(integer(to.delivery, "retry") + 1):
-            if attempt:
-                await asyncio.sleep(_backoff(to.delivery, attempt - 1))
+        details: dict[str, str] = {}
+        replies: list[asyncio.Task[bool]] = []
+
+        async def to_subscriber(timeout: float) -> int:
             to.turn += 1
             url = to.urls[to.turn % len(to.urls)]
             async with slots:
                 status, headers, body = await self._post(url, message, timeout)
-            if 200 <= status < 300:
+            details.clear()
+            # Knative does not mark a dead letter after a timeout, or after a bad success.
+            if status >= 300:
+                details["ce-knativeerrordest"] = url
+                details["ce-knativeerrorcode"] = str(status)
+                details["ce-knativeerrordata"] = base64.b64encode(body).decode()[:1024]
+            elif body or "ce-id" in headers:
                 try:
-                    if body or "ce-id" in headers:
-                        self._fan_out(channel, _as_message(headers, body), hops - 1)
-                    return True
+                    replies.extend(self._fan_out(channel, _as_message(headers, body), hops - 1))
                 except Malformed:
-                    status = 502
-            if not is_retried(status):
-                break
-        details = {
-            "ce-knativeerrordest": url,
-            "ce-knativeerrorcode": str(status or 500),
-            "ce-knativeerrordata": base64.b64encode(body).decode()[:1024],
-        }
-        for sink in to.dead_letter_urls[:1]:
-            status, _, _ = await self._post(
-                sink, Message(message.headers | details, message.body), 30
-            )
-        return 200 <= status < 300
+                    return 502
+            return status
+
+        async def to_dead_letters(timeout: float) -> int:
+            letter = Message(message.headers | details, message.body)
+            return (await self._post(to.dead_letter_urls[0], letter, timeout))[0]
+
+        if await _with_retries(to.delivery, to_subscriber):
+            return channel.is_async or all(await asyncio.gather(*replies))
+        return bool(to.dead_letter_urls) and await _with_retries(to.delivery, to_dead_letters)
 
     async def _post(
         self, url: str, message: Message, timeout: float
@@ -232,5 +244,7 @@ class Broker:
                 allow_redirects=False,
             ) as response:
                 return response.status, response.headers, await response.read()
-        except (aiohttp.ClientError, TimeoutError):
+        except TimeoutError:
             return 0, {}, b""
+        except aiohttp.ClientError:
+            return 500, {}, b"dispatch error"

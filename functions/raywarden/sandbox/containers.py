@@ -75,7 +75,10 @@ class Container:
                 for item in items or [{"key": key, "path": key} for key in data]:
                     file = directory / volume["name"] / item["path"]
                     file.parent.mkdir(parents=True, exist_ok=True)
-                    file.write_text(data.get(item["key"], ""), errors="surrogateescape")
+                    # In one step, since a process may be reading the earlier content.
+                    draft = directory / f".{volume['name']}.draft"
+                    draft.write_text(data.get(item["key"], ""), errors="surrogateescape")
+                    draft.replace(file)
         return {
             mount["mountPath"].rstrip("/"): directory / mount["name"] / text(mount, "subPath")
             for mount in entries(self._spec, "volumeMounts")

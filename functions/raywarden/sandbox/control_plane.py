@@ -18,6 +18,8 @@ _CONTROLLERS = (
     "resourcequota-controller,ttl-after-finished-controller,deployment-controller,"
     "replicaset-controller,clusterrole-aggregation-controller"
 )
+# Where Knative looks for the keys that sign tokens.
+_OWN_NAME = "kubernetes.default.svc"
 
 
 class ControlPlane:
@@ -29,6 +31,8 @@ class ControlPlane:
         audit_url: str,
         audit_token: str,
         host: str = LOOPBACK,
+        *,
+        with_endpoints: bool = False,
     ) -> None:
         self._state = state
         self.kubeconfig = kubeconfig
@@ -40,9 +44,9 @@ class ControlPlane:
         authority = trustme.CA()
         self.ca_file, self.serving_pem = state / "ca.crt", state / "serving.pem"
         authority.cert_pem.write_to_path(self.ca_file)
-        authority.issue_cert(LOOPBACK, host).private_key_and_cert_chain_pem.write_to_path(
-            self.serving_pem
-        )
+        authority.issue_cert(
+            LOOPBACK, host, _OWN_NAME
+        ).private_key_and_cert_chain_pem.write_to_path(self.serving_pem)
         signing_key = state / "service-accounts.key"
         trustme.CA().private_key_pem.write_to_path(signing_key)
         tokens = {
@@ -83,7 +87,8 @@ class ControlPlane:
                 "--endpoint-reconciler-type=none",
                 # On Linux all of 127/8 is loopback, so a local Redis can listen on a cluster IP.
                 "--service-cluster-ip-range=127.96.0.0/16",
-                f"--service-account-issuer={self.url}",
+                f"--service-account-issuer=https://{_OWN_NAME}",
+                f"--service-account-jwks-uri=https://{_OWN_NAME}/openid/v1/jwks",
                 f"--service-account-key-file={signing_key}",
                 f"--service-account-signing-key-file={signing_key}",
                 f"--audit-policy-file={ROOT / 'infra/audit/policy.yaml'}",
@@ -97,7 +102,7 @@ class ControlPlane:
             [
                 find_tool("kube-controller-manager"),
                 f"--kubeconfig={manager_config}",
-                f"--controllers={_CONTROLLERS}",
+                f"--controllers={_CONTROLLERS}{',endpoints-controller' if with_endpoints else ''}",
                 "--secure-port=0",
                 "--leader-elect=false",
                 "--kube-api-qps=500",

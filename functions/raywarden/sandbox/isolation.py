@@ -1,6 +1,6 @@
-"""A network namespace with no route out, for everything that runs beside real Ray.
+"""A network namespace with no route out, for everything that runs beside real Ray or Knative.
 
-Ray listens on every interface, and contacts a public address to learn its own.
+Both listen on every interface, and Ray contacts a public address to learn its own.
 """
 
 import os
@@ -25,7 +25,7 @@ _PATH = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"
 def system_tool(name: str) -> str:
     if found := shutil.which(name, path=_PATH):
         return found
-    raise SandboxError(f"real Ray needs Linux with util-linux and iproute2, but {name} is missing")
+    raise SandboxError(f"this needs Linux with util-linux and iproute2, but {name} is missing")
 
 
 def run_tool(name: str, *arguments: object, stdin: str = "") -> None:
@@ -78,13 +78,15 @@ def publish(addresses: Sequence[tuple[str, int]]) -> None:
 
 def _accept(listener: socket.socket, address: tuple[str, int]) -> None:
     while True:
-        threading.Thread(target=_relay, args=(listener.accept()[0], address), daemon=True).start()
+        threading.Thread(target=relay, args=(listener.accept()[0], address), daemon=True).start()
 
 
-def _relay(client: socket.socket, address: tuple[str, int]) -> None:
+def relay(client: socket.socket, address: tuple[str, int]) -> None:
     with suppress(OSError), client, socket.create_connection(address, timeout=5) as server:
         # A watch may be silent for as long as its client likes.
         server.settimeout(None)
+        for end in (client, server):
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         upstream = threading.Thread(target=_copy, args=(client, server), daemon=True)
         upstream.start()
         _copy(server, client)

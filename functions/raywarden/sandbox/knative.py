@@ -76,6 +76,9 @@ class Knative:
         self._changed, self._stopped = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
 
+    def broker_url(self, namespace: str, name: str) -> str:
+        return self._broker.url(namespace, name)
+
     def start(self) -> None:
         for resource in KNATIVE:
             self._watches.append(Watch(self._plane.kube, resource, lambda *_: self._changed.set()))
@@ -101,9 +104,9 @@ class Knative:
                 except KubeError:
                     self.is_ready = False
 
-    def _reconcile(self) -> bool:
-        self._objects = {resource: list(self._plane.kube.scan(resource)) for resource in KNATIVE}
-        steps: list[tuple[Resource, Callable[[Obj], bool]]] = [
+    def _steps(self) -> list[tuple[Resource, Callable[[Obj], bool]]]:
+        """Each runs one object, and says whether it is ready."""
+        return [
             (KNATIVE_SERVICES, self._run_service),
             (BROKERS, self._open_channel),
             (TRIGGERS, lambda trigger: bool(self._subscription(trigger))),
@@ -111,8 +114,11 @@ class Knative:
             (API_SOURCES, self._run_source),
             (PING_SOURCES, self._run_source),
         ]
+
+    def _reconcile(self) -> bool:
+        self._objects = {resource: list(self._plane.kube.scan(resource)) for resource in KNATIVE}
         all_ready = True
-        for resource, step in steps:
+        for resource, step in self._steps():
             for obj in self._objects[resource]:
                 is_ready = False
                 with suppress(KubeError, Unreadable):
@@ -133,10 +139,15 @@ class Knative:
         self._broker.audit_target = ingress.urls[0] if ingress and ingress.revision else ""
 
     def _set_ready(self, resource: Resource, obj: Obj, is_ready: bool) -> None:
-        status = {
-            "observedGeneration": generation_of(obj),
-            "conditions": [{"type": "Ready", "status": "True" if is_ready else "Unknown"}],
+        condition = {
+            "type": "Ready",
+            "status": "True" if is_ready else "Unknown",
+            # Serving's schema wants one, and nothing here reads it.
+            "lastTransitionTime": text(obj, "metadata", "creationTimestamp"),
         }
+        status: Obj = {"observedGeneration": generation_of(obj), "conditions": [condition]}
+        if resource is KNATIVE_SERVICES:
+            status["address"] = {"url": self._function(obj).urls[0]}
         if obj.get("status") != status and not is_deleting(obj):
             path = resource.path(namespace_of(obj), name_of(obj))
             self._plane.kube.request("PATCH", f"{path}/status", {"status": status})
@@ -156,7 +167,8 @@ class Knative:
             exists = self._find(BROKERS, namespace, ref["name"])
             return [self._broker.url(namespace, ref["name"])] if exists else []
         service = self._find(KNATIVE_SERVICES, namespace, ref["name"])
-        return self._function(service).urls if service else []
+        path = text(destination, "uri")
+        return [url + path for url in self._function(service).urls] if service else []
 
     def _sink(self, obj: Obj) -> str:
         return next(iter(self._urls(namespace_of(obj), obj["spec"]["sink"])), "")
@@ -181,17 +193,22 @@ class Knative:
 
         pod = service["spec"]["template"]["spec"]
         variables = self._defaults | Container(api, service, first_container(pod)).variables()
-        for binding in self._objects[SINK_BINDINGS]:
-            subject = (namespace_of(binding), text(binding, "spec", "subject", "name"))
-            if subject == (namespace, name_of(service)):
-                variables["K_SINK"] = self._sink(binding)
+        wrapper = self._bind(service, variables)
         revision = digest(_revision_of(service), variables)
         if revision != function.revision:
             if pod.get("automountServiceAccountToken") is not False:
                 account = pod.get("serviceAccountName", "default")
                 variables["KUBECONFIG"] = str(self._plane.kubeconfig_for(namespace, account))
-            function.deploy(revision, variables)
+            function.deploy(revision, variables, wrapper)
         return function.is_ready()
+
+    def _bind(self, service: Obj, variables: dict[str, str]) -> list[str]:
+        """Adds to `variables` what a SinkBinding gives. Returns words to put before the command."""
+        for binding in self._objects[SINK_BINDINGS]:
+            subject = (namespace_of(binding), text(binding, "spec", "subject", "name"))
+            if subject == (namespace_of(service), name_of(service)):
+                variables["K_SINK"] = self._sink(binding)
+        return []
 
     def _subscription(self, trigger: Obj) -> Subscription | None:
         namespace, spec = namespace_of(trigger), trigger["spec"]
@@ -200,8 +217,13 @@ class Knative:
         if not (broker and urls):
             return None
         delivery = mapping(spec, "delivery") or mapping(broker, "spec", "delivery")
-        filters = entries(spec, "filters") or [{"exact": mapping(spec, "filter", "attributes")}]
-        dead_letters = self._urls(namespace, mapping(delivery, "deadLetterSink"))
+        # In the older `filter`, an empty value stands for any.
+        filters = entries(spec, "filters") or [
+            {"exact" if value else "prefix": {name: value}}
+            for name, value in mapping(spec, "filter", "attributes").items()
+        ]
+        fallback = mapping(broker, "spec", "delivery", "deadLetterSink")
+        dead_letters = self._urls(namespace, mapping(delivery, "deadLetterSink") or fallback)
         return Subscription(name_of(trigger), filters, urls, delivery, dead_letters)
 
     def _open_channel(self, broker: Obj) -> bool:

@@ -1,9 +1,5 @@
 """The real KubeRay operator: built once from its Go module, and installed by its own manifests."""
 
-import json
-import os
-import shutil
-import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +8,9 @@ import yaml
 
 from raywarden.platform import names
 from raywarden.platform.objects import Obj, first_container
-from raywarden.sandbox.processes import LOOPBACK, SandboxError, free_port
-from raywarden.sandbox.tools import cached_once, find_tool
+from raywarden.sandbox.go import build_module
+from raywarden.sandbox.processes import LOOPBACK, free_port
+from raywarden.sandbox.tools import cached_once
 
 NAMESPACE, DEPLOYMENT = "kuberay-system", "kuberay-operator"
 _MODULE = "github.com/ray-project/kuberay/ray-operator"
@@ -58,34 +55,7 @@ class KubeRay:
 
 def build_kuberay(version: str) -> KubeRay:
     def build(folder: Path) -> None:
-        go = find_tool("go", ("go-nocgo",))
         print(f"Building KubeRay {version} into {folder}, once. It takes minutes.", file=sys.stderr)
-        folder.mkdir(exist_ok=True)
-        source = Path(json.loads(_go(go, folder, "mod", "download", "-json", module))["Dir"])
-        # In the module's own folder, since `go install` refuses the `replace` lines of 1.1 to 1.3.
-        _go(go, source, "build", "-o", str(folder / "manager"), ".")
-        for file in (source / "config").rglob("*.yaml"):
-            copy = folder / file.relative_to(source)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, copy)
+        build_module(f"{_MODULE}@{version}", folder, "-o", str(folder / "manager"), ".")
 
-    module = f"{_MODULE}@{version}"
     return KubeRay(version, cached_once(f"kuberay-{version}", build))
-
-
-def _go(go: Path, folder: Path, *arguments: str) -> str:
-    try:
-        done = subprocess.run(
-            [go, *arguments],
-            cwd=folder,
-            env=os.environ | {"CGO_ENABLED": "0", "GOWORK": "off"},
-            capture_output=True,
-            text=True,
-            timeout=1800,
-        )
-    except subprocess.TimeoutExpired:
-        raise SandboxError(f"cannot build KubeRay: `go {arguments[0]}` timed out") from None
-    if done.returncode:
-        said = (done.stdout + done.stderr).strip()[-800:]
-        raise SandboxError(f"cannot build KubeRay with {go}: {said}")
-    return done.stdout

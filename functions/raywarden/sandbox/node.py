@@ -1,15 +1,17 @@
 """A stand-in for the scheduler and the kubelet.
 
 A pod runs at 127.0.0.1 and ends when it is deleted. It has a process behind it only if its command
-is raywarden's, or it is KubeRay's operator. With real Ray, each Ray pod is a `RayPod` instead.
+is raywarden's, or it is KubeRay's operator. One of real Ray or Knative is a `RealPod` instead.
 """
 
 import json
 import shutil
+import signal
 import subprocess
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -39,9 +41,11 @@ from raywarden.sandbox.containers import (
 )
 from raywarden.sandbox.control_plane import ControlPlane
 from raywarden.sandbox.kuberay import KubeRay
+from raywarden.sandbox.pod_network import PodNetwork
 from raywarden.sandbox.processes import LOOPBACK, Process, free_port
 from raywarden.sandbox.ray_image import HOME
-from raywarden.sandbox.ray_pod import RayPod, RayRuntime, is_ray_pod
+from raywarden.sandbox.ray_pod import RayRuntime
+from raywarden.sandbox.real_pod import RealPod, Runtime
 from raywarden.sandbox.watch import Watch
 
 _NAME = "sandbox"
@@ -57,10 +61,13 @@ class Node:
         scratch: Path,
         defaults: dict[str, str],
         kuberay: KubeRay | None = None,
-        ray: RayRuntime | None = None,
+        network: PodNetwork | None = None,
+        runtimes: Sequence[Runtime] = (),
     ) -> None:
-        self._defaults, self._kuberay, self._ray = defaults, kuberay, ray
-        self._ray_pods: dict[str, RayPod] = {}
+        self._defaults, self._kuberay = defaults, kuberay
+        self._network, self._runtimes = network, runtimes
+        self._has_ray = any(isinstance(each, RayRuntime) for each in runtimes)
+        self._real_pods: dict[str, RealPod] = {}
         self._plane, self._kube = plane, plane.kube
         self._logs, self._scratch = logs, scratch
         self._processes: dict[str, Process] = {}
@@ -72,10 +79,8 @@ class Node:
 
     def start(self) -> None:
         self._watches.append(Watch(self._kube, PODS, self._notice))
-        if ray := self._ray:
-            self._watches.append(
-                Watch(self._kube, SERVICES, lambda *_: ray.network.refresh_names())
-            )
+        if network := self._network:
+            self._watches.append(Watch(self._kube, SERVICES, lambda *_: network.refresh_names()))
         threading.Thread(target=self._resync, daemon=True).start()
 
     def stop(self) -> None:
@@ -86,13 +91,17 @@ class Node:
             queue.shutdown(cancel_futures=True)
         for process in list(self._processes.values()):
             process.kill()
-        for ray_pod in list(self._ray_pods.values()):
-            ray_pod.kill()
+        for real_pod in list(self._real_pods.values()):
+            real_pod.kill()
 
     def catch_up(self) -> None:
         """After the API server has been away."""
         for pod in self._kube.scan(PODS):
             self._notice("MODIFIED", pod)
+
+    def crash(self, pod: Obj) -> None:
+        """SIGKILL for the processes of a real pod. They are restarted as its policy says."""
+        self._real_pods[uid_of(pod)].send_signal(signal.SIGKILL)
 
     def _resync(self) -> None:
         while not self._stopped.wait(_RESYNC_PERIOD):
@@ -117,7 +126,7 @@ class Node:
                     return
                 self._end(pod, is_gone=change == "DELETED")
             elif text(pod, "status", "phase") == "Pending" and not (
-                uid in self._processes or uid in self._ray_pods
+                uid in self._processes or uid in self._real_pods
             ):
                 self._begin(pod)
         except Gone:
@@ -136,11 +145,14 @@ class Node:
                 binding = {"metadata": identity, "target": {"kind": "Node", "name": _NAME}}
                 self._kube.request("POST", f"{path}/binding", binding)
             return
-        if self._ray and is_ray_pod(pod):
+        runtime = next((each for each in self._runtimes if each.runs(pod)), None)
+        if runtime and self._network:
             folders = (self._scratch / uid_of(pod), self._logs)
-            ray_pod = RayPod(pod, self._ray, self._plane, folders, partial(self._report, pod))
-            self._ray_pods[uid_of(pod)] = ray_pod
-            ray_pod.start()
+            real_pod = RealPod(
+                pod, runtime, self._network, self._plane, folders, partial(self._report, pod)
+            )
+            self._real_pods[uid_of(pod)] = real_pod
+            real_pod.start()
             return
         process = None
         if container := self._main_container(pod):
@@ -204,7 +216,7 @@ class Node:
         ):
             variables = self._defaults | variables
         variables |= host_variables(directory) | {"SANDBOX_HOSTS": json.dumps(container.hosts())}
-        if self._kuberay and spec["image"] == self._kuberay.image and not self._ray:
+        if self._kuberay and spec["image"] == self._kuberay.image and not self._has_ray:
             # No dashboard listens, and looking up its name would ask this machine's resolver.
             variables["HTTP_PROXY"] = f"http://{LOOPBACK}:{free_port()}"
         if pod["spec"].get("automountServiceAccountToken") is not False:
@@ -234,11 +246,11 @@ class Node:
 
     def _has_stopped(self, pod: Obj, *, is_gone: bool) -> bool:
         """Real processes get their grace period. The pod's last status brings it back here."""
-        if ray_pod := self._ray_pods.get(uid_of(pod)):
-            ray_pod.terminate(integer(pod, "metadata", "deletionGracePeriodSeconds"))
+        if real_pod := self._real_pods.get(uid_of(pod)):
+            real_pod.terminate(integer(pod, "metadata", "deletionGracePeriodSeconds"))
             if not is_gone and text(pod, "status", "phase") not in ("Succeeded", "Failed"):
                 return False
-            self._ray_pods.pop(uid_of(pod)).kill()
+            self._real_pods.pop(uid_of(pod)).kill()
         return True
 
     def _end(self, pod: Obj, *, is_gone: bool) -> None:

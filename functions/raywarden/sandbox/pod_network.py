@@ -22,10 +22,12 @@ from raywarden.sandbox.processes import Process, SandboxError
 NODE_IP = "127.97.0.1"
 _PODS = ipaddress.ip_network("127.97.0.0/16")
 # The API server does not proxy to a loopback address. A pod with this annotation gets one from a
-# range that is reserved for documentation.
+# range that is reserved for documentation. So do Knative's, since Endpoints refuse loopback too.
 PROXIED = "sandbox.raywarden.dev/proxied"
 _PROXIED_PODS = ipaddress.ip_network("192.0.2.0/24")
 _PODS_AND_SERVICES = "127.96.0.0/15"
+# Or the bridge would take a new one as pods come and go, and open connections would stall.
+_BRIDGE_MAC = "02:00:00:00:00:01"
 _ROUTE_LOOPBACK = "/proc/sys/net/ipv4/conf/all/route_localnet"
 
 
@@ -41,7 +43,9 @@ class Attachment:
 class PodNetwork:
     def __init__(self, kube: Kube, state: Path) -> None:
         if not is_isolated():
-            raise SandboxError("real Ray runs only in a network namespace with no route out")
+            raise SandboxError(
+                "real Ray and Knative run only in a network namespace with no route out"
+            )
         self._kube = kube
         self._numbers = itertools.count(2)
         self._attached: dict[str, Attachment] = {}
@@ -53,7 +57,7 @@ class PodNetwork:
         Path(_ROUTE_LOOPBACK).write_text("1")
         # The local table's route for all of 127/8 would otherwise keep the pods' packets here.
         script = f"""
-            link add name pods type bridge
+            link add name pods address {_BRIDGE_MAC} type bridge
             address add {NODE_IP}/32 dev pods scope link
             link set pods up
             route add {_PODS} dev pods src {NODE_IP} table local
@@ -70,7 +74,9 @@ class PodNetwork:
     @contextmanager
     def attach(self, pod: Obj, directory: Path) -> Iterator[Attachment]:
         number = next(self._numbers)
-        is_proxied = PROXIED in annotations_of(pod)
+        while str(_PROXIED_PODS[1 + number % 254]) in self._attached:
+            number = next(self._numbers)
+        is_proxied = PROXIED in annotations_of(pod) or _is_knatives(pod)
         ip = str(_PROXIED_PODS[1 + number % 254] if is_proxied else _PODS[number])
         ready = directory / "network-ready"
         hold = f"open({_ROUTE_LOOPBACK!r}, 'w').write('1'); open({str(ready)!r}, 'w')"
@@ -113,22 +119,33 @@ class PodNetwork:
 
     def _host_table(self, services: list[Obj], own_namespace: str) -> str:
         lines = ["127.0.0.1 localhost", f"{NODE_IP} external.test"]
+        addresses = {_full_name(service): self._address_of(service) for service in services}
         for service in services:
             name, namespace = name_of(service), namespace_of(service)
             spellings = [f"{name}.{namespace}{end}" for end in (".svc.cluster.local", ".svc", "")]
             spellings += [name] if namespace == own_namespace else []
-            if (address := self._address_of(service)) not in ("", "None"):
+            alias = text(service, "spec", "externalName")
+            if (address := addresses.get(alias or _full_name(service), "")) not in ("", "None"):
                 lines.append(" ".join([address, *spellings]))
         return "\n".join(lines) + "\n"
 
     def _address_of(self, service: Obj) -> str:
-        """No kube-proxy runs, so the name of a Service leads straight to a pod that it selects."""
+        """Only Knative's Services have a proxy. Any other's name leads straight to a pod."""
         selector = mapping(service, "spec", "selector")
         for each in reversed(self._attached.values()):
             is_selected = selector.items() <= mapping(each.pod, "metadata", "labels").items()
-            if selector and is_selected and namespace_of(each.pod) == namespace_of(service):
+            is_beside = namespace_of(each.pod) == namespace_of(service)
+            if selector and is_selected and is_beside and not _is_knatives(each.pod):
                 return each.ip
         return text(service, "spec", "clusterIP")
+
+
+def _is_knatives(pod: Obj) -> bool:
+    return namespace_of(pod).startswith("knative-")
+
+
+def _full_name(service: Obj) -> str:
+    return f"{name_of(service)}.{namespace_of(service)}.svc.cluster.local"
 
 
 def _rewrite(file: Path, content: str) -> None:

@@ -4,8 +4,9 @@ import json
 import os
 import subprocess
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
+from raywarden.sandbox import bubblewrap
 from raywarden.sandbox.processes import SandboxError
 from raywarden.sandbox.tools import find_tool
 
@@ -14,8 +15,6 @@ _DESCRIBE = (
     "import importlib.util, json, sys, sysconfig; assert importlib.util.find_spec('ray'); "
     "print(json.dumps([sysconfig.get_path('scripts'), sys.prefix, sys.base_prefix]))"
 )
-# A container has its own.
-_PRIVATE = ("/proc", "/dev", "/tmp", "/run", "/var/run")
 
 
 @dataclass(frozen=True)
@@ -38,30 +37,7 @@ class RayImage:
         }
 
     def container(self, hostname: str, mounts: dict[str, Path], workdir: str) -> list[str]:
-        """Runs what is appended to it. When that ends, so does every process that it started."""
-        own = {prefix: Path(prefix) for prefix in self.prefixes if prefix.startswith("/tmp/")}
-        ancestors = {str(up) for path in (*mounts, *_PRIVATE) for up in PurePosixPath(path).parents}
-        options = _show("/", ancestors, {*mounts, *_PRIVATE})
-        options += ["--proc", "/proc", "--dev", "/dev", "--dir", "/tmp"]
-        for path, source in sorted((own | mounts).items()):
-            options += ["--ro-bind" if path in own else "--bind", str(source), path]
-        options += ["--unshare-pid", "--as-pid-1", "--unshare-uts", "--hostname", hostname[:63]]
-        return [str(self.bubblewrap), *options, "--chdir", workdir, "--"]
-
-
-def _show(folder: str, ancestors: set[str], hidden: set[str]) -> list[str]:
-    """A folder that is to hold a mount point is rebuilt entry by entry, so the real one stays."""
-    options = []
-    for entry in os.scandir(folder):
-        if entry.path in hidden:
-            continue
-        if entry.path in ancestors and entry.is_dir():
-            options += ["--dir", entry.path, *_show(entry.path, ancestors, hidden)]
-        elif entry.is_symlink():
-            options += ["--symlink", os.readlink(entry.path), entry.path]
-        else:
-            options += ["--ro-bind-try", entry.path, entry.path]
-    return options
+        return bubblewrap.container(self.bubblewrap, hostname, mounts, workdir, self.prefixes)
 
 
 def find_ray_image(python: str) -> RayImage:

@@ -1,43 +1,14 @@
-"""A Ray pod with real processes, run as the kubelet would: in order, probed, and restarted."""
+"""What a Ray pod's containers are made of."""
 
-import os
 import shlex
 import shutil
-import signal
-import subprocess
-import threading
-import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
-import urllib3
-
 from raywarden.platform import names
-from raywarden.platform.environment import Unreadable
-from raywarden.platform.kube import KubeError
-from raywarden.platform.objects import (
-    Obj,
-    entries,
-    first_container,
-    label_of,
-    mapping,
-    name_of,
-    namespace_of,
-    text,
-)
-from raywarden.platform.times import format_time
-from raywarden.sandbox.containers import Container, terminated
-from raywarden.sandbox.control_plane import ControlPlane
-from raywarden.sandbox.pod_network import NODE_IP, Attachment, PodNetwork
-from raywarden.sandbox.processes import Process, SandboxError, is_listening
+from raywarden.platform.objects import Obj, first_container, label_of, text
 from raywarden.sandbox.ray_image import HOME, RayImage
-
-_TICK = 0.2
-_PROBE_PERIOD = 1
-_RESTART_DELAY = 2
-_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
+from raywarden.sandbox.real_pod import Launch
 
 
 @dataclass(frozen=True)
@@ -45,229 +16,18 @@ class RayRuntime:
     """`home` is copied to each container's home folder, as if the image held its files."""
 
     image: RayImage
-    network: PodNetwork
     home: Path
 
+    def runs(self, pod: Obj) -> bool:
+        """A RayJob's submitter has the head's image, but not its labels."""
+        image = text(first_container(pod["spec"]), "image")
+        return bool(label_of(pod, names.RAY_NODE_TYPE_LABEL)) or "rayproject/" in image
 
-def is_ray_pod(pod: Obj) -> bool:
-    """A RayJob's submitter has the head's image, but not its labels."""
-    image = text(first_container(pod["spec"]), "image")
-    return bool(label_of(pod, names.RAY_NODE_TYPE_LABEL)) or "rayproject/" in image
-
-
-@dataclass
-class _Run:
-    """One container. Without a command it has no process, since only its image would know one."""
-
-    spec: Obj
-    is_init: bool
-    process: Process | None = None
-    wrapper: list[str] = field(default_factory=list)
-    variables: dict[str, str] = field(default_factory=dict)
-    state: Obj = field(default_factory=lambda: {"waiting": {"reason": "PodInitializing"}})
-    starts: int = 0
-    is_ready: bool = False
-    failures: int = 0
-    next_look: float = 0
-
-    @property
-    def exit_code(self) -> int | None:
-        return mapping(self.state, "terminated").get("exitCode")
-
-    @property
-    def is_sidecar(self) -> bool:
-        return self.is_init and self.spec.get("restartPolicy") == "Always"
-
-
-class RayPod:
-    def __init__(
-        self,
-        pod: Obj,
-        runtime: RayRuntime,
-        plane: ControlPlane,
-        folders: tuple[Path, Path],
-        report: Callable[[Obj], None],
-    ) -> None:
-        """`folders` are the pod's own, and that of the logs. `report` takes each new status."""
-        self._pod, self._runtime, self._plane, self._report = pod, runtime, plane, report
-        self._directory, self._logs = folders
-        self._runs = [_Run(each, True) for each in entries(pod, "spec", "initContainers")]
-        self._runs += [_Run(each, False) for each in entries(pod, "spec", "containers")]
-        self._kill_at: float | None = None
-        self._reported: Obj = {}
-        self._thread = threading.Thread(target=self._live, daemon=True)
-
-    def start(self) -> None:
-        self._thread.start()
-
-    def terminate(self, grace: float) -> None:
-        """SIGTERM now, and SIGKILL after `grace` seconds."""
-        self._kill_at = min(time.monotonic() + grace, self._kill_at or float("inf"))
-
-    def kill(self) -> None:
-        self.terminate(0)
-        self._thread.join()
-
-    def _live(self) -> None:
-        self._directory.mkdir(exist_ok=True)
-        with ExitStack() as stack:
-            try:
-                network = stack.enter_context(
-                    self._runtime.network.attach(self._pod, self._directory)
-                )
-            except (SandboxError, KubeError) as error:
-                self._report(
-                    {"phase": "Failed", "reason": "NetworkNotReady", "message": str(error)}
-                )
-                return
-            stack.callback(self._tell, network)
-            stack.callback(self._stop_all)
-            while self._kill_at is None and self._phase() not in ("Succeeded", "Failed"):
-                for run in self._runs:
-                    with suppress(KubeError):
-                        self._tend(run, network)
-                    has_made_way = run.exit_code == 0 or (run.is_sidecar and run.starts)
-                    if run.is_init and not has_made_way:
-                        break
-                self._tell(network)
-                time.sleep(_TICK)
-
-    def _tend(self, run: _Run, network: Attachment) -> None:
-        if "running" in run.state and run.process and not run.process.is_running:
-            self._collect(run)
-        if time.monotonic() < run.next_look:
-            return
-        run.next_look = time.monotonic() + _PROBE_PERIOD
-        if "running" in run.state:
-            has_passed = not run.process or self._probe(run, network)
-            run.failures = 0 if has_passed else run.failures + 1
-            threshold = mapping(run.spec, "readinessProbe").get("failureThreshold", 3)
-            run.is_ready = has_passed or (run.is_ready and run.failures < threshold)
-        elif run.exit_code is None or self._restarts(run):
-            try:
-                self._start(run, network)
-            except Unreadable as error:
-                waiting = {"reason": "CreateContainerConfigError", "message": str(error)}
-                run.state = {"waiting": waiting}
-
-    def _restarts(self, run: _Run) -> bool:
-        policy = self._pod["spec"]["restartPolicy"]
-        if run.is_sidecar or (run.exit_code and policy != "Never"):
-            return self._kill_at is None
-        return policy == "Always" and not run.is_init and self._kill_at is None
-
-    def _collect(self, run: _Run) -> None:
-        code = run.process.wait() if run.process else 0
-        run.state, run.is_ready = {"terminated": terminated(code)}, False
-        run.next_look = time.monotonic() + _RESTART_DELAY
-
-    def _start(self, run: _Run, network: Attachment) -> None:
-        pod, spec, image = self._pod, run.spec, self._runtime.image
-        fields = {"status.podIP": network.ip, "status.hostIP": NODE_IP}
-        container = Container(self._plane.kube, pod, spec, fields)
-        mounts = container.mount(entries(pod, "spec", "volumes"), self._directory / "volumes")
-        run.variables = image.variables | self._api_variables() | container.variables()
-        home = self._directory / f"home.{spec['name']}.{run.starts}"
-        shutil.copytree(self._runtime.home, home, dirs_exist_ok=True)
+    def complete(self, launch: Launch) -> list[str]:
+        launch.variables = self.image.variables | launch.variables
+        home = launch.mounts[HOME] = launch.folder / f"home.{launch.spec['name']}.{launch.number}"
+        shutil.copytree(self.home, home, dirs_exist_ok=True)
         # KubeRay before 1.4 starts a login shell, and /etc/profile resets the path.
-        (home / ".bash_profile").write_text(f"PATH={shlex.quote(run.variables['PATH'])}\n")
-        if _ACCOUNT in mounts:
-            self._plane.write_account(pod, mounts[_ACCOUNT])
-        mounts |= {HOME: home, "/etc/hosts": network.hosts}
-        workdir = spec.get("workingDir") or HOME
-        run.wrapper = [*network.enter, *image.container(name_of(pod), mounts, workdir)]
-        run.starts += 1
-        run.state = {"running": {"startedAt": format_time(time.time())}}
-        if spec.get("command"):
-            log = self._logs / f"pod.{namespace_of(pod)}.{name_of(pod)}.{spec['name']}.log"
-            run.process = Process([*run.wrapper, *container.arguments()], log, run.variables)
-            run.process.start()
-        elif run.is_init and not run.is_sidecar:
-            self._collect(run)
-
-    def _api_variables(self) -> dict[str, str]:
-        port = str(self._plane.port)
-        return {
-            "HOSTNAME": name_of(self._pod),
-            "KUBERNETES_SERVICE_HOST": self._plane.host,
-            "KUBERNETES_SERVICE_PORT": port,
-            "KUBERNETES_SERVICE_PORT_HTTPS": port,
-        }
-
-    def _probe(self, run: _Run, network: Attachment) -> bool:
-        probe = mapping(run.spec, "readinessProbe")
-        timeout = probe.get("timeoutSeconds", 1)
-        if command := mapping(probe, "exec").get("command"):
-            with suppress(subprocess.TimeoutExpired):
-                words = [*run.wrapper[:-1], "--die-with-parent", "--", *command]
-                done = subprocess.run(
-                    words, env=run.variables, capture_output=True, timeout=timeout
-                )
-                return done.returncode == 0
-            return False
-        target = mapping(probe, "httpGet") or mapping(probe, "tcpSocket")
-        if not target:
-            return True
-        named = {each.get("name"): each["containerPort"] for each in entries(run.spec, "ports")}
-        port: int = named.get(target["port"]) or target["port"]
-        if "tcpSocket" in probe:
-            return is_listening(port, network.ip)
-        url = f"http://{network.ip}:{port}/{text(target, 'path').lstrip('/')}"
-        with suppress(urllib3.exceptions.HTTPError):
-            return urllib3.request("GET", url, retries=False, timeout=timeout).status < 400
-        return False
-
-    def _stop_all(self) -> None:
-        running = [run for run in self._runs if "running" in run.state]
-
-        def signal_all(number: int) -> None:
-            for process in (run.process for run in running if run.process):
-                for first in process.children():
-                    with suppress(ProcessLookupError):
-                        os.kill(first, number)
-
-        def any_left() -> bool:
-            return any(run.process and run.process.is_running for run in running)
-
-        signal_all(signal.SIGTERM)
-        while any_left():
-            if time.monotonic() >= (self._kill_at or 0):
-                signal_all(signal.SIGKILL)
-            time.sleep(0.05)
-        for run in running:
-            self._collect(run)
-
-    def _phase(self) -> str:
-        done = [run for run in self._runs if run.exit_code is not None and not self._restarts(run)]
-        main = [run for run in self._runs if not run.is_init]
-        if any(run.is_init and not run.is_sidecar and run.exit_code for run in done):
-            return "Failed"
-        if all(run in done for run in main):
-            return "Failed" if any(run.exit_code for run in main) else "Succeeded"
-        if all(run.starts for run in main):
-            return "Running"
-        return "Pending" if self._kill_at is None else "Failed"
-
-    def _tell(self, network: Attachment) -> None:
-        def statuses(is_init: bool) -> list[Obj]:
-            return [
-                {key: run.spec[key] for key in ("name", "image")}
-                | {"imageID": "", "ready": run.is_ready, "restartCount": max(run.starts - 1, 0)}
-                | {"state": run.state}
-                for run in self._runs
-                if run.is_init == is_init
-            ]
-
-        is_ready = all(run.is_ready for run in self._runs if not run.is_init)
-        status = {
-            "phase": self._phase(),
-            "podIP": network.ip,
-            "podIPs": [{"ip": network.ip}],
-            "conditions": [{"type": "Ready", "status": str(is_ready)}],
-            "initContainerStatuses": statuses(True),
-            "containerStatuses": statuses(False),
-        }
-        if status != self._reported:
-            with suppress(KubeError):
-                self._report(status)
-                self._reported = status
+        (home / ".bash_profile").write_text(f"PATH={shlex.quote(launch.variables['PATH'])}\n")
+        workdir = launch.spec.get("workingDir") or HOME
+        return self.image.container(launch.variables["HOSTNAME"], launch.mounts, workdir)

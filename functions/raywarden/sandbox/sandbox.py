@@ -7,14 +7,14 @@ import secrets
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import yaml
 
 from raywarden.platform import names
-from raywarden.platform.knative import KNATIVE
+from raywarden.platform.knative import EVENT_POLICIES, KNATIVE
 from raywarden.platform.kube import DEFINITIONS, SERVICE_ACCOUNTS, Kube
 from raywarden.platform.objects import Obj, name_of, text, true_condition
 from raywarden.platform.settings import PREFIX, BadSettings, parse_settings
@@ -24,12 +24,16 @@ from raywarden.sandbox.crds import RAY, small_crd
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.isolation import enter_command, publish
 from raywarden.sandbox.knative import Knative, Tuning
+from raywarden.sandbox.knative_pod import KnativeRuntime
+from raywarden.sandbox.knative_release import KnativeRelease
 from raywarden.sandbox.kuberay import KubeRay
 from raywarden.sandbox.node import Node
 from raywarden.sandbox.pod_network import NODE_IP, PodNetwork
 from raywarden.sandbox.processes import LOOPBACK, SandboxError, wait_for
 from raywarden.sandbox.ray_image import RayImage
 from raywarden.sandbox.ray_pod import RayRuntime
+from raywarden.sandbox.real_eventing import RealEventing
+from raywarden.sandbox.real_pod import Runtime
 from raywarden.sandbox.redis import RedisServer
 
 _TOKEN_VARIABLE = "RAYWARDEN_AUDIT_TOKEN"
@@ -53,7 +57,7 @@ class Sandbox:
 
     @property
     def broker_url(self) -> str:
-        return self.broker.url(names.SYSTEM_NAMESPACE, "raywarden")
+        return self.knative.broker_url(names.SYSTEM_NAMESPACE, "raywarden")
 
     def describe(self) -> Obj:
         return {
@@ -76,14 +80,17 @@ def open_sandbox(
     without: frozenset[str] = frozenset(),
     kuberay: KubeRay | None = None,
     ray: RayImage | None = None,
+    real_knative: KnativeRelease | None = None,
     published: bool = False,
+    installed: bool = True,
 ) -> Iterator[Sandbox]:
     """`without` names kinds or objects of `infra/` to leave out. `variables` holds the settings.
 
-    `ray` needs an isolated network. `published` makes the addresses work outside that too.
+    `ray` and `real_knative` need an isolated network. `published` makes the addresses work outside
+    that too. Unless `installed`, nothing of raywarden is applied.
     """
     directory = directory.resolve()
-    variables, host = variables or {}, NODE_IP if ray else LOOPBACK
+    variables, host = variables or {}, NODE_IP if ray or real_knative else LOOPBACK
     settings = _settings(variables, host)
     token = settings.pop(_TOKEN_VARIABLE, "") or secrets.token_hex(16)
     with ExitStack() as stack:
@@ -92,34 +99,57 @@ def open_sandbox(
         scratch.mkdir()
         broker = Broker()
         stack.callback(broker.stop)
-        plane = ControlPlane(state, logs, directory / "kubeconfig", broker.audit_url, token, host)
+        plane = ControlPlane(
+            state,
+            logs,
+            directory / "kubeconfig",
+            broker.audit_url,
+            token,
+            host,
+            with_endpoints=bool(real_knative),
+        )
         stack.callback(plane.stop)
         redis = RedisServer(state / "redis", host=host)
         stack.callback(redis.stop)
-        runtime = None
+        network = None
+        runtimes: list[Runtime] = [KnativeRuntime(real_knative)] if real_knative else []
         if ray:
-            runtime = RayRuntime(ray, PodNetwork(plane.kube, state), directory / "ray-home")
-            runtime.home.mkdir(exist_ok=True)
-            runtime.network.start()
-            stack.callback(runtime.network.stop)
-        node = Node(plane, logs, scratch, settings, kuberay, runtime)
+            (directory / "ray-home").mkdir(exist_ok=True)
+            runtimes.append(RayRuntime(ray, directory / "ray-home"))
+        if runtimes:
+            network = PodNetwork(plane.kube, state)
+            network.start()
+            stack.callback(network.stop)
+        node = Node(plane, logs, scratch, settings, kuberay, network, runtimes)
         stack.callback(node.stop)
         defaults = settings | {_TOKEN_VARIABLE: token}
-        knative = Knative(plane, broker, logs, scratch, defaults, tuning or Tuning())
+        tuning = tuning or Tuning()
+        if real_knative:
+            # Knative's pods have a 127.0.0.1 of their own.
+            parts = (plane, broker, logs, scratch, defaults, replace(tuning, host=host))
+            knative: Knative = RealEventing(real_knative, *parts)
+        else:
+            knative = Knative(plane, broker, logs, scratch, defaults, tuning)
         stack.callback(knative.stop)
 
         broker.start(plane.serving_pem)
         redis.start()
         plane.start_api_server()
         manifests = [
-            each for each in _render(plane, settings) if not {each["kind"], name_of(each)} & without
+            each
+            for each in _render(plane, settings)
+            if installed and not {each["kind"], name_of(each)} & without
         ]
         given = [*_read_crds(crds), *_read_crds(kuberay.crds if kuberay else None)]
-        _install_crds(plane, given + [m for m in manifests if m["kind"] == _CRD])
+        upstream = real_knative.manifests() if real_knative else []
+        _install_crds(plane, given + [m for m in (*upstream, *manifests) if m["kind"] == _CRD])
         # After the CRDs: its garbage collector looks for new ones only every 30 s.
         plane.controller_manager.start()
-        plane.apply(manifests)
         node.start()
+        if isinstance(knative, RealEventing):
+            knative.install([each for each in upstream if each["kind"] != _CRD])
+        if manifests:
+            plane.apply(manifests)
         if kuberay:
             plane.apply(kuberay.manifests(variables.get(names.KUBERAY_CLEANUP_VARIABLE)))
         knative.start()
@@ -207,7 +237,7 @@ def _read_crds(folder: Path | None) -> list[Obj]:
 
 
 def _install_crds(plane: ControlPlane, given: list[Obj]) -> None:
-    small = [small_crd(resource) for resource in (*RAY, *KNATIVE)]
+    small = [small_crd(resource) for resource in (*RAY, *KNATIVE, EVENT_POLICIES)]
     plane.apply(list({name_of(crd): crd for crd in (*small, *given)}.values()))
 
     def are_established() -> bool:

@@ -25,13 +25,13 @@ class Function:
         self._is_paused = False
         self._lock = threading.Lock()
 
-    def deploy(self, revision: str, variables: dict[str, str]) -> None:
+    def deploy(self, revision: str, variables: dict[str, str], wrapper: Sequence[str] = ()) -> None:
         self.stop()
         with self._lock:
             self.revision = revision
             self.processes = [
                 Process(
-                    self._command,
+                    [*wrapper, *self._command],
                     self.log,
                     variables | {"HOST": self._host, "PORT": str(port)},
                     ROOT,

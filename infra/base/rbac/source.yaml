@@ -8,7 +8,7 @@ kind: ClusterRole
 metadata:
   name: raywarden-source
 rules:
-  # The Ray objects. Knative checks for all three verbs before it starts the watch.
+  # The Ray objects. Knative before 1.19 checks for all three verbs before it starts the watch.
   - apiGroups: [ray.io]
     resources: [rayclusters, rayservices, rayjobs]
     verbs: [get, list, watch]

@@ -26,6 +26,7 @@ patches:
           timeout: PT120S
           deadLetterSink:
             ref: {apiVersion: serving.knative.dev/v1, kind: Service, name: sweep}
+            uri: /dead-letters
   - target: {group: sources.knative.dev}
     patch: |
       - {op: replace, path: /spec/sink/ref/name, value: default}
