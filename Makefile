@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 .PHONY: demo test test-all test-system lint test-ray test-kuberay test-kuberay-current \
-	test-kuberay-oldest operators soak bench events requirements
+	test-kuberay-oldest test-knative operators soak bench events requirements
 
 demo: .venv/.sandbox
 	@$(BIN)/raywarden demo
@@ -13,7 +13,7 @@ test: lint
 
 # Two at a time, the longest first: each spends much of its time waiting.
 test-all: test
-	$(MAKE) --jobs=2 --output-sync test-kuberay-current test-system test-kuberay-oldest test-ray
+	$(MAKE) --jobs=2 --output-sync test-kuberay-current test-system test-knative test-kuberay-oldest test-ray
 
 test-system: .venv/.dev
 	$(BIN)/pytest tests/system tests/release
@@ -36,6 +36,10 @@ test-kuberay-current: operators
 test-kuberay-oldest: operators
 	KUBERAY=oldest $(BIN)/python -m tests.support.isolated $(BIN)/pytest \
 		tests/kuberay/test_any_version.py tests/kuberay/test_evidence.py
+
+test-knative: operators
+	$(BIN)/python -m tests.knative.prepare
+	$(BIN)/python -m tests.support.isolated $(BIN)/pytest tests/knative
 
 operators: .venv/.dev .venv-ray/.installed .venv-ray-2.9/.serve
 	$(BIN)/python -m tests.kuberay.versions

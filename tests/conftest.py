@@ -5,6 +5,7 @@ from raywarden.sandbox.sandbox import open_sandbox
 from tests.support.servers import Servers
 from tests.support.tenant import Tenant
 
+pytest.register_assert_rewrite("tests.support.delivery", "tests.knative.installs")
 settings.register_profile(
     "seeded",
     derandomize=True,

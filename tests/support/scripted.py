@@ -9,18 +9,18 @@ from raywarden.sandbox.processes import LOOPBACK
 
 
 class Scripted(ThreadingHTTPServer):
-    def __init__(self, answer, certificate=None):
+    def __init__(self, answer, certificate=None, host=LOOPBACK):
         """`answer` takes the method, headers and body, and gives the status, headers and body."""
         self.requests = []
         self.answer = answer
-        super().__init__((LOOPBACK, 0), _Handler)
+        super().__init__((host, 0), _Handler)
         self.port = self.server_address[1]
-        self.url = f"http://{LOOPBACK}:{self.port}"
+        self.url = f"http://{host}:{self.port}"
         if certificate:
             tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             tls.load_cert_chain(certificate)
             self.socket = tls.wrap_socket(self.socket, server_side=True)
-            self.url = f"https://{LOOPBACK}:{self.port}"
+            self.url = f"https://{host}:{self.port}"
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def __exit__(self, *_):

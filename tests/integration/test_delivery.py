@@ -1,0 +1,5 @@
+from tests.support.delivery import DeliveryCases
+
+
+class TestTheStandIn(DeliveryCases):
+    pass

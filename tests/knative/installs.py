@@ -1,0 +1,73 @@
+"""Sandboxes with the real Knative, into which the real helm installs the chart."""
+
+import json
+from contextlib import contextmanager
+
+from raywarden.platform import knative, names
+from raywarden.platform import kube as api
+from raywarden.platform.objects import is_deleting, name_of, text, true_condition
+from raywarden.sandbox.knative_release import EVENTING, build_knative
+from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.sandbox import open_sandbox
+from tests.support.helm import CHART, helm
+from tests.support.tenant import raywarden
+
+HOME = names.SYSTEM_NAMESPACE
+PATIENCE = 180
+QUICK_SWEEPS = "*/2 * * * * *"
+SETTINGS = {"writerWatch": 1, "logLevel": "debug"}
+
+
+@contextmanager
+def installed(folder, *, features=None, values=None, schedule=None, **options):
+    with open_sandbox(folder, real_knative=build_knative(), installed=False, **options) as box:
+        if features:
+            change = json.dumps({"data": features})
+            box.plane.kubectl("patch", "-n", EVENTING, "configmap/config-features", "-p", change)
+        values = {"settings": SETTINGS} | (values or {})
+        run_helm(box, "install", "raywarden", CHART, "--create-namespace", values=values)
+        if schedule:
+            schedule_sweeps(box, schedule)
+        await_delivery(box)
+        yield box
+
+
+def run_helm(box, *arguments, **options):
+    return helm(*arguments, f"--namespace={HOME}", box=box, home=box.directory, **options)
+
+
+def await_delivery(box):
+    def is_ready():
+        found = [each for kind in knative.KNATIVE for each in box.kube.scan(kind, HOME)]
+        return all(true_condition(each, "Ready") for each in found) and box.knative.is_ready
+
+    wait_for(is_ready, f"everything to be Ready; see {box.directory}", PATIENCE)
+    assert problems(box, PATIENCE) == []
+
+
+def problems(box, timeout):
+    """What `raywarden check` fails on."""
+    options = (f"--kubeconfig={box.plane.kubeconfig}", f"--timeout={min(timeout, 100)}")
+    done = raywarden("check", "-o", "json", *options)
+    findings = json.loads(done.stdout)
+    failed = [each["message"] for each in findings if each["result"] == "fail"]
+    assert done.returncode == int(bool(failed))
+    assert failed or any(each["message"] == "watch events arrive" for each in findings)
+    return failed
+
+
+def schedule_sweeps(box, schedule):
+    """Gives the earlier schedule."""
+    path = knative.PING_SOURCES.path(HOME, "raywarden-sweep")
+    earlier = text(box.kube.request("GET", path), "spec", "schedule")
+    box.kube.request("PATCH", path, {"spec": {"schedule": schedule}})
+    return earlier
+
+
+def ready_pod(box, prefix):
+    def find():
+        pods = (p for space in (EVENTING, HOME) for p in box.kube.scan(api.PODS, space))
+        ready = (p for p in pods if true_condition(p, "Ready") and not is_deleting(p))
+        return next((p for p in ready if name_of(p).startswith(prefix)), None)
+
+    return wait_for(find, f"a ready pod of {prefix}", PATIENCE)

@@ -1,0 +1,7 @@
+from tests.support.delivery import DeliveryCases
+
+SANDBOX = "defaults"
+
+
+class TestTheRealBroker(DeliveryCases):
+    pass
