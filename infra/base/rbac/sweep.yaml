@@ -8,7 +8,7 @@ kind: ClusterRole
 metadata:
   name: raywarden-sweep
 rules:
-  # Find what is out of line. The sweep writes nothing.
+  # Find what is out of line.
   - apiGroups: [ray.io]
     resources: [rayclusters, rayservices, rayjobs]
     verbs: [list]
