@@ -14,6 +14,7 @@ from raywarden.sandbox.knative import Tuning
 from raywarden.sandbox.kuberay import build_kuberay
 from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.ray_image import find_ray_image
+from raywarden.sandbox.ray_pod import RayRuntime
 from raywarden.sandbox.sandbox import open_sandbox
 from tests.bench.common import FUNCTIONS, OPTIONAL, deletions, in_parallel, medians, speedup
 from tests.kuberay.team import Team
@@ -26,11 +27,11 @@ _POLICIES = {"ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"}
 def beside_the_operator(folder, *, is_alone):
     """Only the cleanup Job's pod runs Ray. Two cores cannot hold a hundred heads."""
 
-    def is_cleanup(pod):
+    def is_cleanup(_runtime, pod):
         return label_of(pod, names.RAY_NODE_TYPE_LABEL) == "redis-cleanup"
 
     with (
-        patch("raywarden.sandbox.node.is_ray_pod", is_cleanup),
+        patch.object(RayRuntime, "runs", is_cleanup),
         open_sandbox(
             folder,
             variables={names.KUBERAY_CLEANUP_VARIABLE: str(is_alone).lower()},

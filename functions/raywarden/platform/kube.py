@@ -117,10 +117,6 @@ class Gone(Stale):
     """The API server says that this very object does not exist."""
 
 
-class Expired(KubeError):
-    """A watch cannot go on from where it was."""
-
-
 class NamespaceGone(KubeError):
     """A write into a namespace that does not exist. One removed by force leaves objects behind."""
 
@@ -253,7 +249,7 @@ class Kube:
     def changes(
         self, resource: Resource, namespace: str = "", *, labels: str, since: str, seconds: int
     ) -> Iterator[tuple[str, Obj]]:
-        """One watch, with its bookmarks. Raises `Expired` if `since` is too long ago."""
+        """One watch, with its bookmarks."""
         query = {"watch": "true", "labelSelector": labels, "resourceVersion": since}
         query |= {"allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
         try:
@@ -262,7 +258,7 @@ class Kube:
                     raise KubeError(response.status, f"the watch was answered {response.status}")
                 for event in map(msgspec.json.decode, response):
                     if event["type"] == "ERROR":
-                        raise Expired(410, text(event, "object", "message"))
+                        raise KubeError(410, text(event, "object", "message"))
                     yield event["type"], event["object"]
         except (urllib3.exceptions.HTTPError, OSError, msgspec.DecodeError) as error:
             raise KubeError(0, f"the watch broke off ({type(error).__name__})") from None
