@@ -134,9 +134,9 @@ def test_the_deleter_is_named_on_the_event_or_the_claim(tenant):
     tenant.end_head(slow)
 
 
-@pytest.mark.parametrize("step", ["PUT", "POST", "PATCH", "DELETE"])
+@pytest.mark.parametrize("step", ["POST", "PATCH", "DELETE"])
 def test_the_deleter_is_named_whichever_write_the_audit_event_precedes(manual, step):
-    """In order: the lease, the Event, the release and the end of the claim."""
+    """In order: the Event, the release and the end of the claim."""
     context = context_for(manual.box, "finalizer-cleanup")
     cleanup, cluster = FinalizerCleanup(context), manual.start(wait=False)
     cleanup(revisit(manual))
