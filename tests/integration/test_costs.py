@@ -227,3 +227,17 @@ def test_late_work_leaves_threads_for_timely_deletions(manual):
     assert (claim.attempts, claim.is_due(time.time())) == (0, True)
     deliver("late")
     assert late.keys_left == set()
+
+
+def test_the_claims_of_many_namesakes_cost_one_read_of_their_namespace(manual):
+    deliver = deliverer(manual)
+    for _ in range(3):
+        cluster = manual.start(wait=False, annotations={Annotation.CLEANUP: "retain"})
+        deliver()
+        manual.end_head(cluster)
+        manual.delete("ray")
+        wait_for(lambda c=cluster: deliver() and not manual.exists(c), "the release")
+    assert [claim.phase for claim in manual.claims()] == ["Retained"] * 3
+    deliver.kube.requests.clear()
+    deliver()
+    assert kinds(deliver.kube.requests).count("GET namespaces") == 1

@@ -134,6 +134,8 @@ def soak(box, folder, *, seed, lives, with_faults=True, kind_of=mixed, at_once=A
                 rng = random.Random(f"{seed} {number}")
                 kind_of(number)(world, rng, number, namespaces[slot % 4], f"slot-{slot}").live()
                 world.counts["lives"] += 1
+                if number % 100 == 99:
+                    print(f"{time.strftime('%X')} life {number + 1} has ended", flush=True)
 
         with repeating(itertools.repeat(0.25), world.beat, world.broken):
             with ExitStack() as stack, ThreadPoolExecutor(at_once) as pool:

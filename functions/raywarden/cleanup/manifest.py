@@ -113,10 +113,10 @@ def _unswitched(context: Context, snapshot: Snapshot) -> State | None:
 
 def with_namespaces(context: Context, snapshot: Snapshot) -> Snapshot:
     """A restore gives a namespace a new UID. Otherwise that means it is somebody else's."""
-    for claim in snapshot.claims:
-        if snapshot.cluster_of(claim) or claim.settled or claim.namespace_gone:
-            continue
-        home = context.kube.get(NAMESPACES, "", snapshot.namespace)
+    ended = (claim for claim in snapshot.claims if not snapshot.cluster_of(claim))
+    left = [claim for claim in ended if not (claim.settled or claim.namespace_gone)]
+    home = context.kube.get(NAMESPACES, "", snapshot.namespace) if left else None
+    for claim in left:
         restore_ends = created_at(claim.stored) + context.settings.restore_grace
         if claim.is_restored and home and created_at(home) < restore_ends:
             claim = replace(claim, namespace_uid=uid_of(home))
