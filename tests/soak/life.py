@@ -174,7 +174,7 @@ class Life:
         )
         self._patch(api.PODS, head, {"metadata": {"finalizers": None}})
         self.kube.delete(api.PODS, head)
-        wait_for(lambda: not self._get(api.PODS, head), "the head's pod to go", 300)
+        self._wait(lambda: not self._get(api.PODS, head), "the head's pod to go")
 
     def _see_off(self, cluster, head):
         deadline = self.world.uptime() + TIMEOUT
@@ -189,17 +189,16 @@ class Life:
             time.sleep(self.rng.random() * 1.5)
             self._stop(cluster, head)
         if self.ending == "namespace":
-            wait_for(
+            self._wait(
                 lambda: is_deleting(self._get(api.RAY_CLUSTERS, cluster) or _DELETED),
                 "the namespace",
-                300,
             )
             deadline = self.world.uptime() + TIMEOUT
         self._await(is_released, 1, f"{self.namespace}/{name_of(cluster)} to be released")
         self.world.note_release(name_of(cluster), self.world.uptime() - deadline)
         if is_stuck:
             self._stop(cluster, head)
-        wait_for(lambda: not self._get(api.RAY_CLUSTERS, cluster), "the garbage collector", 300)
+        self._wait(lambda: not self._get(api.RAY_CLUSTERS, cluster), "the garbage collector")
 
     def _retain(self, resource, obj):
         self.world.counts["retained"] += 1
@@ -208,10 +207,21 @@ class Life:
 
     def _await(self, condition, promise, what):
         try:
-            return wait_for(lambda: condition() or time.sleep(0.2), what, PATIENCE)
+            return self._wait(condition, what, PATIENCE)
         except SandboxError as error:
             self.world.report(promise, str(error))
             raise
+
+    def _wait(self, condition, what, timeout=300):
+        changed = self.world.changed[self.name]
+
+        def check():
+            changed.clear()
+            if not (found := condition()):
+                changed.wait(1)
+            return found
+
+        return wait_for(check, what, timeout)
 
     def _get(self, resource, obj):
         found = self.kube.get(resource, self.namespace, name_of(obj))

@@ -23,6 +23,7 @@ from raywarden.sandbox.knative import Tuning
 from raywarden.sandbox.kuberay import build_kuberay
 from raywarden.sandbox.processes import LOOPBACK, SandboxError, wait_for
 from raywarden.sandbox.sandbox import open_sandbox
+from raywarden.sandbox.watch import Watch
 from tests.soak.accidents import ACCIDENTS
 from tests.soak.chaos import Chaos, repeating
 from tests.soak.features import FEATURES, Operated, OperatedDrain
@@ -139,6 +140,7 @@ def soak(box, folder, *, seed, lives, with_faults=True, kind_of=mixed, at_once=A
 
         with repeating(itertools.repeat(0.25), world.beat, world.broken):
             with ExitStack() as stack, ThreadPoolExecutor(at_once) as pool:
+                stack.callback(Watch(box.kube, api.RAY_CLUSTERS, world.notice).stop)
                 if with_faults:
                     stack.enter_context(faults(world, seed, 5 * lives / at_once))
                 slots = [pool.submit(occupy, slot) for slot in range(at_once)]

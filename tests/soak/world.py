@@ -1,14 +1,16 @@
 """What the lives of a soak share: simulated Ray heads, and the record of broken promises."""
 
+import re
 import secrets
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import contextmanager, suppress
 
 import redis
 
 from raywarden.platform import kube as api
+from raywarden.platform.objects import name_of
 from raywarden.sandbox import operator
 
 
@@ -51,6 +53,12 @@ class World:
         # Marks that must be in Redis, as (storage namespace, cluster UID). Running heads write.
         self._needed, self._running = set(), set()
         self._lock = threading.Lock()
+        # By a life's name: set when one of its clusters changes, so that it need seldom poll.
+        self.changed = defaultdict(threading.Event)
+
+    def notice(self, _change, cluster):
+        if life := re.match(r"slot-\d+", name_of(cluster)):
+            self.changed[life[0]].set()
 
     def report(self, promise, what):
         self.broken.append(f"promise {promise}: {what}")
