@@ -13,7 +13,7 @@ from raywarden.platform import kube as api
 from raywarden.platform import names
 from raywarden.platform.bus import new_event
 from raywarden.platform.names import Annotation, Function
-from raywarden.platform.objects import name_of
+from raywarden.platform.objects import dig, name_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 from raywarden.sweep.handler import Sweep
@@ -241,3 +241,28 @@ def test_the_claims_of_many_namesakes_cost_one_read_of_their_namespace(manual):
     deliver.kube.requests.clear()
     deliver()
     assert kinds(deliver.kube.requests).count("GET namespaces") == 1
+
+
+@pytest.mark.parametrize("intruder", ["another replica", "an edit of the claim"])
+def test_a_late_purge_ends_whoever_visits_while_it_watches(manual, intruder):
+    deliver, other, cluster = deliverer(manual), deliverer(manual), manual.start(wait=False)
+    deliver()
+    manual.end_head(cluster)
+    manual.delete("ray")
+    manual.patch(api.RAY_CLUSTERS, "ray", {"metadata": {"finalizers": None}})
+    leases = []
+
+    def around(method, path, send):
+        answer = send()
+        if method == "PUT" and dig(answer, "status", "attempts"):
+            leases.append(answer)
+            if intruder == "another replica":
+                other()
+            elif len(leases) == 1:
+                manual.kube.request("PATCH", path, {"metadata": {"annotations": {"a": "b"}}})
+        return answer
+
+    deliver.kube.around = around
+    deliver()
+    assert (cluster.keys_left, manual.claims(), manual.all(api.VIEWS)) == (set(), [], [])
+    assert leases

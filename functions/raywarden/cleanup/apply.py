@@ -63,7 +63,7 @@ def apply(context: Context, session: Session, snapshot: Snapshot, step: steps.St
             return snapshot.with_claim(publish(context, snapshot, claim))
         case steps.TakeLease(claim):
             # The write also proves that the claim was read as it now stands.
-            context.leases.put(claim.name, claim.next_attempt)
+            context.leases.put((claim.name, claim.next_attempt), True)
             return snapshot.with_claim(store(context, claim)).learn(
                 claim, is_confirmed=True, sharers=None
             )

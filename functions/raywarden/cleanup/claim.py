@@ -93,7 +93,7 @@ class Claim(Spec, frozen=True):
     waits_for: str = ""
     is_wait_reported: bool = field(default=False, name="waitReported")
     expiry_warned_at: str = ""
-    # A digest of the view as it was last written.
+    # A digest of the view as it was last written. It waits while an attempt holds a lease.
     published: str = ""
     name: str = ""
     stored: Obj = {}

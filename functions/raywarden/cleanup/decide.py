@@ -160,7 +160,10 @@ def _clean(snapshot: Snapshot, claim: Claim, objection: checks.Check | None, now
             if not (claim.attempts or claim.job or is_late):
                 return steps.NeedSharers(counted, may_dial=True, confirms=True)
             may_watch = is_late or claim.is_pinned
-            return steps.TakeLease(counted.due_at(now + LEASE + (watch if may_watch else 0)))
+            leased = counted.due_at(now + LEASE + (watch if may_watch else 0))
+            # Or another replica would publish the lease, and its write would spoil every attempt.
+            published = view_digest(leased, snapshot.settings)
+            return steps.TakeLease(replace(leased, published=published))
         if facts.sharers is None:
             return steps.NeedSharers(claim, may_dial=is_due)
         # Between attempts, all of that was only to see whether the Job may go on.

@@ -55,7 +55,7 @@ from raywarden.ray.head_settings import Head
 def observe(context: Context, namespace: str, name: str) -> Snapshot:
     snapshot = with_pods(context, look_up(context, namespace, name))
     snapshot = with_manifest(context, with_namespaces(context, snapshot)).with_all_recorded()
-    leases = (c.name for c in snapshot.claims if c.next_attempt == context.leases.get(c.name))
+    leases = (c.name for c in snapshot.claims if context.leases.get((c.name, c.next_attempt)))
     return replace(snapshot, kuberay=_kuberay_job(context, snapshot), own_leases=frozenset(leases))
 
 

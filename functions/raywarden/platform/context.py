@@ -33,8 +33,8 @@ class Context:
         self.real_kube = kube
         self.kube = kube.as_dry_run() if settings.dry_run else kube
         self.recorder = Recorder(self.kube, bus)
-        # By claim name, the end of the lease that this process last took.
-        self.leases: Memo[str] = Memo(1000, 600)
+        # By claim name and end: the leases that this process has taken, or tried to.
+        self.leases: Memo[bool] = Memo(1000, 600)
         self._indexes: dict[Resource, Index] = {}
 
     def index(
