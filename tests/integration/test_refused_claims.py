@@ -44,12 +44,14 @@ def frozen_claims(tenant):
 
 
 def test_a_claimed_cluster_is_released_and_purged_later(tenant):
-    cluster = tenant.start(annotations=SOON)
+    # A purge in good time needs no write to the claim, so the head outstays the deadline.
+    cluster = tenant.start(annotations=SOON, hold_head=True)
     with frozen_claims(tenant):
         tenant.delete("ray")
         tenant.wait_until_gone(cluster)
         (event,) = tenant.events("ray", REASON)
         assert all(part in event["message"] for part in (CAUSE, "is released", "is retried"))
+        tenant.end_head(cluster)
         assert cluster.is_intact
     tenant.wait_until_clean(cluster)
 
