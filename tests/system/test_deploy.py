@@ -74,7 +74,8 @@ def test_no_component_overrides_what_the_options_say():
     components = [each for each in EVERYTHING if each != "--watch=default"]
     objects = list(yaml.safe_load_all(succeed("render", "-n", "ops", *components, *chosen).stdout))
     by_kind = {each["kind"]: each for each in objects}
-    assert by_kind["ConfigMap"]["data"] == {
+    settings = {e["metadata"]["name"]: e.get("data") for e in objects if e["kind"] == "ConfigMap"}
+    assert settings["raywarden"] == {
         "RAYWARDEN_NAMESPACE": "ops",
         "RAYWARDEN_NAMESPACES": "team-a,123",
         "RAYWARDEN_IMAGE": "example/x:2",
