@@ -107,7 +107,15 @@ class Operated(Life):
     def _create_worker(self, cluster, group):
         labels = f"{names.RAY_CLUSTER_LABEL}={name_of(cluster)},{names.RAY_GROUP_LABEL}={group}"
 
+        nudge_at = time.monotonic() + 5
+
         def find():
+            nonlocal nudge_at
+            # An operator that still saw a namesake's orphaned head looks again in five minutes.
+            if time.monotonic() > nudge_at:
+                nudge_at += 5
+                nudge = {"metadata": {"annotations": {"example.com/nudge": str(nudge_at)}}}
+                self._patch(api.RAY_CLUSTERS, cluster, nudge)
             pods = self.kube.cached(api.PODS, self.namespace, labels=labels)
             return next((pod for pod in pods if is_owned_by(pod, uid_of(cluster))), None)
 

@@ -162,4 +162,6 @@ def test_every_option_passes_strict_validation(box, run, option):
         "template", "raywarden", CHART, *HOME, "--kube-version=1.34", values=values
     ).stdout
     strictly = ("--server-side", "--force-conflicts", "--dry-run=server", "--validate=strict")
-    assert "server dry run" in box.plane.kubectl("apply", *strictly, "-f", "-", stdin=rendered)
+    # In place of any earlier install. Another manager's `Warn` would be added to its `Deny`.
+    apply = ("apply", "--field-manager=raywarden", *strictly, "-f", "-")
+    assert "server dry run" in box.plane.kubectl(*apply, stdin=rendered)
