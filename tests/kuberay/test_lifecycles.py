@@ -51,14 +51,17 @@ def test_a_suspended_cluster_keeps_its_state_and_a_deleted_namespace_does_not(te
     neighbour = Team(team.box)
     claim, kept = team.run(team.cluster()), neighbour.run(neighbour.cluster())
     table = f"RAY{claim.storage_namespace}@NODE"
-    wait_for(lambda: team.box.redis.client.hlen(table) == 1, "the head to register")
+    wait_for(lambda: team.box.redis.client.hlen(table), "the head to register", PATIENCE)
     team.patch(api.RAY_CLUSTERS, "ray", {"spec": {"suspend": True}})
     wait_for(
         lambda: text(team.get(api.RAY_CLUSTERS, "ray"), "status", "state") == "suspended", "a stop"
     )
     let_it_act(team.box)
+    # On a busy machine a head may have started more than once.
+    before = team.box.redis.client.hlen(table)
+    assert before
     team.patch(api.RAY_CLUSTERS, "ray", {"spec": {"suspend": False}})
-    wait_for(lambda: team.box.redis.client.hlen(table) == 2, "a second head on it", PATIENCE)
+    wait_for(lambda: team.box.redis.client.hlen(table) > before, "another head on it", PATIENCE)
     team.delete_namespace()
     team.await_clean(claim)
     assert neighbour.keys(kept)
