@@ -33,7 +33,8 @@ from tests.support.etcd import use_current_etcd
 from tests.support.servers import OTHER_IP, Servers
 from tests.support.tenant import Tenant
 
-AT_ONCE = 30
+# More would outrun two cores, and measure only how long the queue of events is.
+AT_ONCE = 24
 
 
 @contextmanager
@@ -130,8 +131,11 @@ def soak(box, folder, *, seed, lives, with_faults=True, kind_of=mixed, at_once=A
         for namespace in namespaces:
             prepare_namespace(world, namespace)
 
+        # Taken in order, so that lives which are meant to share a state are alive together.
+        numbers = iter(range(lives))
+
         def occupy(slot):
-            for number in range(slot, lives, at_once):
+            for number in numbers:
                 rng = random.Random(f"{seed} {number}")
                 kind_of(number)(world, rng, number, namespaces[slot % 4], f"slot-{slot}").live()
                 world.counts["lives"] += 1
