@@ -96,13 +96,10 @@ class Operated(Life):
         # The operator would replace a head that the other lives stop by hand.
         self._as_a_cluster(manifest, may_edit=False)
 
-    def _manifest(self, storage):
-        manifest = super()._manifest(storage)
-        manifest["spec"]["headGroupSpec"]["template"]["metadata"] = {"finalizers": [HOLD]}
-        return manifest
-
     def _create_head(self, cluster):
-        return self._create_worker(cluster, "headgroup")
+        """Only this one is held. After an outage the operator may make another, too late."""
+        head = self._create_worker(cluster, "headgroup")
+        return self._patch(api.PODS, head, {"metadata": {"finalizers": [HOLD]}})
 
     def _create_worker(self, cluster, group):
         labels = f"{names.RAY_CLUSTER_LABEL}={name_of(cluster)},{names.RAY_GROUP_LABEL}={group}"

@@ -105,7 +105,11 @@ class Life:
         # On a shared name, no real head would have written yet.
         if storage != self.shared:
             self.world.start_head(storage, uid_of(cluster), name_of(head))
-        time.sleep(self.rng.random() ** 2 / 2)
+        if self.number % 2:
+            time.sleep(self.rng.random() ** 2 / 2)
+        else:
+            # On a busy machine, chance alone would seldom reach the moment after the claim.
+            wait_for(lambda: self._claim(cluster), "the claim", PATIENCE)
         self._delete(api.RAY_CLUSTERS.path(self.namespace, self.name))
         is_seen = self._claim(cluster)
         self.world.counts[f"deleted in haste, {'claimed' if is_seen else 'unseen'}"] += 1
