@@ -13,6 +13,9 @@ from tests.soak.life import TIMEOUT, Life
 from tests.support.tenant import HOLD
 
 _DRAIN_TIMEOUT = 4
+# An API server that compiles its policies before it lists its CRDs skips those with a CRD as their
+# parameter until its next discovery, 30 s later. It then needs a moment to read the parameters.
+_POLICIES_KNOWN_AFTER = 32
 
 
 class FreshStart(Life):
@@ -32,7 +35,7 @@ class FreshStart(Life):
             "the marks of a fresh start",
         )
         # Kubernetes keeps a deletion's time in whole seconds.
-        hold_ends, restarts = time.monotonic() + TIMEOUT - 1, world.outages
+        hold_ends = time.monotonic() + TIMEOUT - 1
         self._delete(api.RAY_CLUSTERS.path(self.namespace, self.name))
         time.sleep(1)
         manifest["metadata"]["name"] = f"{self.name}-next"
@@ -43,10 +46,14 @@ class FreshStart(Life):
                 made.append(world.box.kube.create(api.PODS, self._head_for(new)))
             return made
 
-        is_in_time = is_admitted() and time.monotonic() < hold_ends
-        # An API server that has just started does not know its policies yet.
-        if is_in_time and restarts == world.outages and not world.has_just_restarted:
-            world.broken.append(f"a head of {name_of(new)} was let in on the state of {own}")
+        if is_admitted() and time.monotonic() < hold_ends:
+            age = world.seconds_since_restart
+            what = f"a head was let in on {own}, {age:.0f} s after the API server's restart"
+            if age > _POLICIES_KNOWN_AFTER:
+                world.broken.append(what)
+            else:
+                world.counts["heads let in after a restart"] += 1
+                print(what, flush=True)
         world.counts["heads held"] += not made
         self._see_off(old, head)
         self._await(lambda: made or is_admitted(), 1, f"the head of {name_of(new)} to be let in")

@@ -75,8 +75,8 @@ class World:
         self._back_at = time.monotonic()
 
     @property
-    def has_just_restarted(self):
-        return bool(self._away_since) or time.monotonic() - self._back_at < 15
+    def seconds_since_restart(self):
+        return 0 if self._away_since else time.monotonic() - self._back_at
 
     def note_release(self, name, lateness):
         self.latest_release = max(self.latest_release, lateness)
