@@ -24,7 +24,8 @@ from tests.support.ray_head import Head
 from tests.support.services import app
 from tests.support.tenant import Tenant
 
-PATIENCE = 180
+# Beside other tests on two cores, a Serve app on a new head has taken two minutes to run.
+PATIENCE = 300
 only_on = pytest.mark.parametrize("cleanup", ["on"], indirect=True)
 only_off = pytest.mark.parametrize("cleanup", ["off"], indirect=True)
 
