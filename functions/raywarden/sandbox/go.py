@@ -12,13 +12,19 @@ from raywarden.sandbox.tools import find_tool
 
 
 def build_module(
-    module: str, folder: Path, *build_arguments: str, manifests: Sequence[str] = ("config",)
+    module: str,
+    folder: Path,
+    *build_arguments: str,
+    manifests: Sequence[str] = ("config",),
+    inline: bool = True,
 ) -> None:
     """Runs `go build` in `module@version`, and copies the YAML of its `manifests` folders."""
     folder.mkdir(parents=True, exist_ok=True)
     source = Path(json.loads(_go(module, folder, "mod", "download", "-json", module))["Dir"])
+    # Without debug data the build is shorter. Without inlining too, but the programs are slower.
+    flags = ("-ldflags=-s -w", f"-gcflags=all={'' if inline else '-l '}-dwarf=false")
     # In the module's own folder, since `go install` refuses a module with `replace` lines.
-    _go(module, source, "build", *build_arguments)
+    _go(module, source, "build", *flags, *build_arguments)
     for file in (file for each in manifests for file in (source / each).rglob("*.yaml")):
         copy = folder / file.relative_to(source)
         copy.parent.mkdir(parents=True, exist_ok=True)

@@ -15,8 +15,6 @@ from raywarden.sandbox.tools import cached_once, find_tool
 EVENTING, SERVING = "knative-eventing", "knative-serving"
 VERSION = "1.22"
 _IMAGE_PREFIX = "ko://knative.dev/"
-# Without inlining and debug data, the build is shorter.
-_QUICKLY = ("-ldflags=-s -w", "-gcflags=all=-l -dwarf=false")
 # Its ConfigMaps are linked from config/, and a Go module holds no links.
 _INTEGRATIONS = "third_party/eventing-integrations-latest"
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -129,11 +127,11 @@ def build_knative() -> KnativeRelease:
             build_module(
                 source,
                 target,
-                *_QUICKLY,
                 "-o",
                 f"{target}/",
                 *programs,
                 manifests=("config", _INTEGRATIONS),
+                inline=False,
             )
 
     patches = "-".join(str(module.patch) for module in _MODULES)

@@ -15,8 +15,6 @@ from raywarden.sandbox.tools import cached_once
 NAMESPACE, DEPLOYMENT = "kuberay-system", "kuberay-operator"
 _MODULE = "github.com/ray-project/kuberay/ray-operator"
 _MANIFESTS = ("rbac/service_account", "rbac/role", "rbac/role_binding", "manager/manager")
-# A shorter build of the same code. Inlining stays, since the benchmarks time this operator.
-_WITHOUT_DEBUG_DATA = ("-ldflags=-s -w", "-gcflags=all=-dwarf=false")
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,6 @@ class KubeRay:
 def build_kuberay(version: str) -> KubeRay:
     def build(folder: Path) -> None:
         print(f"Building KubeRay {version} into {folder}, once. It takes minutes.", file=sys.stderr)
-        manager = str(folder / "manager")
-        build_module(f"{_MODULE}@{version}", folder, *_WITHOUT_DEBUG_DATA, "-o", manager, ".")
+        build_module(f"{_MODULE}@{version}", folder, "-o", str(folder / "manager"), ".")
 
     return KubeRay(version, cached_once(f"kuberay-{version}", build))
