@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sysconfig
 import venv
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 
 from raywarden.sandbox.files import ROOT
 
-RELEASES = ["6a9fff5"]
+RELEASES = ["6a9fff5", "ed0996a"]
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,11 @@ class Release:
     @property
     def source(self):
         return self.folder / "source"
+
+    @property
+    def chart(self):
+        """None for the first release, which had no chart, views, evidence, holds or drains."""
+        return self.source / "infra" if (self.source / "infra/Chart.yaml").exists() else None
 
     def python(self, *arguments, env=None):
         inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
@@ -41,8 +47,13 @@ def release(request, tmp_path_factory):
     assert archive.returncode == 0, f"this needs the whole git history: {archive.stderr}"
     installed.source.mkdir()
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=installed.source, check=True)
-    venv.create(installed.folder / "venv", with_pip=True)
+    venv.create(installed.folder / "venv", symlinks=True)
+    # Today's packages come after the release's own, so pip adds only the pins that differ.
+    (packages,) = installed.folder.glob("venv/lib/*/site-packages")
+    (packages / "today.pth").write_text(sysconfig.get_path("purelib"))
     pins = installed.source / "requirements.txt"
     done = installed.python("-m", "pip", "install", "--requirement", pins, installed.source)
     assert done.returncode == 0, done.stderr
+    found = installed.python("-c", "import raywarden; print(raywarden.__file__)").stdout
+    assert found.startswith(str(packages)), found
     return installed

@@ -1,4 +1,4 @@
-"""Starts a function: that of the release in FOLDER while FOLDER/running exists, or else today's.
+"""Starts a function: the release's in FOLDER if its image's tag is `released`, or else today's.
 
 Usage: entry.py FOLDER
 """
@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 folder, python = Path(sys.argv[1]), sys.executable
-if (folder / "running").exists():
+if os.environ["RAYWARDEN_IMAGE"].endswith(":released"):
     python = str(folder / "venv/bin/python")
     os.chdir(folder / "source")
     # Only the sandbox's resolver, so that nothing of today's can be imported.

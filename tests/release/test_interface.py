@@ -14,6 +14,7 @@ from raywarden.sandbox import operator
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import free_port
 from tests.support.deploy import deploy
+from tests.support.helm import CHART
 from tests.support.tenant import raywarden
 
 DESCRIBE = Path(__file__).with_name("describe.py")
@@ -22,7 +23,7 @@ DESCRIBE = Path(__file__).with_name("describe.py")
 def test_every_command_and_flag_is_still_there(release):
     then = json.loads(release.python(DESCRIBE).stdout)
     now = json.loads(subprocess.check_output([sys.executable, DESCRIBE], timeout=120))
-    assert len(then) == 26
+    assert len(then) >= 26
     for command, flags in then.items():
         for flag, old in flags.items():
             new = now[command][flag]
@@ -38,6 +39,23 @@ def test_every_flag_of_the_install_script_is_still_there(release):
         for root in (release.source, ROOT)
     )
     assert {"uninstall", "--watch"} <= then <= now
+
+
+def test_every_value_of_the_chart_is_still_taken(release):
+    if not release.chart:
+        pytest.skip("it had no chart")
+
+    def names_in(schema, prefix=""):
+        found = {f"{prefix}={choice}" for choice in schema.get("enum", ())}
+        for name, inner in schema.get("properties", {}).items():
+            found |= {f"{prefix}.{name}", *names_in(inner, f"{prefix}.{name}")}
+        return found
+
+    then, now = (
+        names_in(json.loads((chart / "values.schema.json").read_text()))
+        for chart in (release.chart, CHART)
+    )
+    assert {".settings.dryRun", ".settings.defaultCleanup=retain"} <= then <= now
 
 
 def reference(root, heading):
@@ -56,7 +74,10 @@ def test_every_name_is_still_there(release, heading):
 def test_every_setting_is_still_read_and_has_its_default(release):
     rows = reference(release.source, "Settings")
     defaults = {name: cell.strip(" `") for name, cell in rows.items() if "`" in cell}
-    assert (len(rows), unknown_variables(rows)) == (26, [])
+    assert (len(rows) >= 26, unknown_variables(rows)) == (True, [])
+    # What the old value means is tested elsewhere. Its default may differ, as the changelog says.
+    parse_settings(defaults)
+    defaults.pop("RAYWARDEN_DEFAULT_NEXT_START", None)
     assert parse_settings(defaults) == parse_settings({})
 
 
@@ -107,8 +128,14 @@ def test_exit_codes_and_json_keys_are_the_same(release, tenant, servers, tmp_pat
         f"diff {old} {tmp_path / 'absent'}": 2,
         f"invoke {release.source / 'events/ping.json'} --dry-run": 0,
         f"invoke {old}": 2,
-        "detach --yes": 0,
     }
+    if release.chart:
+        expected_codes |= {
+            "status raycluster/live": 0,
+            "drain live absent": 1,
+            f"{purge} --dry-run --own-heads-ended=yesterday": 2,
+        }
+    expected_codes["detach --yes"] = 0
     env = {"KUBECONFIG": str(tenant.box.plane.kubeconfig), "REDIS_PASSWORD": "right"}
     for line, code in expected_codes.items():
         scope = "" if line.startswith(("purge", "diff")) else f"-n {tenant.namespace}"

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -14,25 +15,90 @@ from raywarden.sandbox import operator
 from raywarden.sandbox.knative import Tuning
 from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.sandbox import open_sandbox
+from tests.release.later_stories import LaterStories
 from tests.support.deploy import succeed
 from tests.support.helm import CHART, helm
 from tests.support.tenant import Tenant, from_secret, let_it_act
 
+HOME = ("--namespace", names.SYSTEM_NAMESPACE)
+
+
+@pytest.fixture(params=["deploy.sh", "helm"])
+def installer(request):
+    return request.param
+
 
 @pytest.fixture
-def box(release, tmp_path):
-    """With the release's functions, installed by the release's script."""
-    (release.folder / "running").touch()
+def box(release, installer, tmp_path):
+    """With the release's functions, installed by the release's chart or script."""
     command = [sys.executable, "-P", str(Path(__file__).with_name("entry.py")), str(release.folder)]
-    variables = {"RAYWARDEN_WRITER_WATCH": "1"}
     with open_sandbox(
         tmp_path,
-        variables=variables,
+        variables={"RAYWARDEN_WRITER_WATCH": "1"},
         tuning=Tuning(command=command),
-        without=frozenset({"raywarden-keep", "raywarden-uninstaller"}),
+        installed=False,
     ) as started:
-        succeed("--image=raywarden:released", box=started, root=release.source)
+        if installer == "helm" and release.chart:
+            options = (*HOME, "--create-namespace", "--set=image.tag=released")
+            helm("install", "raywarden", release.chart, *options, box=started, home=tmp_path)
+            await_image(started, "released")
+        else:
+            succeed("--image=raywarden:released", box=started, root=release.source)
         yield started
+
+
+def has_image(box, tag):
+    functions = box.knative.functions.values()
+    images = [each.env["RAYWARDEN_IMAGE"] for function in functions for each in function.processes]
+    return len(images) == len(functions) >= 5 and all(each.endswith(f":{tag}") for each in images)
+
+
+def await_image(box, tag):
+    def all_answer():
+        return all(function.is_ready() for function in box.knative.functions.values())
+
+    wait_for(lambda: has_image(box, tag) and box.knative.is_ready and all_answer(), tag, 120)
+
+
+def upgrade(release, installer, box, home):
+    """The functions stay paused until they are today's, and have today's rights and CRDs."""
+
+    def install():
+        if installer == "deploy.sh":
+            return succeed("--image=raywarden:today", box=box)
+        taking_over = ("install", "--take-ownership", "--force-conflicts")
+        verb, *options = ("upgrade",) if release.chart else taking_over
+        options += [*HOME, "--set=image.tag=today"]
+        return helm(verb, "raywarden", CHART, *options, box=box, home=home)
+
+    with ThreadPoolExecutor(1) as pool:
+        installing = pool.submit(install)
+        wait_for(
+            lambda: (installing.done() and installing.exception()) or has_image(box, "today"),
+            "the new revisions",
+        )
+        for function in box.knative.functions.values():
+            function.pause(False)
+        installing.result()
+    await_image(box, "today")
+
+
+def forbid_releasing(box):
+    """In the installer's name, so that the upgrade mends it without a conflict."""
+    read = ("clusterrole", "raywarden-finalizer-cleanup", "--show-managed-fields", "-o", "json")
+    role = json.loads(box.plane.kubectl("get", *read))
+    (manager,) = (each["manager"] for each in role["metadata"].pop("managedFields"))
+    role["rules"][0]["verbs"].remove("patch")
+    apply = ("apply", "--server-side", f"--field-manager={manager}", "-f", "-")
+    box.plane.kubectl(*apply, stdin=json.dumps(role))
+
+
+def holds_all_of(now, then):
+    """Fields may be added at any depth. A server is seen again by each preflight."""
+    if not (isinstance(then, dict) and isinstance(now, dict)):
+        return now == then
+    kept = then.keys() - {"seenAt", "upSince"}
+    return all(holds_all_of(now.get(key), then[key]) for key in kept)
 
 
 def interpreter(box):
@@ -40,7 +106,6 @@ def interpreter(box):
     return Path(f"/proc/{process.pid}/cmdline").read_text().split("\0")[0]
 
 
-@pytest.mark.parametrize("installer", ["deploy.sh", "helm"])
 def test_todays_code_finishes_what_the_release_began(release, box, servers, tmp_path, installer):
     tenant, secured = Tenant(box), servers.redis(password="secret")
     down, by_job = servers.redis(), servers.unlisted()
@@ -66,6 +131,7 @@ def test_todays_code_finishes_what_the_release_began(release, box, servers, tmp_
     settled = tenant.start("settled")
     grouped = tenant.start("grouped")
     worker = operator.create_worker(box.kube, grouped.body, "small-group")
+    later = [LaterStories(box, servers)] if release.chart else []
 
     down.stop()
     by_job.stop()
@@ -79,45 +145,29 @@ def test_todays_code_finishes_what_the_release_began(release, box, servers, tmp_
         tenant.claim_in(cluster, phase)
     wait_for(lambda: all(expiring.redis.ttl(key) > 0 for key in expiring.keys), "the TTL")
     # Without the right to release it, the release gets as far as settling its claim.
-    role = ("clusterrole", "raywarden-finalizer-cleanup", "--type=json")
-    no_patch = [{"op": "replace", "path": "/rules/0/verbs", "value": ["get", "list"]}]
-    box.plane.kubectl("patch", *role, "-p", json.dumps(no_patch))
+    forbid_releasing(box)
     tenant.delete("settled")
     wait_for(lambda: tenant.claims("settled")[0].stored["status"].get("settled"), "a settled claim")
     assert finalizers_of(tenant.get(api.RAY_SERVICES, "app")) == [names.FINALIZER]
-    stored = {name_of(each): each for each in box.kube.scan(api.CLAIMS)}
 
+    for stories in later:
+        stories.interrupt_an_attempt()
     for function in box.knative.functions.values():
         function.pause()
+    stored = {name_of(each): each for each in box.kube.scan(api.CLAIMS)}
+    for stories in later:
+        stories.while_nothing_runs()
     # Only the stored baseline can tell that this group was there.
     box.kube.delete(api.PODS, worker)
     consent = {"annotations": {Annotation.ALLOW_REMOVAL: "small-group"}}
     tenant.patch(
         api.RAY_CLUSTERS, "grouped", {"metadata": consent, "spec": {"workerGroupSpecs": []}}
     )
-    (release.folder / "running").unlink()
-    for function in box.knative.functions.values():
-        function.pause(False)
-    if installer == "helm":
-        taking_over = (
-            "--namespace",
-            names.SYSTEM_NAMESPACE,
-            "--take-ownership",
-            "--force-conflicts",
-        )
-        helm("install", "raywarden", CHART, *taking_over, box=box, home=tmp_path)
-        wait_for(
-            lambda: (
-                box.knative.is_ready
-                and "registry.example"
-                in str(box.knative.functions["finalizer_cleanup"].processes[0].env)
-            ),
-            "the new image",
-        )
-    else:
-        succeed("--image=raywarden:today", box=box)
+    upgrade(release, installer, box, tmp_path)
     assert interpreter(box) == sys.executable
     tenant.wait_until_clean(settled)
+    for stories in later:
+        stories.await_the_attempt()
     let_it_act(box)
     for claim in box.kube.scan(api.CLAIMS):
         before = stored.pop(name_of(claim))
@@ -126,8 +176,9 @@ def test_todays_code_finishes_what_the_release_began(release, box, servers, tmp_
             before["status"]["phase"],
         )
         if before["spec"]["cluster"]["name"] != "grouped":
-            assert before["spec"].items() <= claim["spec"].items()
-    assert [each["spec"]["cluster"]["name"] for each in stored.values()] == ["settled"]
+            assert holds_all_of(claim["spec"], before["spec"]), (before, claim)
+    ended = {each["spec"]["cluster"]["name"] for each in stored.values()}
+    assert ended == {"settled", *("leased" for _ in later)}
     tenant.event("grouped", "WorkerGroupRemoved", "[small-group] were removed")
 
     tenant.annotate("expiring", Annotation.KEY_TTL, None)
@@ -158,5 +209,7 @@ def test_todays_code_finishes_what_the_release_began(release, box, servers, tmp_
     assert (retained.is_intact, tenant.all(api.RAY_SERVICES)) == (True, [])
     assert tenant.cli("retry", "--purge-retained", "--yes", "retained").returncode == 0
     tenant.wait_until_clean(retained)
+    for stories in later:
+        stories.finish()
     copies = {"namespace": names.SYSTEM_NAMESPACE, "labels": names.CREDENTIALS_LABEL}
     wait_for(lambda: not list(box.kube.scan(api.SECRETS, **copies)), "the copies to go")
