@@ -225,6 +225,9 @@ def test_what_only_the_chart_offers(template):
     [
         ({"takeover": True}, "takeover"),
         ({"settings": {"defaultTimout": 5}}, "defaultTimout"),
+        ({"settings": {"dryrun": True}}, "dryrun"),
+        ({"settings": {"defaultRetainFor": "1M"}}, "defaultRetainFor"),
+        ({"settings": {"defaultRetainFor": "1m15d"}}, "defaultRetainFor"),
         ({"settings": {"defaultCleanup": "keep"}}, "defaultCleanup"),
         ({"settings": {"pushAudience": "x"}}, "pushServiceAccount"),
         ({"resources": {"swep": {}}}, "swep"),

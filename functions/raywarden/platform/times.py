@@ -9,6 +9,8 @@ WEEK = 7 * DAY
 
 _UNITS = {"w": WEEK, "d": DAY, "h": HOUR, "m": 60, "s": 1}
 _TERM = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?)([wdhms])")
+# `1M` is a month to many. So is an `m` that stands before a unit which is no smaller than a minute.
+AMBIGUOUS = r"^[0-9.]+M$|[mM].*[wdhmWDHM]"
 _LONGEST = 3650 * DAY
 
 
@@ -30,10 +32,23 @@ def parse_duration(value: str) -> int:
     compact = value.strip().lower()
     if not compact or len(compact) > 64 or _TERM.sub("", compact):
         raise ValueError("is not a duration such as 24h or 7d")
-    seconds = sum(float(amount) * _UNITS[unit] for amount, unit in _TERM.findall(compact))
+    terms = [(float(amount), unit) for amount, unit in _TERM.findall(compact)]
+    if re.search(AMBIGUOUS, value.strip()):
+        first = [unit for _, unit in terms].index("m")
+        in_months = [*terms[:first], (30 * terms[first][0], "d"), *terms[first + 1 :]]
+        raise ValueError(
+            f"could mean minutes or months: write {_spelt(terms)} for minutes, or "
+            f"{_spelt(in_months)} for months"
+        )
+    seconds = sum(amount * _UNITS[unit] for amount, unit in terms)
     if seconds > _LONGEST:
         raise ValueError("is longer than ten years")
     return int(seconds)
+
+
+def _spelt(terms: list[tuple[float, str]]) -> str:
+    totals = {unit: sum(amount for amount, each in terms if each == unit) for unit in _UNITS}
+    return "".join(f"{total:.12g}{unit}" for unit, total in totals.items() if total) or "0s"
 
 
 def format_duration(seconds: float) -> str:
