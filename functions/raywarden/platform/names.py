@@ -12,6 +12,7 @@ KUBERAY_CLEANUP_VARIABLE = "ENABLE_GCS_FT_REDIS_CLEANUP"
 
 CLAIMED_LABEL = "raywarden.dev/claimed"
 PINNED_LABEL = "raywarden.dev/pinned"
+KUBERAY_JOB_LABEL = "raywarden.dev/kuberay-job"
 REQUEST_LABEL = "raywarden.dev/request"
 JOB_LABEL = "raywarden.dev/cleanup-job"
 BASELINE_LABEL = "raywarden.dev/worker-groups"
