@@ -21,7 +21,7 @@ Options:
   --watch A,B          Act only in these namespaces.
   --broker NAME        Use this existing Broker in raywarden's namespace.
   --event-policy       Let only raywarden send to its Broker. Needs Knative's authentication-oidc.
-  --warn-only          Warn of a worker-group removal instead of refusing it.
+  --warn-only          Warn of a worker-group removal or a misspelt annotation instead of refusing it.
   --take-over          Refuse KubeRay's cleanup Jobs, for an operator that you cannot configure.
   --audit              Add audit_ingress.
   --expose-audit       Add audit_ingress with a public route.
@@ -290,7 +290,7 @@ keep_installed_settings() {
   check_combination
   if ! wants warn-only && [[ $(kube get validatingadmissionpolicybinding raywarden-worker-groups \
     --ignore-not-found -o 'jsonpath={.spec.validationActions[0]}') == Warn ]]; then
-    say "Without --warn-only, removing a worker group is refused from now on."
+    say "Without --warn-only, a worker-group removal or a misspelt annotation is refused from now on."
   fi
 }
 

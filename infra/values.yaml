@@ -16,7 +16,7 @@ broker: ""
 # authentication-oidc, and cannot be combined with `broker`.
 eventPolicy:
   enabled: false
-# Warn of a worker-group removal instead of refusing it.
+# Warn of a worker-group removal or a misspelt annotation instead of refusing it.
 warnOnly: false
 # Refuse KubeRay's cleanup Jobs, for an operator that you cannot configure.
 takeOver: false

@@ -13,6 +13,7 @@ resources:
   - rbac/sweep.yaml
   - rbac/tenants.yaml
   - rbac/worker-group-guard.yaml
+  - annotations-policy.yaml
   - fresh-start-policy.yaml
   - keep-policy.yaml
   - metadata-only-policy.yaml

@@ -78,7 +78,7 @@
 {{- end }}
 {{- else if eq $kind "ValidatingAdmissionPolicyBinding" }}
 {{- if dig "spec" "paramRef" "namespace" "" $object }}{{ $_ := set $object.spec.paramRef "namespace" $home }}{{ end }}
-{{- if and $values.warnOnly (eq $metadata.name "raywarden-worker-groups") }}
+{{- if and $values.warnOnly (has $metadata.name (list "raywarden-worker-groups" "raywarden-annotations")) }}
 {{- $_ := set $object.spec "validationActions" (list "Warn") }}
 {{- end }}
 {{- if and $values.watchNamespaces (eq $metadata.name "raywarden-take-over") }}

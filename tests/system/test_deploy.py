@@ -204,6 +204,8 @@ def test_install_again_uninstall_and_install_elsewhere(box):
         "patch", "raycluster", "ray", "--type=merge", "-p", '{"spec":{"workerGroupSpecs":[]}}'
     )
     assert (removal.returncode, "Warning: " in removal.stderr) == (0, True)
+    slip = watched.kubectl("annotate", "--dry-run=server", "raycluster", "ray", "raywarden.dev/a=b")
+    assert (slip.returncode, "Warning: " in slip.stderr) == (0, True)
     watched.delete("ray")
     watched.wait_until_clean(cluster)
     assert finalizers_of(tenant.get(api.RAY_CLUSTERS, served.name)) == []
