@@ -44,6 +44,14 @@ readonly WORKLOADS=services.serving.knative.dev,deployments.apps
 readonly WIRING=sinkbindings.sources.knative.dev,brokers.eventing.knative.dev
 readonly POLICIES=eventpolicies.eventing.knative.dev
 readonly CLUSTER_WIDE=validatingadmissionpolicybindings,validatingadmissionpolicies,clusterrolebindings,clusterroles
+# After RAYWARDEN_. A test holds them equal to the functions' own.
+readonly SETTINGS=(
+  NAMESPACE NAMESPACES DRY_RUN LOG_LEVEL DIRECT_HOSTS CLUSTER_DOMAIN TAKE_OVER COPY_CREDENTIALS
+  REDIS_TIMEOUT WRITER_WATCH PREFLIGHT RESTORE_GRACE DEFAULT_CLEANUP DEFAULT_NEXT_START
+  DEFAULT_RETAIN_FOR DEFAULT_TIMEOUT DEFAULT_ROUTE IMAGE JOB_CPU JOB_MEMORY DEFAULT_SERVE_CONFIG
+  SERVE_GRACE SERVE_CACHE_SIZE SERVE_CACHE_EXPIRY AUDIT_TOKEN PUSH_AUDIENCE PUSH_SERVICE_ACCOUNT
+  PUSH_CERTS_URL GKE_CLUSTER PUBSUB_SUBSCRIPTION PUBSUB_TOPIC
+)
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 
 action=install image='' build='' namespace='' watch='' broker='' timeout=300
@@ -57,12 +65,37 @@ wants() { [[ $components == *" $1 "* ]]; }
 is_name() { [[ $1 =~ ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$ ]]; }
 quoted() { printf "'%s'" "${1//\'/\'\'}"; }
 
+is_setting() { [[ $1 =~ ^RAYWARDEN_([A-Z_]+)$ && " ${SETTINGS[*]} " == *" ${BASH_REMATCH[1]} "* ]]; }
+
+# The setting that has the most pairs of letters in common with $1, and the fewest besides.
+nearest_setting() (
+  shopt -s nocasematch
+  local written=${1//[^A-Za-z]/} name letters at score best='' most=-999
+  if [[ $written == RAYWARDEN* ]]; then written=${written:9}; fi
+  for name in "${SETTINGS[@]}"; do
+    letters=${name//_/} score=0
+    for ((at = 0; at < ${#letters} - 1; at++)); do
+      if [[ $written == *"${letters:at:2}"* ]]; then score=$((score + 4)); else score=$((score - 1)); fi
+    done
+    if ((score > most)); then best=$name most=$score; fi
+  done
+  echo "RAYWARDEN_$best"
+)
+
+# $2 is further advice, should it be no setting.
 add_setting() {
-  [[ $1 =~ ^RAYWARDEN_[A-Z_]+= && $1 != *$'\n'* ]] || die "--set takes RAYWARDEN_NAME=VALUE"
-  case ${1%%=*} in
+  local name=${1%%=*}
+  [[ $1 =~ ^[A-Za-z0-9_.-]+= && $1 != *$'\n'* ]] || die "--set takes RAYWARDEN_NAME=VALUE"
+  # Any name may be unset, or a misspelt one that is installed could not be.
+  is_setting "$name" || [[ $1 =~ ^RAYWARDEN_[A-Z_]+=$ ]] ||
+    die "--set takes a setting, and $name is none. The nearest is $(nearest_setting "$name").${2-}"
+  if [[ $name == RAYWARDEN_DEFAULT_RETAIN_FOR && ${1#*=} =~ ^\ *[0-9.]+M\ *$|[mM].*[wdhmWDHM] ]]; then
+    die "$1 is no plain duration. Write the largest unit first, minutes as 90m, and a month as 30d"
+  fi
+  case $name in
     RAYWARDEN_AUDIT_TOKEN) die "the audit token belongs in the Secret raywarden-audit, key token" ;;
     RAYWARDEN_IMAGE | RAYWARDEN_NAMESPACE | RAYWARDEN_NAMESPACES)
-      die "use --image, --namespace or --watch in place of ${1%%=*}" ;;
+      die "use --image, --namespace or --watch in place of $name" ;;
     RAYWARDEN_TAKE_OVER) die "use --take-over in place of RAYWARDEN_TAKE_OVER" ;;
   esac
   settings+=("$1")
@@ -283,7 +316,9 @@ keep_installed_settings() {
       RAYWARDEN_IMAGE=* | RAYWARDEN_NAMESPACE=* | RAYWARDEN_TAKE_OVER=false) continue ;;
       RAYWARDEN_NAMESPACES=*) [[ -z $watch ]] || continue; watch=${line#*=} ;;
       RAYWARDEN_TAKE_OVER=*) ! wants take-over || continue; components+='take-over ' ;;
-      *) [[ $given != *$'\n'"${line%%=*}="* ]] || continue; add_setting "$line" ;;
+      *)
+        [[ $given != *$'\n'"${line%%=*}="* ]] || continue
+        add_setting "$line" " It is installed: drop it with --set ${line%%=*}= or --reset." ;;
     esac
     say "Keeping $line; --reset drops it."
   done <"$work/installed"

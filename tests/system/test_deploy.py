@@ -98,6 +98,12 @@ def test_no_component_overrides_what_the_options_say():
         (["--image"], "needs a value"),
         (["render", "-n", "Bad Name"], "not a valid Kubernetes name"),
         (["render", "--set", "PATH=x"], "--set takes"),
+        (["--set", "RAYWARDEN_DRYRUN=true"], "The nearest is RAYWARDEN_DRY_RUN."),
+        (["diff", "--set", "dryRun=true"], "The nearest is RAYWARDEN_DRY_RUN."),
+        (["render", "--set=RAYWARDEN_CLEAN_UP=retain"], "nearest is RAYWARDEN_DEFAULT_CLEANUP."),
+        (["render", "--set=RAYWARDEN_DEFAULT_TIMOUT=9"], "nearest is RAYWARDEN_DEFAULT_TIMEOUT."),
+        (["render", "--set=RAYWARDEN_UNHEARD_OF=1"], "RAYWARDEN_UNHEARD_OF is none"),
+        (["render", "--set=RAYWARDEN_DEFAULT_RETAIN_FOR=1M"], "a month as 30d"),
         (["render", "--set", "RAYWARDEN_AUDIT_TOKEN=x"], "belongs in the Secret"),
         (["render", "--pubsub-publisher"], "needs --set RAYWARDEN_PUBSUB_TOPIC"),
         (["render", "--take-over", "--set", "RAYWARDEN_DRY_RUN=Yes"], "nothing would clean"),
@@ -158,6 +164,11 @@ def test_install_again_uninstall_and_install_elsewhere(box):
     kept = box.kube.get(api.CONFIG_MAPS, names.SYSTEM_NAMESPACE, "raywarden")["data"]
     assert (kept["RAYWARDEN_DRY_RUN"], kept["RAYWARDEN_NAMESPACES"]) == ("true", tenant.namespace)
     assert "-  RAYWARDEN_DRY_RUN" in deploy("diff", "--set=RAYWARDEN_DRY_RUN=", box=box).stdout
+    settings = api.CONFIG_MAPS.path(names.SYSTEM_NAMESPACE, "raywarden")
+    box.kube.request("PATCH", settings, {"data": {"RAYWARDEN_UNHEARD_OF": "1"}})
+    assert "drop it with --set RAYWARDEN_UNHEARD_OF=" in deploy(box=box).stderr
+    assert deploy("diff", "--set=RAYWARDEN_UNHEARD_OF=", box=box).returncode < 2
+    box.kube.request("PATCH", settings, {"data": {"RAYWARDEN_UNHEARD_OF": None}})
     succeed("--reset", *options, box=box)
     assert "can hold only one" in deploy("-n", "elsewhere", box=box).stderr
 
