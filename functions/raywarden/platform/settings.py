@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from raywarden.platform import names
 from raywarden.platform.addresses import HostPattern, normal_host, parse_host_patterns
+from raywarden.platform.misspellings import is_service_variable, meant_setting
 from raywarden.platform.times import parse_duration
 
 PREFIX = "RAYWARDEN_"
@@ -166,8 +167,13 @@ def variable_names() -> list[str]:
 
 def parse_settings(variables: Mapping[str, str]) -> Settings:
     values: dict[str, Any] = {}
-    problems = []
-    for variable, each in zip(variable_names(), fields(Settings), strict=True):
+    known = variable_names()
+    problems = [
+        f"{variable} is not a setting: write {meant}"
+        for variable, value in variables.items()
+        if value and (meant := meant_setting(variable, known))
+    ]
+    for variable, each in zip(known, fields(Settings), strict=True):
         if written := variables.get(variable, "").strip():
             try:
                 values[each.name] = each.metadata["parse"](written)
@@ -188,5 +194,6 @@ def parse_settings(variables: Mapping[str, str]) -> Settings:
 
 
 def unknown_variables(variables: Mapping[str, str]) -> list[str]:
-    """Likely misspellings. They only warn, so that a rollback survives a newer ConfigMap."""
-    return sorted({name for name in variables if name.startswith(PREFIX)} - set(variable_names()))
+    """Unless they are near misses they only warn, so that a rollback survives a newer ConfigMap."""
+    ours = {name for name in variables if name.startswith(PREFIX) and not is_service_variable(name)}
+    return sorted(ours - set(variable_names()))
