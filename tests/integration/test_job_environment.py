@@ -178,3 +178,21 @@ def test_a_job_that_a_queue_suspends_fails_at_its_deadline(manual, servers):
     wanted = "passed its deadline: it is suspended"
     wait_for(lambda: deliver() and wanted in manual.claims()[0].last_error, "the Job to fail")
     assert (manual.exists(cluster), manual.all(api.JOBS, labels=names.JOB_LABEL)) == (False, [])
+
+
+@pytest.mark.parametrize("route", ["auto", "job"])
+def test_an_address_from_the_kubelets_service_variables(manual, servers, route):
+    redis, deliver = servers.behind(manual.service()), deliverer(manual)
+    shared = {"redis": redis, "storage": manual.namespace, "wait": False}
+    by_name = manual.start("by-name", address="redis", **shared)
+    address = "$(REDIS_SERVICE_HOST):$(REDIS_SERVICE_PORT)"
+    linked = manual.start(address=address, annotations={Annotation.ROUTE: route}, **shared)
+    deliver("ray", "by-name")
+    (claim,) = manual.claims()
+    assert (claim.redis, claim.service.name) == (f"redis.{manual.namespace}.svc:6379", "redis")
+    for cluster in (by_name, linked):
+        assert linked.is_intact
+        manual.end_head(cluster)
+        manual.delete(cluster.name)
+        wait_for(lambda n=cluster.name: deliver(n) and not manual.claims(n), "its claim to end")
+    assert (linked.keys_left, len(manual.all(api.JOBS))) == (set(), int(route == "job"))

@@ -12,11 +12,21 @@ from raywarden.platform import logs
 from raywarden.platform.bus import Bus, revisit_event
 from raywarden.platform.environment import Lookup
 from raywarden.platform.index import Entry, Index
-from raywarden.platform.kube import CONFIG_MAPS, SECRETS, Kube, KubeError, Resource, Stale, connect
+from raywarden.platform.kube import (
+    CONFIG_MAPS,
+    SECRETS,
+    SERVICES,
+    Kube,
+    KubeError,
+    Resource,
+    Stale,
+    connect,
+)
 from raywarden.platform.memo import Memo
 from raywarden.platform.names import Function, is_object_name
 from raywarden.platform.objects import Obj, mapping
 from raywarden.platform.recorder import Recorder
+from raywarden.platform.service_links import service_variables
 from raywarden.platform.settings import Settings
 from raywarden.platform.startup import load_settings
 
@@ -53,7 +63,7 @@ class Context:
             self.bus.send_later(revisit_event(function, kind, namespace, name))
 
     def lookup(self, namespace: str) -> Lookup:
-        """Reads each Secret or ConfigMap at most once. Make a new one for each visit."""
+        """Reads each Secret, ConfigMap or Service at most once. Make a new one for each visit."""
         seen: dict[tuple[str, str], dict[str, str] | None] = {}
 
         def read(kind: str, name: str) -> dict[str, str] | None:
@@ -67,15 +77,23 @@ class Context:
         if not is_object_name(name):
             return None
         try:
-            found = self.kube.get(SECRETS if kind == "Secret" else CONFIG_MAPS, namespace, name)
+            return read_data(self.kube, kind, namespace, name)
         except KubeError as error:
             if not error.is_refusal:
                 raise
             logs.info(f"cannot read {kind} {namespace}/{name}: {error}")
             return None
-        if found is None:
-            return None
-        return secret_data(found) if kind == "Secret" else mapping(found, "data")
+
+
+def read_data(kube: Kube, kind: str, namespace: str, name: str) -> dict[str, str] | None:
+    """What that object can give a container."""
+    resource = next(each for each in (SECRETS, CONFIG_MAPS, SERVICES) if each.kind == kind)
+    found = kube.get(resource, namespace, name)
+    if found is None:
+        return None
+    if resource is SERVICES:
+        return service_variables(found)
+    return secret_data(found) if resource is SECRETS else mapping(found, "data")
 
 
 def load_context() -> Context:

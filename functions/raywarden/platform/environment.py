@@ -9,8 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from raywarden.platform.objects import Obj, entries, mapping, text
+from raywarden.platform.service_links import host_variable, services_behind
 
-# Gives the data of a "Secret" or "ConfigMap" in the pod's namespace, or None if there is none.
+# Gives the data of a "Secret" or "ConfigMap" in the pod's namespace, or the variables of a
+# "Service" there. None if there is none.
 Lookup = Callable[[str, str], dict[str, str] | None]
 
 KEY_REFS = {"secretKeyRef": "Secret", "configMapKeyRef": "ConfigMap"}
@@ -27,6 +29,7 @@ _SHELL_SYNTAX = re.compile(r"[;&|<>()]|\S\s+\S")
 _MOST_PARTS = 32
 _LONGEST = 16_384
 _DEEPEST = 16
+_MOST_SERVICES = 16
 
 
 class Unreadable(ValueError):
@@ -90,7 +93,12 @@ def _joined(parts: list[Part], field_name: str) -> Value:
 class Environment:
     """Resolves on demand, so that only the Secrets that matter are ever read."""
 
-    def __init__(self, container: Obj, pod_fields: dict[str, str], lookup: Lookup) -> None:
+    def __init__(
+        self, container: Obj, pod_fields: dict[str, str], lookup: Lookup, *, links: bool = False
+    ) -> None:
+        """`links` is the pod's `enableServiceLinks`."""
+        self._has_links = links
+        self._services: dict[str, dict[str, str]] = {}
         self._env = entries(container, "env")
         self._env_from = entries(container, "envFrom")
         self._pod_fields = pod_fields
@@ -102,6 +110,17 @@ class Environment:
 
     def get(self, name: str) -> Value | None:
         return self._before(name, len(self._env), 0)
+
+    def service_at(self, ip: str) -> str | None:
+        """Among those whose variables have been used so far."""
+        found = self._services.items()
+        return next((name for name, given in found if given.get(host_variable(name)) == ip), None)
+
+    def absent_service(self, expanded: str) -> str | None:
+        """One that would give a `$(VAR)` which is left in that text, if it existed."""
+        left = (match[1] or "" for match in _KUBELET_TOKEN.finditer(expanded))
+        wanted = (name for variable in left for name in services_behind(variable))
+        return next((name for name in wanted if self._services.get(name) == {}), None)
 
     def expand(self, template: str, field_name: str) -> Value:
         """A container's argument: the kubelet replaces `$(VAR)` in it."""
@@ -140,10 +159,11 @@ class Environment:
         return _joined(parts, field_name)
 
     def _before(self, name: str, limit: int, depth: int) -> Value | None:
-        """The last definition wins, and an entry sees only those above it and `envFrom`."""
+        """The last definition wins, and an entry sees only those above it, then `envFrom`, then
+        the Services."""
         position = max((at for at in self._positions.get(name, ()) if at < limit), default=None)
         if position is None:
-            return self._imported(name)
+            return self._imported(name) or self._linked(name)
         if position not in self._resolved:
             self._resolved[position] = self._entry(position, depth)
         return self._resolved[position]
@@ -182,6 +202,16 @@ class Environment:
                     raise Missing("envFrom", f"{kind} {holder!r}")
                 if data and key in data:
                     return (Part(data[key], {single: {"name": holder, "key": key}}),)
+        return None
+
+    def _linked(self, name: str) -> Value | None:
+        for service in services_behind(name) if self._has_links else ():
+            if service not in self._services:
+                if len(self._services) >= _MOST_SERVICES:
+                    raise Unreadable(f"env uses the variables of over {_MOST_SERVICES} Services")
+                self._services[service] = self._lookup("Service", service) or {}
+            if name in self._services[service]:
+                return (Part(self._services[service][name]),)
         return None
 
     def _expand(self, template: str, field_name: str, limit: int, depth: int) -> Value:

@@ -9,6 +9,7 @@ from raywarden.platform.addresses import Address, BadAddress, parse_address, qua
 from raywarden.platform.environment import (
     Environment,
     Lookup,
+    Missing,
     Part,
     Unreadable,
     Value,
@@ -90,12 +91,15 @@ class Head:
         return mounted_at(self.container, self.volumes, path)
 
     def state(self, cluster_domain: str) -> State:
-        written = self._address()
+        written = self._by_service_name(self._address())
         host = qualify(written.host, namespace_of(self._cluster), cluster_domain)
         return State(replace(written, host=host, username="", password=""), self.storage())
 
     def written_url(self) -> str:
-        return self._address().url
+        """A Service's name outlasts its IP, but only the cluster's DNS knows it."""
+        written = self._address()
+        has_cluster_dns = text(self.pod_spec, "dnsPolicy") not in ("Default", "None")
+        return (self._by_service_name(written) if has_cluster_dns else written).url
 
     def storage(self) -> str:
         field_name = self._storage_field()
@@ -143,7 +147,15 @@ class Head:
         try:
             return parse_address(written)
         except BadAddress as error:
+            if service := self.environment.absent_service(written.rpartition("@")[2]):
+                raise Missing(field_name, f"a Service {service!r} with a cluster IP") from None
             raise Unreadable(f"{field_name} {error}") from None
+
+    def _by_service_name(self, address: Address) -> Address:
+        name = self.environment.service_at(address.host)
+        return (
+            replace(address, host=f"{name}.{namespace_of(self._cluster)}.svc") if name else address
+        )
 
     def _storage_field(self) -> str:
         written = entries(first_container(self.pod_spec), "env")
