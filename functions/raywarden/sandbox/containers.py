@@ -5,9 +5,9 @@ import re
 import sys
 from pathlib import Path
 
-from raywarden.platform.context import secret_data
+from raywarden.platform.context import read_data
 from raywarden.platform.environment import Environment, Unreadable, plain
-from raywarden.platform.kube import CONFIG_MAPS, SECRETS, SERVICES, Kube
+from raywarden.platform.kube import SERVICES, Kube
 from raywarden.platform.objects import Obj, entries, mapping, name_of, namespace_of, text
 from raywarden.platform.volumes import volume_sources
 from raywarden.sandbox.files import RESOLVER
@@ -30,11 +30,11 @@ class Container:
             path = text(entry, "valueFrom", "fieldRef", "fieldPath")
             if match := re.fullmatch(r"metadata\.(labels|annotations)\['(.+)'\]", path):
                 fields[path] = text(pod, "metadata", *match.groups())
-        self._environment = Environment(spec, fields | (status or {}), self._data)
+        links = mapping(pod, "spec").get("enableServiceLinks") is True
+        self._environment = Environment(spec, fields | (status or {}), self._data, links=links)
 
     def _data(self, kind: str, name: str) -> dict[str, str] | None:
-        found = self._kube.get(SECRETS if kind == "Secret" else CONFIG_MAPS, self._namespace, name)
-        return found and (secret_data(found) if kind == "Secret" else mapping(found, "data"))
+        return read_data(self._kube, kind, self._namespace, name)
 
     def variables(self) -> dict[str, str]:
         names = [each["name"] for each in entries(self._spec, "env")]
