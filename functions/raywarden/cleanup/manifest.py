@@ -60,6 +60,8 @@ def with_manifest(context: Context, snapshot: Snapshot) -> Snapshot:
         problem: Unreadable | None = missing_piece(access, material)
     except Unreadable as error:
         access, material, problem = claim.access, None, error
+    # The Job's pod comes from the spec alone, and an earlier release recorded less of it.
+    claim = replace(claim, access=replace(claim.access, pod=access.pod))
     # Without an edit, a difference seen at deletion comes from Secrets that are being deleted too,
     # and the record is the better witness.
     was_edited = not snapshot.is_live and claim.has_missed_an_edit(cluster)
