@@ -196,3 +196,31 @@ def test_an_address_from_the_kubelets_service_variables(manual, servers, route):
         manual.delete(cluster.name)
         wait_for(lambda n=cluster.name: deliver(n) and not manual.claims(n), "its claim to end")
     assert (linked.keys_left, len(manual.all(api.JOBS))) == (set(), int(route == "job"))
+
+
+IN_A_ZONE = {"matchExpressions": [{"key": "zone", "operator": "In", "values": ["a"]}]}
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+NODES = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [IN_A_ZONE]}}}
+
+
+@pytest.mark.parametrize("is_on_record", [True, False], ids=["claimed today", "claimed earlier"])
+def test_the_job_runs_on_the_heads_nodes(manual, servers, is_on_record):
+    redis = servers.unlisted(password="pw")
+    manifest = manual.manifest(address=redis.address, redisPassword={"value": "pw"})
+    apart = {REQUIRED: [{"topologyKey": "zone", "labelSelector": {}}]}
+    head_pod(manifest)["affinity"] = NODES | {"podAntiAffinity": apart, "podAffinity": apart}
+    head_pod(manifest)["nodeSelector"] = {"pool": "ray"}
+    cluster = manual.launch(manifest, redis, wait=False)
+    # Without a copy, the password is known only while the record agrees with the manifest.
+    deliver = deliverer(manual, preflight="all" if is_on_record else "off", copy_credentials=False)
+    deliver()
+    if not is_on_record:
+        less = {"spec": {"access": {"pod": {"nodeSelector": None, "affinity": None}}}}
+        path = api.CLAIMS.path(names.SYSTEM_NAMESPACE, manual.claims()[0].name)
+        manual.kube.request("PATCH", path, less)
+    manual.end_head(cluster)
+    manual.delete("ray")
+    wait_for(lambda: deliver() and not manual.claims(), "the purge", 20)
+    pods = [job["spec"]["template"]["spec"] for job in manual.all(api.JOBS)]
+    placed = [(pod["nodeSelector"], pod["affinity"]) for pod in pods]
+    assert (cluster.keys_left, placed) == (set(), [({"pool": "ray"}, NODES)] * (1 + is_on_record))

@@ -43,7 +43,14 @@ _PATHS = (*PEM_FILES, CA_DIRECTORY, "SSL_CERT_DIR")
 
 # The volume types that Pod Security `restricted` allows, less those that only the head fills.
 _JOB_VOLUMES = ("secret", "configMap", "projected", "csi", "persistentVolumeClaim")
-_JOB_POD_FIELDS = ("imagePullSecrets", "tolerations", "dnsPolicy", "dnsConfig", "hostAliases")
+_JOB_POD_FIELDS = (
+    "imagePullSecrets",
+    "tolerations",
+    "nodeSelector",
+    "dnsPolicy",
+    "dnsConfig",
+    "hostAliases",
+)
 _SYSTEM_ROOTS = (
     "/etc/ssl/certs",
     "/etc/ssl/certs/ca-certificates.crt",
@@ -164,6 +171,9 @@ def _marks(head: Head, kind: str, is_wanted: Callable[[str], object]) -> dict[st
 
 def _pod_fields(pod_spec: Obj) -> Obj:
     fields = {name: pod_spec[name] for name in _JOB_POD_FIELDS if pod_spec.get(name)}
+    # Only some nodes may reach Redis. Rules about other pods could keep the Job from ever running.
+    if nodes := mapping(pod_spec, "affinity", "nodeAffinity"):
+        fields["affinity"] = {"nodeAffinity": nodes}
     account = text(pod_spec, "serviceAccountName") or text(pod_spec, "serviceAccount")
     return fields | {"serviceAccountName": account or "default"}
 
