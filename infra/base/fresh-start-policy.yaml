@@ -23,11 +23,18 @@ items:
             has(params.metadata.deletionTimestamp) && has(params.metadata.finalizers) &&
             'raywarden.dev/redis-cleanup' in params.metadata.finalizers
       variables: &marked
+        # An injected proxy may be first. Ray's container is the one with KubeRay's variables.
+        - &ray
+          name: ray
+          expression: >-
+            ['KUBERAY_GEN_RAY_START_CMD', 'RAY_USAGE_STATS_KUBERAY_IN_USE', 'RAY_external_storage_namespace']
+            .map(sign, object.spec.containers.filter(c, c.?env.orValue([]).exists(e, e.name == sign)))
+            .filter(found, size(found) > 0)
         - &named
           name: named
           expression: >-
-            object.spec.containers[0].?env.orValue([]).filter(
-            e, e.name == 'RAY_external_storage_namespace')
+            size(variables.ray) == 0 ? [] :
+            variables.ray[0][0].env.filter(e, e.name == 'RAY_external_storage_namespace')
         # A name that only the kubelet can work out may be any.
         - &unknown
           name: isUnknown
@@ -121,7 +128,7 @@ items:
             params.spec.cluster.namespace == request.namespace &&
             !object.metadata.?ownerReferences.orValue([]).exists(
             o, o.uid == params.spec.cluster.uid)
-      variables: [*named, *unknown, *storages]
+      variables: [*ray, *named, *unknown, *storages]
       validations:
         - expression: >-
             params.spec.namespaceUID != dyn(namespaceObject).metadata.uid ||

@@ -154,7 +154,17 @@ def test_a_dashboard_that_cannot_be_read_is_counted_and_is_no_drift(manual, dash
         before = counted("dashboard_requests", result)
         look(handler_for(manual), manual, 3)
         assert counted("dashboard_requests", result) == before + 3
-        assert (elsewhere.requests, manual.events("app"), dashboard.count("PUT")) == ([], [], 0)
+        assert (elsewhere.requests, dashboard.count("PUT")) == ([], 0)
+        told = [(e["reason"], "refused the token" in e["message"]) for e in manual.events("app")]
+        assert told == ([("InvalidSetting", True)] if fault == "forbidden" else [])
+
+
+def test_a_dashboard_that_refuses_only_the_repair_is_reported_too(manual, dashboard):
+    settled_service(manual, dashboard.port, app("b"), mode="repair")
+    serve = dashboard.answer
+    dashboard.answer = lambda verb, *rest: (401, {}, b"") if verb == "PUT" else serve(verb, *rest)
+    look(handler_for(manual), manual, 2)
+    manual.event("app", "InvalidSetting", "is not repaired: the dashboard at")
 
 
 def test_a_config_that_cannot_be_parsed_is_an_invalid_setting(manual, dashboard):

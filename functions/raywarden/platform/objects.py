@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,6 +10,8 @@ from raywarden.platform import names
 from raywarden.platform.times import parse_time
 
 Obj = dict[str, Any]
+
+_RAY_WORD = re.compile(r"(^|/)ray")
 
 
 def dig(value: object, *path: str) -> Any:
@@ -129,8 +132,27 @@ def true_condition(obj: Obj | None, *types: str) -> Obj:
 
 
 def first_container(pod_spec: Obj) -> Obj:
-    """KubeRay runs Ray in a pod's first container."""
+    """In a RayCluster's template KubeRay takes it for Ray's. For a pod, see `ray_container`."""
     return next(iter(entries(pod_spec, "containers")), {})
+
+
+def ray_container(pod_spec: Obj) -> Obj:
+    """Of a real pod, where a webhook may have put a proxy first."""
+    return max(entries(pod_spec, "containers"), key=_signs_of_ray, default={})
+
+
+def _signs_of_ray(container: Obj) -> tuple[bool, ...]:
+    """The surest first. The rest are for a pod that KubeRay did not make."""
+    variables = {text(each, "name") for each in entries(container, "env")}
+    return (
+        # KubeRay gives these to Ray's container alone; the first only from 1.1.
+        "KUBERAY_GEN_RAY_START_CMD" in variables,
+        "RAY_USAGE_STATS_KUBERAY_IN_USE" in variables,
+        "ray start" in " ".join(strings(container, "command") + strings(container, "args")),
+        "RAY_external_storage_namespace" in variables,
+        any(name.startswith("RAY_") for name in variables),
+        any(_RAY_WORD.search(text(container, key)) for key in ("name", "image")),
+    )
 
 
 def digest(*values: object, length: int = 32) -> str:

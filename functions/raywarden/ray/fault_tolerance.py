@@ -22,6 +22,7 @@ from raywarden.platform.objects import (
     name_of,
     namespace_of,
     owner_of,
+    ray_container,
     text,
     uid_of,
 )
@@ -124,11 +125,15 @@ def pins_storage(cluster: Obj) -> bool:
 
 def cluster_behind(head: Obj) -> Obj:
     """The cluster that a head pod implies, for a head whose real cluster is out of sight."""
+    spec = mapping(head, "spec")
+    ray = ray_container(spec)
+    # A template has Ray's container first.
+    containers = sorted(entries(spec, "containers"), key=lambda each: each is not ray)
     return {
         "metadata": {
             "name": label_of(head, names.RAY_CLUSTER_LABEL) or name_of(head),
             "namespace": namespace_of(head),
             "uid": text(owner_of(head, "RayCluster"), "uid") or uid_of(head),
         },
-        "spec": {"headGroupSpec": {"template": head}},
+        "spec": {"headGroupSpec": {"template": head | {"spec": spec | {"containers": containers}}}},
     }

@@ -7,12 +7,12 @@ from raywarden.platform.environment import Environment, Lookup, Unreadable, plai
 from raywarden.platform.objects import (
     Obj,
     entries,
-    first_container,
     is_deleting,
     is_head,
     is_owned_by,
     mapping,
     name_of,
+    ray_container,
     text,
     uid_of,
 )
@@ -84,12 +84,12 @@ def tls_of(head: Obj, lookup: Lookup) -> Tls | None:
 
 
 def _variable(head: Obj, name: str, lookup: Lookup) -> str:
-    environment = Environment(first_container(mapping(head, "spec")), {}, lookup)
+    environment = Environment(ray_container(mapping(head, "spec")), {}, lookup)
     return plain(environment.get(name) or (), f"env {name}")
 
 
 def _mounted_file(pod: Obj, path: str, lookup: Lookup) -> str:
     """What Ray's container finds at `path`, if a Secret or ConfigMap puts it there."""
     spec = mapping(pod, "spec")
-    source = file_source(mounted_at(first_container(spec), entries(spec, "volumes"), path), lookup)
+    source = file_source(mounted_at(ray_container(spec), entries(spec, "volumes"), path), lookup)
     return (read_source(source, lookup) or "") if source else ""

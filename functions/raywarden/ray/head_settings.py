@@ -26,6 +26,7 @@ from raywarden.platform.objects import (
     mapping,
     name_of,
     namespace_of,
+    ray_container,
     text,
     uid_of,
 )
@@ -73,10 +74,12 @@ class Head:
         self.pod_spec = head_pod_spec(cluster)
         self.container = self._as_kuberay_completes(first_container(self.pod_spec))
         if running:
-            pair = [self.container, first_container(mapping(running, "spec"))]
+            pair = [self.container, ray_container(mapping(running, "spec"))]
             self.container = _filled_in(*(pair if spec_wins else pair[::-1]))
         self.volumes = entries(self.pod_spec, "volumes") + entries(running, "spec", "volumes")
-        self.environment = Environment(self.container, self._pod_fields(), lookup)
+        pod_spec = mapping(running, "spec") if running and not spec_wins else self.pod_spec
+        links = pod_spec.get("enableServiceLinks") is not False
+        self.environment = Environment(self.container, self._pod_fields(), lookup, links=links)
 
     @property
     def user(self) -> int:

@@ -3,10 +3,11 @@
 from raywarden.platform import logs
 from raywarden.platform.context import Context
 from raywarden.platform.kube import RAY_SERVICES
+from raywarden.platform.names import Reason
 from raywarden.platform.objects import name_of, namespace_of, reference, uid_of
 from raywarden.serve.config import service_digest
-from raywarden.serve.dashboard import Dashboard, DashboardError
-from raywarden.serve.decide import Plan, Report, Snapshot
+from raywarden.serve.dashboard import Dashboard, DashboardError, DashboardRefused
+from raywarden.serve.decide import Plan, Report, Snapshot, not_let_in
 
 
 def apply(context: Context, snapshot: Snapshot, dashboard: Dashboard | None, plan: Plan) -> None:
@@ -26,6 +27,9 @@ def apply(context: Context, snapshot: Snapshot, dashboard: Dashboard | None, pla
     try:
         if not context.kube.dry_run:
             dashboard.submit(snapshot.config)
+    except DashboardRefused as error:
+        said = not_let_in(error, "repaired")
+        report(Report(Reason.INVALID_SETTING, said, said))
     except DashboardError as error:
         logs.warning(f"cannot submit the Serve config: {error}")
     else:

@@ -17,6 +17,7 @@ from raywarden.platform.objects import (
     is_deleting,
     listing,
     mapping,
+    ray_container,
     text,
     true_condition,
 )
@@ -239,8 +240,8 @@ def _coerces(key: str, wanted: object, running: object) -> bool:
 
 def dashboard_port(cluster: Obj, head: Obj) -> int:
     template = mapping(cluster, "spec", "headGroupSpec", "template", "spec")
-    for pod_spec in (mapping(head, "spec"), template):
-        for port in entries(first_container(pod_spec), "ports"):
+    for container in (ray_container(mapping(head, "spec")), first_container(template)):
+        for port in entries(container, "ports"):
             if port.get("name") == "dashboard" and 0 < integer(port, "containerPort") < 65536:
                 return integer(port, "containerPort")
     written = text(cluster, "spec", "headGroupSpec", "rayStartParams", "dashboard-port")

@@ -21,6 +21,10 @@ class DashboardError(Exception):
     """Never quotes a reply: Ray's errors repeat the config that was sent."""
 
 
+class DashboardRefused(DashboardError):
+    """It will go on until somebody mends the token."""
+
+
 class Dashboard:
     """`http.client` follows no redirect and uses no proxy."""
 
@@ -74,7 +78,8 @@ class Dashboard:
 
     def _failure(self, result: str, what: str) -> DashboardError:
         metrics.DASHBOARD_REQUESTS.labels(result).inc()
-        return DashboardError(f"the dashboard at {self._host}:{self._port} {what}")
+        kind = DashboardRefused if result == "refused" else DashboardError
+        return kind(f"the dashboard at {self._host}:{self._port} {what}")
 
 
 def _hang_up(connection: socket.socket) -> None:

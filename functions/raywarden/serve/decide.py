@@ -54,6 +54,14 @@ class Plan(Struct, frozen=True):
     repaired: Report | None = None
 
 
+def not_let_in(cause: Exception, consequence: str) -> str:
+    return (
+        f"The Serve config is not {consequence}: {cause}. raywarden sends the Ray container's "
+        "RAY_AUTH_TOKEN, the Secret file at its RAY_AUTH_TOKEN_PATH, or the token of "
+        f"spec.authOptions. To stop it asking, set {Annotation.SERVE_CONFIG} to off."
+    )
+
+
 def decide(snapshot: Snapshot, earlier: Suspect | None, grace: float, now: float) -> Plan:
     service, drift = snapshot.service, snapshot.drift
     reports = [Report(Reason.INVALID_SETTING, each, each) for each in snapshot.problems]

@@ -31,8 +31,8 @@ from raywarden.serve.config import (
     service_digest,
     unsettled_because,
 )
-from raywarden.serve.dashboard import Dashboard, DashboardError
-from raywarden.serve.decide import Snapshot, Version
+from raywarden.serve.dashboard import Dashboard, DashboardError, DashboardRefused
+from raywarden.serve.decide import Snapshot, Version, not_let_in
 
 
 def observe(
@@ -62,7 +62,9 @@ def observe(
     try:
         dashboard = _dashboard(context, cluster, head)
         drift = compare(config, dashboard.applications())
-    except (DashboardError, Unreadable) as error:
+    except (DashboardRefused, Unreadable) as error:
+        return replace(snapshot, problems=[*problems, not_let_in(error, "checked")]), None
+    except DashboardError as error:
         # No drift, and no health either. What was being timed was not seen to last.
         logs.warning(f"cannot check the Serve config: {error}")
         return snapshot, None
