@@ -2,7 +2,15 @@
 
 import re
 
-from raywarden.platform.objects import Obj, dig, entries, first_container, mapping, text
+from raywarden.platform.objects import (
+    Obj,
+    dig,
+    entries,
+    first_container,
+    mapping,
+    ray_container,
+    text,
+)
 
 SPEC_PATHS = {
     "RayCluster": ("spec",),
@@ -53,7 +61,7 @@ def runs_autoscaler_v1(cluster: Obj, head: Obj | None = None) -> bool:
         return False
     if not head and (version := text(cluster, "spec", "autoscalerOptions", "version")):
         return version != "v2"
-    env = entries(first_container(pod_spec), "env")
+    env = entries((ray_container if head else first_container)(pod_spec), "env")
     if values := [text(each, "value") for each in env if each.get("name") == _V2_VARIABLE]:
         return values[-1].lower() not in ("1", "true")
     return not _V2_BY_DEFAULT.match(text(cluster, "spec", "rayVersion"))

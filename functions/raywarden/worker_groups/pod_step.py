@@ -6,11 +6,11 @@ from raywarden.platform.objects import (
     Obj,
     dig,
     entries,
-    first_container,
     integer,
     listing,
     mapping,
     name_of,
+    ray_container,
     text,
 )
 from raywarden.ray.cluster_state import Node
@@ -71,7 +71,7 @@ def _what_holds(
 
     if roster is None:
         return unknown(problem)
-    ray = first_container(mapping(pod, "spec")).get("name")
+    ray = ray_container(mapping(pod, "spec")).get("name")
     statuses = entries(pod, "status", "containerStatuses")
     status = next((each for each in statuses if each.get("name") == ray), {})
     restarts = integer(status, "restartCount")
