@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from raywarden.platform.objects import counted
 from raywarden.platform.redis_errors import Denied, InUse, RedisFailure, Unreachable
 from raywarden.platform.redis_node import Node, is_denied, is_elsewhere, is_read_only
+from raywarden.platform.redis_replicas import await_replicas
 from raywarden.platform.redis_server import Server
 from raywarden.ray import keys as layouts
 
@@ -119,7 +120,7 @@ def ways_to_delete(node: Node, storage: bytes) -> list[str]:
 
 
 def remove(found: Found) -> None:
-    """Then checks that the keys are gone, and that no head has brought a table back."""
+    """Then checks that no head has brought a table back, and that no failover can."""
     for node, keys in found.keys.items():
         # An empty replica proves nothing, and neither does a server that may be one.
         if not found.names and not ways_to_delete(node, found.storage):
@@ -135,6 +136,9 @@ def remove(found: Found) -> None:
             b"hash" in node.attempt([("TYPE", key) for key in layouts.table_keys(found.storage)])
         ):
             raise InUse("keys came back after the purge: a live Ray head is writing to them")
+    # Also where nothing was found: an earlier attempt's deletion may still be on its way.
+    unused = layouts.unused_key(found.storage)
+    await_replicas(found.keys, [("HSET", unused, "", ""), ("HDEL", unused, "")])
 
 
 def _drain(node: Node, key: bytes) -> None:
