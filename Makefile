@@ -9,7 +9,7 @@ demo: .venv/.sandbox
 	@$(BIN)/raywarden demo
 
 test: lint
-	$(BIN)/pytest --numprocesses=3 --dist=worksteal
+	$(BIN)/pytest --numprocesses=5 --dist=worksteal
 
 # Two at a time, the longest first: each spends much of its time waiting.
 test-all: test
@@ -35,7 +35,7 @@ test-kuberay-current: operators
 
 test-kuberay-oldest: operators
 	KUBERAY=oldest $(BIN)/python -m tests.support.isolated $(BIN)/pytest \
-		tests/kuberay/test_any_version.py tests/kuberay/test_evidence.py
+		tests/kuberay/test_any_version.py tests/kuberay/test_default_install.py tests/kuberay/test_evidence.py
 
 test-knative: operators
 	$(BIN)/python -m tests.knative.prepare

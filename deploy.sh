@@ -22,7 +22,7 @@ Options:
   --broker NAME        Use this existing Broker in raywarden's namespace.
   --event-policy       Let only raywarden send to its Broker. Needs Knative's authentication-oidc.
   --warn-only          Warn of a worker-group removal or a misspelt annotation instead of refusing it.
-  --take-over          Refuse KubeRay's cleanup Jobs, for an operator that you cannot configure.
+  --take-over          Never let KubeRay's cleanup Job run, not even where raywarden cannot purge.
   --audit              Add audit_ingress.
   --expose-audit       Add audit_ingress with a public route.
   --pubsub-pull        Add the Deployment that pulls GKE audit logs.
@@ -143,8 +143,10 @@ parse_arguments() {
   check_combination
 }
 
+is_dry_run() { printf '%s\n' "${settings[@]-}" | grep -iE '^RAYWARDEN_DRY_RUN=' | tail -n 1 | grep -qiE '= *(true|1|yes|on) *$'; }
+
 check_combination() {
-  if wants take-over && printf '%s\n' "${settings[@]-}" | grep -qiE '^RAYWARDEN_DRY_RUN= *(true|1|yes|on) *$'; then
+  if wants take-over && is_dry_run; then
     die "with both --take-over and RAYWARDEN_DRY_RUN, nothing would clean Redis"
   fi
   if wants event-policy && [[ -n $broker ]]; then
@@ -162,6 +164,7 @@ overlay() {
   local component setting
   if [[ -n $watch ]]; then components+='namespaced '; fi
   if [[ -n $broker ]]; then components+='existing-broker '; fi
+  if is_dry_run; then components+='dry-run '; fi
   cat <<YAML
 namespace: '$namespace'
 labels: [{pairs: {${SELECTOR/=/: }}}]
@@ -169,7 +172,7 @@ resources: [../infra/base]
 images: [{name: raywarden, newName: '$image'}]
 components:
 YAML
-  for component in event-policy audit expose-audit pubsub-pull pubsub-publisher warn-only take-over namespaced existing-broker; do
+  for component in event-policy audit expose-audit pubsub-pull pubsub-publisher warn-only take-over namespaced existing-broker dry-run; do
     if wants $component; then echo "  - ../infra/components/$component"; fi
   done
   cat <<YAML
@@ -203,7 +206,7 @@ YAML
     patch: '[{"op": "replace", "path": "/data/RAYWARDEN_NAMESPACES", "value": "$watch"}]'
   - target: {kind: ApiServerSource}
     patch: '[{"op": "replace", "path": "/spec/namespaceSelector/matchExpressions/0/values", "value": ["${watch//,/\", \"}"]}]'
-  - target: {kind: ValidatingAdmissionPolicyBinding, name: raywarden-take-over}
+  - target: {kind: ValidatingAdmissionPolicyBinding, name: raywarden-(take-over|kuberay-job)}
     patch: '[{"op": "replace", "path": "/spec/matchResources/namespaceSelector/matchExpressions/0/values", "value": ["${watch//,/\", \"}"]}]'
 YAML
   if [[ -n $broker ]]; then cat <<YAML; fi
@@ -268,17 +271,11 @@ check_prerequisites() {
 }
 
 warn() {
-  local operators asynchronous eventing
+  local asynchronous eventing
   eventing=$(kube get crd brokers.eventing.knative.dev -o 'jsonpath={.metadata.labels.app\.kubernetes\.io/version}')
   if [[ $eventing =~ ^v?([0-9]+)\.([0-9]+) ]] && ((10#${BASH_REMATCH[1]} * 1000 + 10#${BASH_REMATCH[2]} < 1017)); then
     say "Warning: Knative Eventing $eventing is too old: one slow cleanup stalls the watch for all."
     say "Upgrade it to 1.17 or later."
-  fi
-  operators=$(kube get deployments -A -o 'jsonpath={range .items[*]}{.metadata.namespace}/{.metadata.name} {.spec.template.spec.containers[*].image} cleanup={.spec.template.spec.containers[*].env[?(@.name=="ENABLE_GCS_FT_REDIS_CLEANUP")].value}{"\n"}{end}')
-  if ! wants take-over && ! grep -qiE 'kuberay[/-]operator.* cleanup=false$' <<<"$operators"; then
-    say "Warning: KubeRay's own cleanup may be on; 'raywarden check' tells."
-    say "While it is on, it may purge shared and retained state."
-    say "Set ENABLE_GCS_FT_REDIS_CLEANUP=false on the operator, or install with --take-over."
   fi
   [[ -n $broker ]] || return 0
   asynchronous=$(kube -n "$namespace" get brokers.eventing.knative.dev "$broker" -o 'jsonpath={.metadata.annotations.eventing\.knative\.dev/broker\.class} {.metadata.annotations.messaging\.knative\.dev/async-handler}')

@@ -18,7 +18,7 @@ eventPolicy:
   enabled: false
 # Warn of a worker-group removal or a misspelt annotation instead of refusing it.
 warnOnly: false
-# Refuse KubeRay's cleanup Jobs, for an operator that you cannot configure.
+# Never let KubeRay's cleanup Job run, not even where raywarden cannot purge.
 takeOver: false
 
 audit:
@@ -32,7 +32,7 @@ pubsubPublisher:
 
 # Each RAYWARDEN_* setting of docs/reference.md, in camel case. For example:
 #   directHosts: [cache.example:6379]
-#   defaultNextStart: fresh
+#   defaultNextStart: resume
 #   dryRun: true
 settings: {}
 

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from raywarden.sandbox.sandbox import open_sandbox
+from tests.support.functions import assert_nothing_was_forbidden
 from tests.support.servers import Servers
 from tests.support.tenant import Tenant
 
@@ -31,6 +32,7 @@ def live(tmp_path_factory):
     """Everything running, as `raywarden sandbox` has it."""
     with open_sandbox(tmp_path_factory.mktemp("live"), variables=QUICK) as box:
         yield box
+        assert_nothing_was_forbidden(box)
 
 
 @pytest.fixture(scope="session")

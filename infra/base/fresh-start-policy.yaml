@@ -11,7 +11,9 @@ items:
       name: raywarden-fresh-start-raycluster
     spec:
       paramKind: {apiVersion: ray.io/v1, kind: RayCluster}
-      failurePolicy: Ignore
+      # An API server that has just started may not know any CRD for 30 s. This one then refuses
+      # every head, which closes the gap for all four. The others' CRDs may be missing for longer.
+      failurePolicy: Fail
       matchConstraints: &heads
         objectSelector:
           matchLabels: {ray.io/node-type: head}
@@ -45,7 +47,7 @@ items:
           expression: >-
             size(variables.named) > 0 ? variables.named.map(e, e.?value.orValue('')) : ['default']
         - name: notes
-          expression: params.metadata.annotations
+          expression: "has(params.metadata.annotations) ? params.metadata.annotations : {}"
         # The user's own annotation counts too, in case it was set just before the deletion.
         - name: seconds
           expression: >-
@@ -56,7 +58,8 @@ items:
             '300' : '0'
       validations: &until-the-deadline
         - expression: >-
-            !(variables.isUnknown ||
+            !('raywarden.dev/storage-namespaces' in variables.notes) ||
+            !variables.seconds.matches('^[0-9]{1,9}$') || !(variables.isUnknown ||
             string(variables.notes['raywarden.dev/storage-namespaces']).split('@').exists(
             s, s in variables.storages)) || variables.seconds == '0' ||
             timestamp(object.metadata.creationTimestamp) >=

@@ -16,6 +16,7 @@ resources:
   - annotations-policy.yaml
   - fresh-start-policy.yaml
   - keep-policy.yaml
+  - kuberay-job-policy.yaml
   - metadata-only-policy.yaml
   - worker-group-policy.yaml
   - broker.yaml

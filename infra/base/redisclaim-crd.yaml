@@ -61,6 +61,7 @@ spec:
                     namespace: {type: string}
                     name: {type: string}
                     namespaceUID: {type: string}
+                    selector: {type: string, description: A digest.}
                 headPods:
                   type: array
                   items:
@@ -98,19 +99,28 @@ spec:
                     properties:
                       name: {type: string}
                       ip: {type: string}
+                headsBeganAt: {type: string, format: date-time}
                 headsEndedAt: {type: string, format: date-time}
-                server:
-                  description: The Redis server on which the keys were last seen.
+                contested: {type: boolean, description: Something wrote after those heads ended.}
+                server: &server
+                  description: A Redis server on which the keys were seen.
                   type: object
                   properties:
                     ids: {type: array, items: {type: string}}
                     upSince: {type: string, format: date-time}
                     seenAt: {type: string, format: date-time}
+                seenBehind: {type: string, description: The Service's selector at that time.}
+                hasNodes: {type: boolean, description: Ray's NODE table was among the keys.}
+                leftOn: {type: array, items: *server, description: These may still have a copy.}
                 claimUID: {type: string, description: Not the claim's UID once it is restored.}
                 namespaceGone: {type: boolean}
                 retained: {type: boolean, description: Repeats the phase.}
                 deletedAt: {type: string, format: date-time}
                 ownerDeletedAt: {type: string, format: date-time}
+                attached: {type: boolean, description: Not set while raywarden is uninstalled.}
+                keptForOwner: {type: boolean, description: The owner still pins the name.}
+                purgeAsked: {type: boolean, description: Its retention has been ended.}
+                unswitched: {type: boolean, description: Fault tolerance is not switched on.}
             status:
               type: object
               properties:
@@ -136,9 +146,13 @@ spec:
                 publicError: {type: string, description: lastError as its tenant may see it.}
                 sharedWith: {type: string, description: Running clusters in the same namespace.}
                 holdsHeadsUntil: {type: string, format: date-time}
+                cameBefore: {type: array, items: {type: string}, description: Sharers that lived then.}
                 waitsFor: {type: string, description: The claim that holds this cluster's head.}
                 waitReported: {type: boolean}
                 expiryWarnedAt: {type: string, format: date-time}
+                expiryAnnounced: {type: string, format: date-time}
+                keptAt: {type: string, format: date-time, description: It is checked from then on.}
+                lost: {type: string, description: How state that was to stay was found missing.}
                 published: {type: string, description: A digest of its RedisClaimView.}
                 conditions:
                   type: array

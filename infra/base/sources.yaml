@@ -31,6 +31,8 @@ spec:
       kind: Job
       selector:
         matchLabels: {ray.io/node-type: redis-cleanup}
+        matchExpressions:
+          - {key: raywarden.dev/kuberay-job, operator: DoesNotExist}
     - apiVersion: batch/v1
       kind: Job
       selector:

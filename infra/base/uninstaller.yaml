@@ -29,9 +29,10 @@ items:
       - apiGroups: [""]
         resources: [pods]
         verbs: [get, list]
+      # Take away the placeholder that keeps KubeRay from cleaning up after such a cluster.
       - apiGroups: [batch]
         resources: [jobs]
-        verbs: [get]
+        verbs: [get, delete]
       # Remove itself: this role is made the owner of the rest, and deleted last.
       - apiGroups: [rbac.authorization.k8s.io]
         resources: [clusterroles]

@@ -45,6 +45,12 @@ groups:
         annotations:
           summary: Deleting a live RayCluster would not purge its keys.
           description: Run `raywarden status -A` for the cause and its remedy.
+      - alert: RaywardenStateLost
+        expr: max(raywarden_lost_states) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Redis state that was retained or in use has gone, and raywarden did not purge it.
+          description: Run `raywarden status -A`, and read the RedisStateLost Event.
       - alert: RaywardenKeyTTLNotKept
         expr: max(raywarden_key_ttl_failures) > 0
         for: 15m

@@ -81,7 +81,7 @@
 {{- if and $values.warnOnly (has $metadata.name (list "raywarden-worker-groups" "raywarden-annotations")) }}
 {{- $_ := set $object.spec "validationActions" (list "Warn") }}
 {{- end }}
-{{- if and $values.watchNamespaces (eq $metadata.name "raywarden-take-over") }}
+{{- if and $values.watchNamespaces (has $metadata.name (list "raywarden-take-over" "raywarden-kuberay-job")) }}
 {{- $_ := set $object.spec "matchResources" (dict "namespaceSelector" $selected) }}
 {{- end }}
 {{- else if and (eq $kind "ApiServerSource") $values.watchNamespaces }}
@@ -112,7 +112,8 @@
 
 {{- $isOwnBroker := or (eq $kind "Broker") (eq $metadata.name "raywarden-channel") }}
 {{- $isForAllTenants := and (eq $kind "ClusterRoleBinding") (hasKey $metadata.labels "raywarden.dev/scope") }}
-{{- if not (or (and $isOwnBroker $values.broker) (and $isForAllTenants $values.watchNamespaces)) }}
+{{- $isHold := and (eq $kind "ValidatingAdmissionPolicyBinding") (eq $metadata.name "raywarden-kuberay-job") }}
+{{- if not (or (and $isHold $values.settings.dryRun) (and $isOwnBroker $values.broker) (and $isForAllTenants $values.watchNamespaces)) }}
 ---
 {{ toYaml $object }}
 {{- end }}

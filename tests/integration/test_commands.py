@@ -116,8 +116,8 @@ def test_check_names_every_failure_with_its_remedy(manual):
     assert done.returncode == 1
     assert all(each["remedy"] for each in problems)
     said = " ".join(each["message"] for each in problems)
+    assert "own cleanup is on in" in done.stdout
     for part in (
-        "KubeRay's own cleanup is on in",
         "Service cleanup-deadline",
         "Trigger ",
         "PingSource ",

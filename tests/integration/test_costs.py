@@ -160,7 +160,10 @@ def claims_of(tenant, every):
 
 def test_owed_claims_on_a_hung_server_cost_one_connection_and_one_job(manual, servers, monkeypatch):
     monkeypatch.setattr(limits, "_REST", (600, 600))
-    hung, deliver = servers.listener(), deliverer(manual, preflight="off", redis_timeout=1)
+    hung, deliver = (
+        servers.listener(),
+        deliverer(manual, preflight="off", redis_timeout=1, restore_grace=0),
+    )
     every = deleted(manual, deliver, 20, is_gone=True, address=hung.address)
     deliver(*every)
     assert (len(hung.connections), len(manual.all(api.JOBS))) == (1, 1)
@@ -211,7 +214,7 @@ def test_a_claim_that_ends_calls_the_next_in_its_queue(manual, servers, monkeypa
 
 
 def test_late_work_leaves_threads_for_timely_deletions(manual):
-    deliver = deliverer(manual)
+    deliver = deliverer(manual, restore_grace=0)
     timely, late = (manual.start(name, wait=False) for name in ("timely", "late"))
     for cluster in (timely, late):
         deliver(cluster.name)
@@ -245,7 +248,8 @@ def test_the_claims_of_many_namesakes_cost_one_read_of_their_namespace(manual):
 
 @pytest.mark.parametrize("intruder", ["another replica", "an edit of the claim"])
 def test_a_late_purge_ends_whoever_visits_while_it_watches(manual, intruder):
-    deliver, other, cluster = deliverer(manual), deliverer(manual), manual.start(wait=False)
+    deliver, other = (deliverer(manual, restore_grace=0) for _ in range(2))
+    cluster = manual.start(wait=False)
     deliver()
     manual.end_head(cluster)
     manual.delete("ray")

@@ -15,7 +15,7 @@ from raywarden.platform.times import WEEK, format_time
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.watch import Watch
-from tests.support.tenant import HOLD, from_secret, head_container, let_it_act
+from tests.support.tenant import HOLD, RESUME, from_secret, head_container, let_it_act
 
 BY_JOB = {Annotation.ROUTE: "job"}
 QUOTAS = api.Resource("v1", "ResourceQuota", "resourcequotas")
@@ -134,8 +134,8 @@ def test_deleting_a_whole_manifest_does_not_wait_for_the_deadline(tenant, server
     long_ago = {"serviceMissingSince": format_time(time.time() - WEEK), "nextAttempt": None}
     path = api.CLAIMS.path(names.SYSTEM_NAMESPACE, claim.name)
     until_fresh(lambda: tenant.kube.request("PATCH", path, {"status": long_ago}))
-    wait_for(lambda: not tenant.claims(), "the claim to end")
-    tenant.event("ray", "RedisCleanupSkipped", "has been missing for a week")
+    wait_for(lambda: tenant.claims()[0].next_attempt, "another attempt")
+    assert tenant.claims()[0].obstacle == "ServiceGone"
 
 
 def test_strict_waits_warns_once_and_yields_to_best_effort(tenant, servers):
@@ -194,7 +194,7 @@ def test_retain_set_on_the_owner_just_before_its_deletion(tenant, drop, kind):
 
 def test_the_old_clusters_job_deletes_nothing_of_a_successor(tenant, servers):
     redis, storage = servers.redis(), secrets.token_hex(4)
-    old = tenant.start("old", redis=redis, storage=storage)
+    old = tenant.start("old", redis=redis, storage=storage, annotations=RESUME)
     redis.stop()
     tenant.delete("old")
     wait_for(
@@ -238,8 +238,8 @@ def test_warnings_come_early(tenant):
         manifest["metadata"]["finalizers"] = [names.KUBERAY_FINALIZER]
         tenant.launch(manifest)
     for name in "ab":
-        tenant.event(name, "SharedStorageNamespace", "ENABLE_GCS_FT_REDIS_CLEANUP=false")
-    tenant.event("b", "InvalidSetting", "ENABLE_GCS_FT_REDIS_CLEANUP=false")
+        tenant.event(name, "SharedStorageNamespace", "The keys stay until")
+    assert tenant.events("b", "InvalidSetting") == []
 
 
 @pytest.mark.parametrize("timeout", ["1", "300"])

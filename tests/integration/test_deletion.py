@@ -14,7 +14,7 @@ from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 from tests.support.in_process import watch_event
 from tests.support.servers import OTHER_IP
-from tests.support.tenant import HOLD, Tenant, from_secret, head_container, let_it_act, post
+from tests.support.tenant import HOLD, RESUME, Tenant, from_secret, head_container, let_it_act, post
 
 
 @pytest.fixture
@@ -146,7 +146,7 @@ def test_a_sharers_orphaned_head_keeps_the_state(tenant, pinned):
 
 @pytest.mark.parametrize("pins_the_uid", [False, True])
 def test_a_sharer_without_a_claim_counts(tenant, drop, pinned, pins_the_uid):
-    leaving = tenant.start(storage="" if pins_the_uid else pinned)
+    leaving = tenant.start(storage="" if pins_the_uid else pinned, annotations=RESUME)
     drop(lambda _, event: event.get("name", "").startswith("unseen"))
     tenant.kube.create(api.RAY_CLUSTERS, tenant.manifest("unseen", storage=leaving.storage))
     tenant.delete("ray")
@@ -230,6 +230,7 @@ def test_a_finalizer_removed_by_hand_is_made_up_for_by_the_claim(tenant, drop):
     tenant.patch(api.RAY_CLUSTERS, "ray", {"metadata": {"finalizers": None}})
     assert not tenant.exists(cluster)
     drop(lambda *_: False)
+    tenant.skip_the_restore_grace(cluster)
     tenant.wait_until_clean(cluster)
 
 

@@ -189,7 +189,9 @@ def test_only_the_clusters_own_head_pod_is_dialled(manual, servers, monkeypatch)
     group = Leaving(manual, port=own.port)
     look(manual)
     stranger = operator.head_for(group.cluster)
-    stranger["metadata"] |= {"name": "a-stranger", "ownerReferences": []}
+    other = manual.kube.create(api.RAY_CLUSTERS, manual.manifest("other", address=""))
+    owners = operator.head_for(other)["metadata"]["ownerReferences"]
+    stranger["metadata"] |= {"name": "a-stranger", "ownerReferences": owners}
     manual.kube.create(api.PODS, stranger)
     wait_for(lambda: group.latest(stranger)["status"].get("podIP"), "the stranger")
     elsewhere = {"podIP": OTHER_IP, "podIPs": [{"ip": OTHER_IP}]}

@@ -16,7 +16,7 @@ from raywarden.sandbox.processes import wait_for
 from tests.soak.chaos import repeating
 from tests.support.in_process import deliverer
 from tests.support.restore import restored
-from tests.support.tenant import Tenant, from_secret, head_container, let_it_act, raywarden
+from tests.support.tenant import RESUME, Tenant, from_secret, head_container, let_it_act, raywarden
 
 both_routes = pytest.mark.parametrize("route", ["auto", "job"])
 
@@ -107,10 +107,10 @@ def test_a_head_without_the_switch_keeps_its_state(tenant, servers):
     tenant.event("live", "RedisCleanupAtRisk", "storage namespace 'default'")
     assert json.loads(tenant.cli("orphans", "--address", redis.address, "-o", "json").stdout) == []
 
-    leaving = tenant.start(redis=redis, storage="default")
+    leaving = tenant.start(redis=redis, storage="default", annotations=RESUME)
     tenant.delete("ray")
     tenant.claim_in(leaving, "Owed", f"in use by RayCluster {tenant.namespace}/live")
-    assert (leaving.is_intact, tenant.claims("live")) == (True, [])
+    assert (leaving.is_intact, tenant.claims("live")[0].unswitched) == (True, True)
 
 
 def test_orphans_spares_what_a_running_head_got_from_its_command(tenant, servers):
@@ -244,6 +244,7 @@ def test_a_restore_does_not_make_a_strangers_namespace_ours(manual, servers):
     body["spec"] |= {"cluster": body["spec"]["cluster"] | {"name": "gone"}, "namespaceUID": "old"}
     body["metadata"]["name"] += "-gone"
     body["spec"]["headPods"], body["spec"]["claimUID"] = [], ""
+    body["spec"]["purgeAsked"] = True
     manual.kube.create(
         api.CLAIMS, restored(Claim.read(restored(body)).body(names.SYSTEM_NAMESPACE))
     )

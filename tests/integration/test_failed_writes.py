@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from raywarden.cleanup import decide
+from raywarden.cleanup import attempt
 from raywarden.cleanup.handler import CleanupDeadline, FinalizerCleanup
 from raywarden.platform import kube as api
 from raywarden.platform import names
@@ -45,7 +45,7 @@ class Saboteur:
 @pytest.mark.parametrize("is_made", [False, True], ids=["before", "after"])
 @pytest.mark.parametrize("story", STORIES)
 def test_it_converges(manual, monkeypatch, story, is_made):
-    monkeypatch.setattr(decide, "LEASE", 0.2)
+    monkeypatch.setattr(attempt, "LEASE", -0.8)
     manual.secret("redis", password="unneeded")
     for failing in itertools.count():
         saboteur = Saboteur(failing, is_made)

@@ -11,7 +11,7 @@ from raywarden.platform.objects import annotations_of, deleted_at, label_of, nam
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 from tests.support.in_process import deliverer
-from tests.support.tenant import Tenant, head_container, let_it_act
+from tests.support.tenant import RESUME, Tenant, head_container, let_it_act
 
 FRESH = {Annotation.NEXT_START: "fresh"}
 
@@ -36,11 +36,11 @@ def await_marked(tenant, name, resource=api.RAY_CLUSTERS):
 
 
 def test_a_head_waits_for_the_purge_and_nobody_else_does(tenant, live):
-    old = tenant.start(storage=tenant.namespace, annotations=FRESH, hold_head=True)
+    old = tenant.start(storage=tenant.namespace, hold_head=True)
     tenant.delete("ray")
     new = successor(tenant)
     assert "raywarden holds this head" in wait_for(lambda: refusal(tenant, new), "the hold")
-    assert tenant.event("next", "HeadHeld", "RayCluster ray was deleted with")["type"] == "Normal"
+    assert tenant.event("next", "HeadHeld", "RayCluster ray was deleted")["type"] == "Normal"
     assert "its head waits until claim ray-" in tenant.cli("explain", "next").stdout
 
     stranger, indirect = Tenant(live), tenant.manifest("indirect", storage="x")
@@ -84,7 +84,7 @@ def test_the_hold_needs_no_function_and_ends_by_itself(tenant, drop, kind):
 
 def test_an_annotation_that_raywarden_has_not_seen_yet_holds_too(manual):
     manual.start(storage=manual.namespace, wait=False)
-    deliverer(manual)()
+    deliverer(manual, default_next_start="resume")()
     manual.annotate("ray", Annotation.NEXT_START, " Fresh")
     manual.delete("ray")
     new = successor(manual)
@@ -183,8 +183,20 @@ def test_a_head_that_got_past_the_hold_is_a_sharer(manual):
     assert (old.is_intact, manual.claims()[0].phase) == (True, "Owed")
 
 
+def test_a_cluster_that_came_just_before_the_deletion_is_a_sharer(manual):
+    deliver, old = deliverer(manual), manual.start(storage=manual.namespace, wait=False)
+    deliver()
+    manual.end_head(old)
+    wait_for(lambda: time.time() % 1 < 0.2, "a second to begin")
+    successor(manual)
+    deliver("next")
+    manual.delete("ray")
+    deliver()
+    assert (old.is_intact, manual.claims()) == (True, [])
+
+
 def test_under_resume_the_warning_names_the_annotation(tenant):
-    old = tenant.start(storage=tenant.namespace, hold_head=True)
+    old = tenant.start(storage=tenant.namespace, annotations=RESUME, hold_head=True)
     tenant.delete("ray")
     tenant.claim_in(old, "Cleaning")
     tenant.start("next", storage=tenant.namespace, has_state=False)

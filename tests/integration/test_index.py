@@ -10,7 +10,7 @@ from raywarden.platform.objects import name_of, namespace_of, uid_of, version_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 from tests.support.in_process import WatchedKube, deliverer
-from tests.support.tenant import from_secret, head_container
+from tests.support.tenant import RESUME, from_secret, head_container
 
 
 @pytest.fixture(params=["works", "stalls", "breaks"])
@@ -37,7 +37,9 @@ def deliver(request, manual):
 
 
 def headless(tenant, deliver, name):
-    cluster = tenant.start(name, wait=False, storage=f"{tenant.namespace}-{name}")
+    cluster = tenant.start(
+        name, wait=False, storage=f"{tenant.namespace}-{name}", annotations=RESUME
+    )
     deliver(name)
     tenant.end_head(cluster)
     return cluster

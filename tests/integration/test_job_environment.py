@@ -123,7 +123,7 @@ def test_a_secret_that_a_csi_volume_keeps_in_being_is_not_relied_on(tenant, serv
     tenant.delete("ray")
     tenant.wait_until_clean(cluster)
     (job,) = tenant.all(api.JOBS)
-    (variable,) = job["spec"]["template"]["spec"]["containers"][0]["env"]
+    variable = job["spec"]["template"]["spec"]["containers"][0]["env"][0]
     assert variable["valueFrom"]["secretKeyRef"]["name"] == name_of(job)
 
 
@@ -171,7 +171,7 @@ def test_a_job_that_a_queue_suspends_fails_at_its_deadline(manual, servers):
         redis=servers.unlisted(), wait=False, annotations={Annotation.TIMEOUT: "3"}
     )
     deliver = deliverer(manual, default_timeout=3)
-    edit_jobs(deliver, lambda job: job["spec"].update(suspend=True))
+    edit_jobs(deliver, lambda job: job["spec"].update(suspend=True, activeDeadlineSeconds=3))
     deliver()
     manual.end_head(cluster)
     manual.delete("ray")

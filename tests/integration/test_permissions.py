@@ -20,13 +20,14 @@ IN_A_TENANTS_NAMESPACE = {
     | {
         "rayclusters": "get list watch patch",
         "rayservices": "get list patch",
-        "pods": "get list watch delete",
+        "pods": "get list watch patch delete",
         "jobs": "get create patch delete",
         "serviceaccounts": "get",
         "secrets": "get create",
         "redisclaimviews": "get create update delete",
     },
-    "cleanup-deadline": RELEASES | {"rayservices": "get patch", "pods": "get list", "jobs": "get"},
+    "cleanup-deadline": RELEASES
+    | {"rayservices": "get patch", "pods": "get list", "jobs": "get", "redisclaimviews": "delete"},
     "worker-group-guard": {
         "rayclusters": "get patch",
         "pods": "list patch delete",
@@ -71,7 +72,7 @@ def test_exactly_these_rights(bare, account):
     assert "list" not in at_home.get("secrets", "")
     assert at_home.get("redisclaims") == {
         "finalizer-cleanup": "get list create update delete",
-        "cleanup-deadline": "list create update",
+        "cleanup-deadline": "get list create update",
         "sweep": "list",
     }.get(account)
 

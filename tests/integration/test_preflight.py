@@ -58,7 +58,7 @@ def keys_elsewhere(tenant, servers):
     [
         (wrong_password, "CredentialsRefused", "Correct the password"),
         (untrusted_certificate, "UntrustedCertificate", "Point RAY_REDIS_CA_CERT at"),
-        (no_unlink, "CommandDenied", "Allow this user SCAN, TYPE and UNLINK"),
+        (no_unlink, "CommandDenied", "Allow this user SCAN, TYPE, HSCAN and UNLINK"),
         (keys_elsewhere, "NoKeys", "write that one in the RayCluster"),
     ],
 )

@@ -53,6 +53,7 @@ def test_a_claimed_cluster_is_released_and_purged_later(tenant):
         assert all(part in event["message"] for part in (CAUSE, "is released", "is retried"))
         tenant.end_head(cluster)
         assert cluster.is_intact
+    tenant.skip_the_restore_grace(cluster)
     tenant.wait_until_clean(cluster)
 
 

@@ -12,13 +12,14 @@ from raywarden.platform import kube as api
 from raywarden.platform.names import Annotation
 from raywarden.sandbox import operator
 from tests.support.in_process import context_for, revisit
+from tests.support.tenant import RESUME
 
 
 def clean_up_slowly(tenant, question, meanwhile):
     """Each question asks about the clusters and then about the claims, which is held up here."""
     context = context_for(tenant.box, "finalizer-cleanup")
     cleanup, questions = FinalizerCleanup(context), itertools.count(1)
-    cluster = tenant.start(storage=tenant.namespace, wait=False)
+    cluster = tenant.start(storage=tenant.namespace, wait=False, annotations=RESUME)
     cleanup(revisit(tenant))
     tenant.end_head(cluster)
     tenant.delete("ray")

@@ -18,6 +18,7 @@ def live(tmp_path_factory):
         tmp_path_factory.mktemp("kuberay"),
         variables={
             "RAYWARDEN_LOG_LEVEL": "debug",
+            "RAYWARDEN_RESTORE_GRACE": "5",
             "RAYWARDEN_SERVE_GRACE": "3",
             "RAYWARDEN_SERVE_CACHE_EXPIRY": "3",
         },

@@ -67,7 +67,7 @@ def test_where_our_route_is_broken_kuberays_job_still_purges(team, servers):
 
 
 @only_on
-@pytest.mark.parametrize("first", ["either", "kuberay", "raywarden"])
+@pytest.mark.parametrize("first", ["kuberay", "raywarden"])
 def test_a_cluster_outlasts_every_pod_that_could_purge(team, drop, first):
     manifest = team.cluster(storage=team.namespace)
     gate = "test -e /gate/open || sleep 600"
@@ -88,6 +88,9 @@ def test_a_cluster_outlasts_every_pod_that_could_purge(team, drop, first):
 
         if first == "kuberay":
             drop(lambda _, event: event.get("namespace") == team.namespace)
+            # As raywarden leaves it where it could not purge at first.
+            lifted = {"labels": {names.KUBERAY_JOB_LABEL: claim.cluster.uid}}
+            team.patch(api.RAY_CLUSTERS, "ray", {"metadata": lifted})
         if first == "raywarden":
             switch_cleanup(team.box, "down")
         team.delete("ray")
@@ -124,7 +127,7 @@ def test_a_cluster_with_redis_in_its_head_pod_goes_at_once(team, later):
         if "own cleanup" in each["message"]
     )
     assert f"is {later} in kuberay-system/kuberay-operator" in finding["message"]
-    assert bool(finding["remedy"]) == (later == "on")
+    assert (finding["result"], "wait for raywarden" in finding["message"]) == ("ok", later == "on")
     team.delete("ray")
     team.await_gone("ray", timeout=30)
     team.event("ray", "RedisCleanupSkipped", "its Redis is inside its head pod")

@@ -11,7 +11,7 @@ from raywarden.platform.names import Annotation
 from raywarden.platform.objects import created_at, deleted_at, label_of, name_of, uid_of
 from raywarden.sandbox.pod_network import NODE_IP
 from raywarden.sandbox.processes import wait_for
-from tests.kuberay.team import PATIENCE, only_off
+from tests.kuberay.team import PATIENCE, only_off, only_on
 from tests.support.ray_head import Head
 from tests.support.tenant import let_it_act
 
@@ -20,9 +20,8 @@ TRIES = int(os.environ.get("FRESH_TRIES", "3"))
 
 
 def apply(team, name, word, next_start):
-    manifest = team.ray_service(
-        word, storage=team.namespace, annotations={Annotation.NEXT_START: next_start}
-    )
+    annotations = {Annotation.NEXT_START: next_start} if next_start else {}
+    manifest = team.ray_service(word, storage=team.namespace, annotations=annotations)
     manifest["metadata"]["name"] = name
     assert team.kubectl("apply", "-f", "-", stdin=manifest).returncode == 0
     return team.get(api.RAY_SERVICES, name)
@@ -41,17 +40,17 @@ def replace_at_once(team, old, name, word, next_start):
     return apply(team, name, word, next_start)
 
 
-@only_off
+@only_on
 @pytest.mark.timeout(200 * TRIES)
-def test_under_fresh_the_old_app_never_shows(team, drop):
-    service = apply(team, "app-0", "a", "fresh")
+def test_by_default_the_old_app_never_shows(team, drop):
+    service = apply(team, "app-0", "a", None)
     team.serve(service, "a")
     for number in range(1, TRIES + 1):
         word, is_stopped = "ab"[number % 2], number % 3 == 1
         if is_stopped:
             drop(lambda to, _: "finalizer" in str(to))
         name = name_of(service) if number % 3 == 2 else f"app-{number}"
-        service = replace_at_once(team, service, name, word, "fresh")
+        service = replace_at_once(team, service, name, word, None)
         if is_stopped:
             cluster = team.cluster_of(service)
             let_it_act(team.box, sweeps=4)

@@ -6,7 +6,7 @@ from raywarden.platform.names import Annotation
 from raywarden.platform.objects import annotations_of, finalizers_of, name_of, text, uid_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
-from tests.kuberay.team import PATIENCE, Team, only_off
+from tests.kuberay.team import PATIENCE, Team, only_off, only_on
 from tests.support.tenant import head_container, let_it_act
 
 
@@ -67,23 +67,27 @@ def test_a_suspended_cluster_keeps_its_state_and_a_deleted_namespace_does_not(te
     assert neighbour.keys(kept)
 
 
-@only_off
-def test_a_suspended_service_keeps_its_state_only_under_retain(team):
-    service = team.apply(team.ray_service("a", storage=team.namespace))
-    first = team.await_state(team.cluster_of(service))
-    team.patch(api.RAY_SERVICES, "app", {"spec": {"suspend": True}})
-    team.await_clean(first)
+@only_on
+def test_a_suspended_service_keeps_its_pinned_state_until_it_is_deleted(team):
+    service, table = team.apply(team.ray_service("a", storage=team.namespace)), set()
+    for is_first in (True, False):
+        claim = team.await_state(team.cluster_of(service))
+        wait_for(
+            lambda t=table: nodes(team) > t, "its head to register on what was there", PATIENCE
+        )
+        table = nodes(team)
+        team.patch(api.RAY_SERVICES, "app", {"spec": {"suspend": True}})
+        team.await_gone(claim.cluster.name)
+        team.event(claim.cluster.name, "RedisCleanupSkipped", "still pinned by RayService app")
+        assert table <= nodes(team)
+        if is_first:
+            team.patch(api.RAY_SERVICES, "app", {"spec": {"suspend": False}})
+    team.delete("app", resource=api.RAY_SERVICES)
+    team.await_clean(claim)
 
-    team.annotate("app", Annotation.CLEANUP, "retain", api.RAY_SERVICES)
-    team.patch(api.RAY_SERVICES, "app", {"spec": {"suspend": False}})
-    second = team.await_state(team.cluster_of(service))
-    team.patch(api.RAY_SERVICES, "app", {"spec": {"suspend": True}})
-    team.await_gone(second.cluster.name)
-    wait_for(lambda: not team.all(api.PODS), "the head to end")
-    written = team.keys(second)
-    team.patch(api.RAY_SERVICES, "app", {"spec": {"suspend": False}})
-    team.await_state(team.cluster_of(service))
-    assert set() < written <= team.keys(second)
+
+def nodes(team):
+    return set(team.box.redis.client.hkeys(f"RAY{team.namespace}@NODE"))
 
 
 @only_off
@@ -118,8 +122,8 @@ def test_retain_on_a_services_cluster_outlasts_an_update_in_place(team):
 
     choose("retain")
     assert append_a_group() == "retain"
-    choose(None)
-    assert append_a_group() is None
+    choose("best-effort")
+    assert append_a_group() == "best-effort"
     choose("retain")
     assert append_a_group() == "retain"
     team.delete("app", resource=api.RAY_SERVICES)

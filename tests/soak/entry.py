@@ -39,12 +39,11 @@ def take_out(rule):
     if rule == "the wait for the head":
         checks.CHECKS.remove(checks.own_head)
     elif rule == "the shared-state rule":
-        sharers = (checks.live_sharer, checks.retaining_sharer, checks.sharers_head)
         # Asking Redis would otherwise make up for it, much of the time.
-        for check in (*sharers, checks.taken_over, checks.unseen_writer):
+        for check in (checks.sharer, checks.stranger, checks.writer):
             checks.CHECKS.remove(check)
     elif rule == "the ownership check":
-        checks.CHECKS.remove(checks.taken_over)
+        checks.CHECKS.remove(checks.stranger)
     elif rule == "the claim":
         step = decide.claim_step
         decide.claim_step = lambda snapshot, claim, now: (

@@ -13,9 +13,6 @@ from tests.soak.life import TIMEOUT, Life
 from tests.support.tenant import HOLD
 
 _DRAIN_TIMEOUT = 4
-# An API server that compiles its policies before it lists its CRDs skips those with a CRD as their
-# parameter until its next discovery, 30 s later. It then needs a moment to read the parameters.
-_POLICIES_KNOWN_AFTER = 32
 
 
 class FreshStart(Life):
@@ -26,7 +23,7 @@ class FreshStart(Life):
         self.ending, self.namespace = "Background", self.home
         world.counts[self.__doc__] += 1
         manifest = self._manifest(own)
-        manifest["metadata"]["annotations"][Annotation.NEXT_START] = "fresh"
+        del manifest["metadata"]["annotations"][Annotation.NEXT_START]
         old = self._create(api.RAY_CLUSTERS, manifest)
         head = self._start(old)
         self._await(
@@ -49,11 +46,7 @@ class FreshStart(Life):
         if is_admitted() and time.monotonic() < hold_ends:
             age = world.seconds_since_restart
             what = f"a head was let in on {own}, {age:.0f} s after the API server's restart"
-            if age > _POLICIES_KNOWN_AFTER:
-                world.broken.append(what)
-            else:
-                world.counts["heads let in after a restart"] += 1
-                print(what, flush=True)
+            world.broken.append(what)
         world.counts["heads held"] += not made
         self._see_off(old, head)
         self._await(lambda: made or is_admitted(), 1, f"the head of {name_of(new)} to be let in")

@@ -66,7 +66,9 @@ class Life:
         address = self.world.server.address
         manifest = operator.cluster_manifest(self.namespace, self.name, address, storage)
         manifest["spec"]["gcsFaultToleranceOptions"]["redisPassword"] = from_secret("redis")
-        manifest["metadata"]["annotations"] = {Annotation.TIMEOUT: str(TIMEOUT)}
+        # Lives that share a name overlap on purpose, so only a fresh start's own life holds a head.
+        annotations = {Annotation.TIMEOUT: str(TIMEOUT), Annotation.NEXT_START: "resume"}
+        manifest["metadata"]["annotations"] = annotations
         return manifest
 
     def _choose(self, manifest):

@@ -25,6 +25,7 @@ class PatientKube(api.Kube):
             except api.KubeError as error:
                 # Until its caches are filled, it also refuses what it will soon allow.
                 is_starting = error.status in (0, 403, 429) or error.status >= 500
+                is_starting |= "failed to configure" in str(error)
                 if not is_starting or time.monotonic() > give_up_at:
                     raise
                 time.sleep(0.3)

@@ -26,3 +26,11 @@ def running_function(name, folder, source=None, **variables):
         yield f"http://{LOOPBACK}:{port}"
     finally:
         process.kill()
+
+
+def assert_nothing_was_forbidden(box):
+    """Some refusals are only logged, and a test of the result would not notice them."""
+    logs = (each.log for each in box.knative.functions.values())
+    lines = (line for log in logs if log.exists() for line in log.read_text().splitlines())
+    refusals = [line for line in lines if "is forbidden: User" in line]
+    assert not refusals, refusals[:3]

@@ -5,7 +5,9 @@ from raywarden.platform import kube as api
 from raywarden.platform import names
 from raywarden.platform.bus import Bus, new_event, revisit_event
 from raywarden.platform.context import Context
+from raywarden.platform.objects import name_of
 from raywarden.platform.settings import parse_settings
+from raywarden.sandbox.processes import wait_for
 
 SETTINGS = {
     "RAYWARDEN_DIRECT_HOSTS": "127.0.0.1",
@@ -49,8 +51,30 @@ def deliverer(tenant, **settings):
     context = context_for(tenant.box, "finalizer-cleanup", **settings)
     handler = FinalizerCleanup(context)
 
-    def deliver(*clusters):
-        return [handler(revisit(tenant, name)) for name in clusters or ["ray"]]
+    def deliver(*clusters, kind="RayCluster"):
+        return [handler(revisit(tenant, name, kind)) for name in clusters or ["ray"]]
 
     deliver.kube = context.kube
     return deliver
+
+
+def claimed(tenant, deliver, name="ray", **settings):
+    """A cluster with its head and state, once a function has looked at it."""
+    cluster = tenant.start(name, wait=False, **settings)
+    deliver(name)
+    return cluster
+
+
+def see_off(tenant, deliver, cluster):
+    """Deletes the cluster, and delivers until it is gone."""
+    tenant.delete(cluster.name)
+    wait_for(lambda: deliver(cluster.name) and not tenant.exists(cluster), "the release")
+    wait_for(
+        lambda: not cluster.head or not tenant.get(api.PODS, name_of(cluster.head)), "its head"
+    )
+
+
+def make_due(tenant, name="ray"):
+    for claim in tenant.claims(name):
+        path = api.CLAIMS.path(names.SYSTEM_NAMESPACE, claim.name)
+        tenant.kube.request("PATCH", path, {"status": {"nextAttempt": None, "probed": None}})

@@ -13,7 +13,7 @@ from raywarden.platform.addresses import parse_address
 from raywarden.platform.settings import Preflight, Settings
 from raywarden.platform.times import format_time
 from raywarden.ray.fault_tolerance import State
-from raywarden.ray.ownership import HeadRecord
+from raywarden.ray.ownership import HeadRecord, KnownHead, NodeTable
 from raywarden.sandbox import operator
 
 NOW = 1_000_000
@@ -27,6 +27,10 @@ def stored(claim):
 
 def row(name, started, ip="10.0.0.1"):
     return HeadRecord(name, name, ip, started)
+
+
+def table(*heads):
+    return NodeTable(heads)
 
 
 def head(*, is_deleting=True, owner="uid"):
@@ -66,6 +70,7 @@ def snapshot(
         "labels": {names.CLAIMED_LABEL: "true"} if is_labelled else {},
     }
     usual = {"annotations": annotations or {}, "phase": Phase.OWED if is_gone else Phase.ACTIVE}
+    usual |= {"deleted_at": format_time(NOW - 10)} if is_gone else {}
     if deleted_ago is not None:
         cluster["metadata"]["deletionTimestamp"] = format_time(NOW - deleted_ago)
         usual |= {
@@ -80,8 +85,9 @@ def snapshot(
     if claim is False:
         return made
     draft = Claim.draft(cluster, State(parse_address(address), storage), NOW - 10)
-    draft = draft.noting_heads_ended(NOW - 5)
+    draft = draft.noting_heads_ended(NOW - 5).knowing([KnownHead("ray-head-a", "10.0.0.1")])
     own = stored(replace(draft.with_heads(made.heads_of(draft)), **(usual | (claim or {}))))
+    own = stored(fresh_start.with_hold(own, made.settings, NOW))
     for kind, marks in fresh_start.marks(cluster, [own], made.settings).items():
         cluster["metadata"][kind] = cluster["metadata"][kind] | marks
     own = stored(replace(own, published=own.published or view_digest(own, made.settings)))

@@ -24,6 +24,7 @@ from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 
 HOLD = "example.com/hold"
+RESUME = {names.Annotation.NEXT_START: "resume"}
 
 
 @dataclass
@@ -238,6 +239,11 @@ class Tenant:
             return next((c for c in claims if c.phase == phase and error in c.last_error), None)
 
         return wait_for(find, f"a claim of {cluster.name} to be {phase} with {error!r}")
+
+    def skip_the_restore_grace(self, cluster):
+        claim = self.claim_in(cluster, "Owed", "may yet be restored")
+        path = api.CLAIMS.path(names.SYSTEM_NAMESPACE, claim.name)
+        self.kube.request("PATCH", path, {"status": {"heldUntil": None, "nextAttempt": None}})
 
     def condition(self, cluster, status, reason, meanwhile=lambda: None):
         def find():

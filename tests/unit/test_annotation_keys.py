@@ -4,6 +4,7 @@ import re
 
 import yaml
 
+from raywarden.cleanup.wishes import LIKE_OURS
 from raywarden.platform import names, times
 from raywarden.sandbox.files import ROOT
 
@@ -26,6 +27,12 @@ def test_the_policy_knows_exactly_our_keys():
     assert listed("choices") == set(names.Annotation)
     assert listed("marks") == ours("_ANNOTATION") | (read_there - set(names.Annotation))
     assert listed("labels") == ours("_LABEL")
+
+
+def test_the_functions_doubt_the_keys_that_the_policy_refuses():
+    assert "".join(re.findall("'([^']*)'", VARIABLES["likeOurs"])) == LIKE_OURS.pattern
+    assert listed("choices") | listed("marks") == names.OWN_ANNOTATIONS
+    assert listed("labels") == names.OWN_LABELS
 
 
 def test_the_policy_doubts_the_durations_that_the_code_does():

@@ -12,16 +12,17 @@ from raywarden.cleanup.finalizers import owner_step
 from raywarden.cleanup.kuberay_job import KubeRayJob, Stage
 from raywarden.cleanup.routes.allowed import NotAllowed
 from raywarden.cleanup.routes.job_status import JobReport, NoJob, ProbeJob, Progress
-from raywarden.cleanup.sharing import Need, Server
+from raywarden.cleanup.sharing import Need, Server, Sharer
 from raywarden.cleanup.snapshot import Manifest, RedisService
 from raywarden.platform import names
+from raywarden.platform.environment import Unreadable
 from raywarden.platform.identity import ServerIdentity
 from raywarden.platform.names import Annotation
 from raywarden.platform.redis_errors import Busy, InUse, Refused, Unreachable
 from raywarden.platform.settings import Preflight, Settings
 from raywarden.platform.times import DAY, WEEK, format_time
-from raywarden.ray.ownership import KnownHead
-from tests.support.snapshots import ASKED, NOW, head, row, sharer, snapshot
+from raywarden.ray.ownership import NodeTable
+from tests.support.snapshots import ASKED, NOW, head, row, sharer, snapshot, stored, table
 
 RETAIN, STRICT = {Annotation.CLEANUP: "retain"}, {Annotation.CLEANUP: "strict"}
 BY_JOB, TTL = {Annotation.ROUTE: "job"}, {Annotation.KEY_TTL: "24h"}
@@ -32,27 +33,45 @@ JOB = {"job": Job("job", "uid", last_seen="running"), "jobs_started": 1}
 RUNNING = {"job": JobReport(Progress.RUNNING, "running")}
 SERVICE = {"service": ServiceRef("team", "redis")}
 BOTH = (names.FINALIZER, names.KUBERAY_FINALIZER)
-FOUND = ASKED | {"keys": 5}
 TTL_ASKED = {"peers": (), "eviction_policies": frozenset({"noeviction"}), "users": ()}
 OWN = snapshot().claims[0]
 PROBING = {"preflight": Preflight.ALL}
 FIRST, SECOND = ServerIdentity(("first",)), ServerIdentity(("second",))
-OUR_HEAD = {"known_heads": (KnownHead("ray-head-a", "10.0.0.1"),)}
 OURS, STRANGER = row("ray-head-a", NOW - 9), row("other-head-b", NOW - 3)
+FOUND = ASKED | {"keys": 5, "nodes": table(OURS)}
+UNREAD = FOUND | {"nodes": NodeTable((OURS,), "has too many rows")}
+STARTED = {"job": JobReport(Progress.RUNNING, "running", pod=head(), ends_at=NOW + 99)}
+UNSEEN = {"phase": Phase.ACTIVE, "deleted_at": ""}
+UNREADABLE = {"claim": False, "manifest": Manifest(problem=Unreadable(), storage="uid")}
 HELD = {"held_until": format_time(NOW + 60)}
 NO_SERVICE = {"failure": NotAllowed(), "service": RedisService.MISSING}
-NONE_LEFT = {"purged": "None are left", "keys": 0}
+NONE_LEFT = {"purged": "None are left", "keys": 0, "peers": ()}
 
 
 def pinned(*heads, claim=None, **facts):
-    known = OUR_HEAD | (claim or {})
-    return snapshot(1, storage="pinned", claim=known, facts=FOUND | {"heads": heads} | facts)
+    found = FOUND | {"nodes": table(*heads)} | facts
+    return snapshot(1, storage="pinned", claim=claim, facts=found)
+
+
+def restored(made, ago):
+    (claim,) = made.claims
+    claim.stored["metadata"] |= {"uid": "new", "creationTimestamp": format_time(NOW - ago)}
+    return made.with_claim(stored(replace(claim, claim_uid="old")))
+
+
+def moved(*starts, selector="digest"):
+    """No keys, on a server that came up ten seconds ago."""
+    first = ServerIdentity(("first",), format_time(NOW - 900), format_time(NOW - 60))
+    second = ServerIdentity(("second",), format_time(NOW - 10), format_time(NOW))
+    facts = NONE_LEFT | {"server": second} | ({"redis_starts": starts} if starts else {})
+    return snapshot(1, claim=SERVICE | {"server": first, "seen_behind": selector}, facts=facts)
 
 
 def retained_for_a_week(since, warned=0):
     times = {
         "deleted_at": format_time(NOW - since),
         "expiry_warned_at": format_time(NOW - warned) if warned else "",
+        "expiry_announced": format_time(NOW - warned + DAY) if warned else "",
     }
     annotations = RETAIN | {Annotation.RETAIN_FOR: "7d"}
     return snapshot(is_gone=True, annotations=annotations, claim=RETAINED | LATER | times)
@@ -69,7 +88,8 @@ def needed(need, **fields):
 
 
 def theirs(stage):
-    return {"kuberay": KubeRayJob(stage, {"spec": {}}, OWN.state), "finalizers": BOTH}
+    job = {"spec": {}, "metadata": {"ownerReferences": [{"kind": "RayCluster"}]}}
+    return {"kuberay": KubeRayJob(stage, job, OWN.state), "finalizers": BOTH}
 
 
 def after(made, *taken):
@@ -78,10 +98,15 @@ def after(made, *taken):
     return made
 
 
+def looked(**fields):
+    return after(snapshot(is_gone=True, **fields), steps.Probed(OWN))
+
+
 def unstored(made):
     return replace(made, claims=(replace(made.claims[0], stored={}),))
 
 
+UNREADABLE_SAID = next_step(snapshot(1, **UNREADABLE), NOW)
 TABLE = {
     # A live cluster.
     "the sweep sees no claim": (snapshot(claim=False, manifest=None), steps.NeedManifest),
@@ -183,7 +208,7 @@ TABLE = {
     "the answer is old": (snapshot(1, facts=FOUND | {"asked_at": NOW - 2}), steps.WatchForWriters),
     "it is late": (snapshot(is_gone=True, facts=FOUND), steps.WatchForWriters),
     "late, and watched": (snapshot(is_gone=True, facts=FOUND | {"is_watched": True}), steps.Purge),
-    "purged": (snapshot(1, facts={"purged": "Removed 5 keys"}), steps.Succeed),
+    "purged": (snapshot(1, facts={"purged": "Removed 5 keys", "peers": ()}), steps.Succeed),
     "a live sharer": (snapshot(1, facts=needed(Need.LIVE)), steps.HandOver),
     "a retained sharer": (snapshot(1, facts=needed(Need.RETAINED, **RETAINED)), steps.HandOver),
     "a sharer's head": (snapshot(1, facts=needed(Need.HEAD)), steps.Schedule),
@@ -195,6 +220,37 @@ TABLE = {
     "only our heads": (pinned(OURS), steps.Purge),
     "an earlier stranger": (pinned(row("other", NOW - 99), OURS), steps.WatchForWriters),
     "a later stranger": (pinned(OURS, STRANGER), steps.StayOwed),
+    "a later stranger on a UID": (
+        snapshot(1, facts=FOUND | {"nodes": table(OURS, STRANGER)}),
+        steps.StayOwed,
+    ),
+    "only a stranger": (pinned(row("other", NOW - 99)), steps.StayOwed),
+    "a table that cannot be read": (snapshot(1, facts=UNREAD), steps.StayOwed),
+    "and is watched in vain": (snapshot(1, facts=UNREAD | {"is_watched": True}), steps.StayOwed),
+    "its owner still pins it": (
+        snapshot(1, facts=ASKED | {"sharers": (Sharer(OWN, None, Need.OWNER, Server.UNKNOWN),)}),
+        steps.Schedule,
+    ),
+    "a sharer's server was another, long ago": (
+        snapshot(1, facts=needed(Need.LIVE, server=Server.UNCONFIRMED)),
+        steps.Update,
+    ),
+    "no fault tolerance": (snapshot(1, claim={"unswitched": True}, facts=FOUND), steps.StayOwed),
+    "and no keys": (
+        snapshot(1, claim={"unswitched": True}, facts=ASKED | {"keys": 0}),
+        steps.Purge,
+    ),
+    "a copy is left elsewhere": (
+        snapshot(1, claim={"left_on": (FIRST,)}, facts=NONE_LEFT | {"server": SECOND}),
+        steps.StayOwed,
+    ),
+    "and is now seen gone": (
+        snapshot(1, claim={"left_on": (FIRST,)}, facts=NONE_LEFT | {"server": FIRST}),
+        steps.Succeed,
+    ),
+    "no keys on a new server behind a Service": (moved(), steps.NeedRedisPod),
+    "whose only pod has restarted": (moved(NOW - 11), steps.WriteOff),
+    "whose pod has run all along": (moved(NOW - 900), steps.StayOwed),
     "no keys where they were": (
         snapshot(1, claim={"server": FIRST}, facts=NONE_LEFT | {"server": FIRST}),
         steps.Succeed,
@@ -213,7 +269,7 @@ TABLE = {
             },
             facts=NONE_LEFT | {"server": SECOND},
         ),
-        steps.WriteOff,
+        steps.StayOwed,
     ),
     "the keys on another server": (
         snapshot(1, claim={"server": FIRST}, facts=FOUND | {"server": SECOND}),
@@ -246,6 +302,21 @@ TABLE = {
     ),
     "a Job exists": (snapshot(1, claim=JOB), steps.NeedJob),
     "it runs": (snapshot(1, annotations=BY_JOB, claim=JOB, facts=ASKED | RUNNING), steps.AwaitJob),
+    "its pod has started": (snapshot(1, claim=JOB | LATER, facts=STARTED), steps.NeedUsers),
+    "and nobody needs the state": (snapshot(1, claim=JOB, facts=ASKED | STARTED), steps.GoAhead),
+    "but its deadline is near": (
+        snapshot(
+            1,
+            annotations=BY_JOB,
+            claim=JOB,
+            facts=ASKED | {"job": replace(STARTED["job"], ends_at=NOW + 9)},
+        ),
+        steps.AwaitJob,
+    ),
+    "it may just have purged": (
+        after(snapshot(1, claim=JOB, facts=ASKED | STARTED | {"keys": 0}), steps.GoAhead(OWN)),
+        steps.AwaitJob,
+    ),
     "it runs, and a sharer appears": (
         snapshot(1, claim=JOB | LATER, facts=RUNNING | needed(Need.LIVE)),
         steps.CancelJob,
@@ -255,7 +326,7 @@ TABLE = {
         steps.CancelJob,
     ),
     "it succeeded": (
-        snapshot(1, claim=JOB, facts={"job": JobReport(Progress.SUCCEEDED, "")}),
+        snapshot(1, claim=JOB, facts={"job": JobReport(Progress.SUCCEEDED, ""), "peers": ()}),
         steps.Succeed,
     ),
     "it failed": (
@@ -286,12 +357,58 @@ TABLE = {
         snapshot(1, claim=SETTLED, **theirs(Stage.EXPECTED)),
         steps.StopKubeRayJob,
     ),
+    "it is forestalled before any pod is deleted": (
+        snapshot(1, pods=(head(is_deleting=False),), **theirs(Stage.EXPECTED)),
+        steps.StopKubeRayJob,
+    ),
+    "it is held, and nothing has failed": (
+        snapshot(1, facts=FOUND, **theirs(Stage.HELD)),
+        steps.Purge,
+    ),
+    "it is held, and our password is refused": (
+        snapshot(1, facts=ASKED | {"failure": Refused()}, **theirs(Stage.HELD)),
+        steps.LetKubeRayPurge,
+    ),
+    "it is held, and our Job gets no pod": (
+        snapshot(
+            1,
+            claim={"job": Job("job", "uid", last_seen="running", started_at=format_time(NOW - 30))},
+            facts=ASKED | RUNNING,
+            **theirs(Stage.HELD),
+        ),
+        steps.LetKubeRayPurge,
+    ),
+    "we have failed, and nobody has been asked": (
+        snapshot(1, claim={"failed": True}, **theirs(Stage.HELD)),
+        steps.NeedUsers,
+    ),
+    "we have failed, and the state is shared": (
+        snapshot(1, claim={"failed": True}, facts=needed(Need.LIVE), **theirs(Stage.HELD)),
+        steps.HandOver,
+    ),
+    "no claim can be made": (
+        after(snapshot(1, **UNREADABLE, **theirs(Stage.EXPECTED)), UNREADABLE_SAID),
+        steps.NeedNamesakes,
+    ),
+    "and nothing else has its name": (
+        after(
+            snapshot(1, has_namesakes=False, **UNREADABLE, **theirs(Stage.EXPECTED)),
+            UNREADABLE_SAID,
+        ),
+        steps.LetKubeRayPurge,
+    ),
+    "but something has": (
+        after(
+            snapshot(1, has_namesakes=True, **UNREADABLE, **theirs(Stage.EXPECTED)), UNREADABLE_SAID
+        ),
+        steps.Wait,
+    ),
     "KubeRay's Job runs": (
         snapshot(1, claim=SETTLED, **theirs(Stage.ACTIVE)),
         steps.StopKubeRayJob,
     ),
     "it is stopping": (
-        after(snapshot(1, claim=SETTLED, **theirs(Stage.ACTIVE)), steps.StopKubeRayJob()),
+        after(snapshot(1, claim=SETTLED, **theirs(Stage.ACTIVE)), steps.StopKubeRayJob(True)),
         steps.Wait,
     ),
     "failed": (snapshot(1, claim=FAILED), steps.GiveUp),
@@ -324,8 +441,30 @@ TABLE = {
     "released": (snapshot(is_gone=True, claim=SETTLED), steps.End),
     "deleted by hand": (deleted_by_hand(snapshot(is_gone=True, claim=LATER)), steps.Forget),
     "perhaps being restored": (
-        snapshot(is_gone=True, storage="pinned", claim=HELD, facts=ASKED),
+        snapshot(is_gone=True, storage="pinned", claim=HELD, facts=FOUND),
         steps.StayOwed,
+    ),
+    "on a UID too": (snapshot(is_gone=True, claim=HELD, facts=FOUND), steps.StayOwed),
+    "unless there is nothing to keep": (
+        snapshot(is_gone=True, claim=HELD, facts=ASKED),
+        steps.NeedKeys,
+    ),
+    "gone unseen": (snapshot(is_gone=True, claim=UNSEEN), steps.Update),
+    "gone while uninstalled": (
+        snapshot(is_gone=True, claim=UNSEEN | {"attached": False}),
+        steps.Retain,
+    ),
+    "restored, and its cluster may come": (
+        restored(snapshot(is_gone=True, claim={"deleted_at": ""}, facts=ASKED), ago=60),
+        steps.StayOwed,
+    ),
+    "and it has not": (
+        restored(snapshot(is_gone=True, claim={"deleted_at": ""}, facts=ASKED), ago=DAY),
+        steps.Retain,
+    ),
+    "restored after its cluster's deletion": (
+        restored(snapshot(is_gone=True, facts=ASKED), ago=DAY),
+        steps.NeedKeys,
     ),
     "retained, and its namespace is gone": (
         snapshot(
@@ -333,7 +472,7 @@ TABLE = {
             claim=SERVICE | RETAINED,
             facts=ASKED | {"service": RedisService.GONE_WITH_NAMESPACE},
         ),
-        steps.Schedule,
+        steps.Probed,
     ),
     "owed, and not due": (snapshot(is_gone=True, claim=LATER), steps.Wait),
     "retained, and not due": (snapshot(is_gone=True, claim=RETAINED | LATER), steps.Wait),
@@ -346,12 +485,24 @@ TABLE = {
         snapshot(is_gone=True, claim=RETAINED, facts=needed(Need.LIVE, annotations=RETAIN)),
         steps.HandOver,
     ),
+    "in another namespace": (
+        looked(claim=RETAINED, facts=needed(Need.LIVE, annotations=RETAIN, namespace_uid="other")),
+        steps.Schedule,
+    ),
+    "for a shorter time": (
+        looked(claim=RETAINED, facts=needed(Need.LIVE, annotations={Annotation.RETAIN_FOR: "1h"})),
+        steps.Schedule,
+    ),
+    "retained, and due for a look": (
+        snapshot(**PROBING, is_gone=True, claim=RETAINED, facts=ASKED),
+        steps.NeedProbe,
+    ),
+    "which no release waits for": (
+        snapshot(1, **PROBING, annotations=RETAIN, claim=RETAINED, facts=ASKED),
+        steps.Schedule,
+    ),
     "a successor misspells": (
-        snapshot(
-            is_gone=True,
-            claim=RETAINED,
-            facts=needed(Need.LIVE, annotations={Annotation.CLEANUP: "x"}),
-        ),
+        looked(claim=RETAINED, facts=needed(Need.LIVE, annotations={Annotation.CLEANUP: "x"})),
         steps.Schedule,
     ),
     "its namespace took its Redis": (
@@ -368,7 +519,7 @@ TABLE = {
             claim=SERVICE | {"service_missing_since": format_time(NOW - WEEK)},
             facts={"service": RedisService.MISSING},
         ),
-        steps.WriteOff,
+        steps.NeedUsers,
     ),
 }
 
@@ -399,6 +550,8 @@ def test_cleanup_deadline_takes_the_same_step_or_none():
         steps.NeedKeys,
         steps.DeletePods,
         steps.End,
+        steps.GoAhead,
+        steps.LetKubeRayPurge,
     )
     for known, _ in TABLE.values():
         step = deadline_step(known, NOW)
@@ -406,25 +559,28 @@ def test_cleanup_deadline_takes_the_same_step_or_none():
         assert isinstance(step, steps.Wait) or step == next_step(known, NOW)
 
 
+YES, UNKNOWN = True, False
 OBJECTIONS = [
-    (snapshot(facts=FOUND), checks.live_cluster),
-    (snapshot(1, annotations=RETAIN, facts=FOUND), checks.retained_state),
-    (snapshot(is_gone=True, claim=RETAINED, facts=FOUND), checks.retained_state),
-    (snapshot(1, pods=(head(),), facts=FOUND), checks.own_head),
-    (snapshot(is_gone=True, pods=(head(owner=""),), facts=FOUND), checks.own_head),
-    (snapshot(1, facts=needed(Need.LIVE)), checks.live_sharer),
-    (snapshot(1, facts=needed(Need.RETAINED)), checks.retaining_sharer),
-    (snapshot(1, facts=needed(Need.HEAD)), checks.sharers_head),
-    (snapshot(1), checks.unknown_sharers),
-    (snapshot(1, facts=ASKED | {"is_confirmed": False}), checks.unknown_sharers),
-    (pinned(OURS, claim=HELD), checks.possible_restore),
-    (snapshot(1, claim=HELD, facts=FOUND), None),
-    (pinned(OURS, STRANGER), checks.taken_over),
-    (pinned(), checks.unseen_writer),
+    (snapshot(facts=FOUND), (checks.live_cluster, YES)),
+    (snapshot(1, annotations=RETAIN, facts=FOUND), (checks.retained_state, YES)),
+    (snapshot(is_gone=True, claim=RETAINED, facts=FOUND), (checks.retained_state, YES)),
+    (snapshot(is_gone=True, claim=UNSEEN | {"attached": False}), (checks.no_last_word, YES)),
+    (snapshot(1, pods=(head(),), facts=FOUND), (checks.own_head, YES)),
+    (snapshot(is_gone=True, pods=(head(owner=""),), facts=FOUND), (checks.own_head, YES)),
+    *((snapshot(1, facts=needed(need)), (checks.sharer, YES)) for need in Need),
+    (snapshot(1), (checks.sharer, UNKNOWN)),
+    (snapshot(1, facts=ASKED | {"is_confirmed": False}), (checks.sharer, UNKNOWN)),
+    (snapshot(1, claim={"unswitched": True}, facts=ASKED), (checks.unswitched, UNKNOWN)),
+    (snapshot(1, claim=HELD, facts=FOUND), (checks.possible_restore, YES)),
+    (snapshot(1, claim=HELD | {"purge_asked": True}, facts=FOUND), None),
+    (pinned(OURS, STRANGER), (checks.stranger, YES)),
+    (snapshot(1, facts=ASKED), (checks.stranger, UNKNOWN)),
+    (snapshot(1, facts=UNREAD), (checks.stranger, UNKNOWN)),
+    (pinned(), (checks.writer, UNKNOWN)),
     (pinned(OURS), None),
-    (snapshot(1, facts=ASKED | {"failure": InUse()}), checks.seen_writer),
-    (snapshot(300, facts=FOUND), checks.unseen_writer),
-    (snapshot(1, facts=FOUND | {"asked_at": NOW + 5}), checks.unseen_writer),
+    (snapshot(1, facts=ASKED | {"failure": InUse()}), (checks.writer, YES)),
+    (snapshot(300, facts=FOUND), (checks.writer, UNKNOWN)),
+    (snapshot(1, facts=FOUND | {"asked_at": NOW + 5}), (checks.writer, UNKNOWN)),
     (snapshot(1, facts=FOUND), None),
     (snapshot(is_gone=True, facts=ASKED | {"keys": 0}), None),
 ]
@@ -432,17 +588,46 @@ OBJECTIONS = [
 
 @pytest.mark.parametrize(("known", "expected"), OBJECTIONS)
 def test_the_first_objection(known, expected):
-    assert checks.first_objection(known, known.claims[0], NOW) is expected
+    assert checks.first_objection(known, known.claims[0], NOW) == expected
 
 
 def test_the_table_has_every_check():
-    assert {expected for _, expected in OBJECTIONS} == {*checks.CHECKS, None}
+    assert {expected[0] for _, expected in OBJECTIONS if expected} == {*checks.CHECKS}
+
+
+@pytest.mark.parametrize("answer", [True, None])
+@pytest.mark.parametrize(("annotations", "facts"), [({}, FOUND), (BY_JOB, ASKED)])
+def test_a_check_that_the_decision_does_not_know_keeps_the_keys(
+    monkeypatch, answer, annotations, facts
+):
+    monkeypatch.setattr(checks, "CHECKS", [*checks.CHECKS, lambda *_: answer])
+    step = next_step(snapshot(1, annotations=annotations, facts=facts), NOW)
+    assert (type(step), step.claim.obstacle) == (steps.StayOwed, Obstacle.UNKNOWN)
+
+
+def test_a_retention_that_is_changed_after_its_warning_is_announced_again():
+    known = retained_for_a_week(since=WEEK, warned=DAY)
+    longer = replace(known.claims[0], annotations=RETAIN | {Annotation.RETAIN_FOR: "7d12h"})
+    reset = next_step(known.with_claim(stored(longer)), NOW)
+    warned = next_step(known.with_claim(stored(reset.claim)), NOW)
+    assert (type(reset), type(warned)) == (steps.Update, steps.Announce)
+    assert f"will be purged at {format_time(NOW + DAY)}" in warned.reports[0].message
+
+
+def test_the_finalizer_goes_on_alone_once_the_marks_are_refused():
+    known = snapshot(finalizers=(), is_labelled=False)
+    together = next_step(known, NOW)
+    assert set(together.metadata) == {"finalizers", "labels"}
+    assert next_step(known.after(together), NOW).metadata == {"finalizers": [names.FINALIZER]}
 
 
 @pytest.mark.parametrize(("annotations", "phase"), [({}, Phase.OWED), (RETAIN, Phase.RETAINED)])
 def test_an_abandoned_claim_is_still_listed(annotations, phase):
     assert abandon_step(snapshot(1, annotations=annotations), NOW).claim.phase is phase
-    assert abandon_step(snapshot(annotations=annotations), NOW) == steps.Wait()
+    live = snapshot(annotations=annotations)
+    detached = abandon_step(live, NOW).claim
+    assert (detached.phase, detached.attached) == (Phase.ACTIVE, False)
+    assert abandon_step(live.with_claim(stored(detached)), NOW) == steps.Wait()
 
 
 @pytest.mark.parametrize(

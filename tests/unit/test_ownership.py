@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from raywarden.ray.nodes import decode_head
-from raywarden.ray.ownership import HeadRecord, KnownHead, OwnHeads, Verdict, any_head_of
+from raywarden.ray.ownership import HeadRecord, KnownHead, NodeTable, OwnHeads, Verdict, any_head_of
 from raywarden.sandbox.operator import node_row
-from tests.support.snapshots import row
+from tests.support.snapshots import row, table
 
 ENDED = 1000
-OWN = OwnHeads((any_head_of("ray"), KnownHead("ray-head-a", "10.0.0.1")), ENDED)
+OWN = OwnHeads((any_head_of("ray"), KnownHead("ray-head-a", "10.0.0.1")), ENDED, began_at=400)
 OURS = row("ray-head-a", 500)
 
 TABLE = {
@@ -20,10 +20,11 @@ TABLE = {
         [HeadRecord("", "ray-head-a", "10.0.0.1", 500)],
         Verdict.OURS,
     ),
-    "unreadable": (None, Verdict.UNSURE),
+    "ours on the host's network": ([HeadRecord("", "node-1", "10.0.0.1", 500)], Verdict.UNSURE),
+    "a namesake before ours began": ([row("ray-head-b", 100, "10.9.9.9")], Verdict.NOT_OURS),
     "no head at all": ([], Verdict.UNSURE),
     "a predecessor": ([row("old-head-b", 100), OURS], Verdict.UNSURE),
-    "a predecessor, and none of ours": ([row("old-head-b", 100)], Verdict.UNSURE),
+    "a predecessor, and none of ours": ([row("old-head-b", 100)], Verdict.NOT_OURS),
     "one of ours that was not seen": ([OURS, row("ray-head-b", 900, "10.0.0.2")], Verdict.UNSURE),
     "a successor": ([OURS, row("new-head-b", 2000)], Verdict.TAKEN_OVER),
     "a successor, and none of ours": ([row("new-head-b", 2000)], Verdict.TAKEN_OVER),
@@ -39,14 +40,21 @@ TABLE = {
 @pytest.mark.parametrize("situation", TABLE)
 def test_the_verdict(situation):
     rows, expected = TABLE[situation]
-    assert OWN.judge(rows).verdict is expected
+    assert OWN.judge(table(*rows)).verdict is expected
+
+
+def test_a_table_that_is_not_whole_is_never_ours():
+    assert OWN.judge(NodeTable((OURS,), "is too long")).forbids_a_purge
+    assert OWN.judge(NodeTable((OURS,), has_odd_rows=True)).verdict is Verdict.UNSURE
+    with_stranger = NodeTable((OURS, row("laptop", 700)), has_odd_rows=True)
+    assert OWN.judge(with_stranger).verdict is Verdict.TAKEN_OVER
 
 
 def test_a_writer_after_our_end_makes_an_earlier_stranger_the_owner():
     contested, earlier = OwnHeads(OWN.known, ENDED, True), row("old-head-b", 100)
-    ownership = contested.judge([earlier, OURS])
+    ownership = contested.judge(table(earlier, OURS))
     assert (ownership.verdict, ownership.stranger) == (Verdict.TAKEN_OVER, earlier)
-    assert contested.judge([OURS]).verdict is Verdict.OURS
+    assert contested.judge(table(OURS)).verdict is Verdict.OURS
 
 
 def test_a_row_gives_a_head_and_no_worker():

@@ -17,8 +17,8 @@ from raywarden.platform import names
 from raywarden.platform.names import Annotation
 from raywarden.platform.redis_errors import Busy, InUse, Refused, Unreachable
 from raywarden.platform.times import format_time
-from raywarden.ray.ownership import KnownHead
-from tests.support.snapshots import NOW, head, row, sharer, snapshot, stored
+from raywarden.ray.ownership import NodeTable
+from tests.support.snapshots import NOW, head, row, sharer, snapshot, stored, table
 
 
 def generate(seed):
@@ -38,14 +38,21 @@ def generate(seed):
         "next_attempt": usually("", format_time(NOW + 9)),
         "job": usually(None, Job("job"), Job("job", "uid"), Job("job", "uid", cancelled=True)),
         "key_ttl": usually(0, 3600),
-        "known_heads": (KnownHead("ray-head-a", "10.0.0.1"),),
+        "unswitched": usually(False, False, True),
+        "attached": usually(True, False),
         "held_until": usually("", format_time(NOW + 60)),
     }
+    if life == "gone":
+        claim["deleted_at"] = usually(format_time(NOW - 10), "")
+    has_lost_its_owner = life == "gone" and not claim["unswitched"] and usually(False, True)
+    if has_lost_its_owner:
+        claim |= {"kept_for_owner": True, "owner_gone": True, "attached": False}
     is_pinned = rng.random() < 0.5
     ours, earlier, later = row("ray-head-a", NOW - 9), row("x", NOW - 99), row("y", NOW - 3)
-    heads = usually((ours,), None, (earlier, ours), (ours, later)) if is_pinned else None
+    not_ours = (table(ours, later), table(earlier), NodeTable((ours,), "is too long"))
+    nodes = usually(table(ours), table(), table(earlier, ours), *not_ours)
     facts = {
-        "heads": heads,
+        "nodes": nodes,
         "users": usually((), None),
         "sharers": usually(
             (),
@@ -53,7 +60,7 @@ def generate(seed):
             *(
                 (sharer(need, server=server),)
                 for need in Need
-                for server in (Server.SAME, Server.UNKNOWN)
+                for server in (Server.SAME, Server.UNKNOWN, Server.UNCONFIRMED)
             ),
         ),
         "is_confirmed": usually(True, False),
@@ -71,22 +78,32 @@ def generate(seed):
         facts=facts,
         pods=pods,
         storage="pinned" if is_pinned else "uid",
-        kuberay=KubeRayJob(usually(Stage.NONE, *Stage), {"spec": {}}),
+        kuberay=KubeRayJob(usually(rng.choice([Stage.NONE, Stage.HELD]), *Stage), {"spec": {}}),
         purge_pods=usually((), None, ({},)),
     )
     is_needed = (
         life == "live"
         or mode in ("retain", "a typo")
         or phase is Phase.RETAINED
+        or has_lost_its_owner
         or bool(pods)
         or (facts["users"], facts["sharers"], facts["is_confirmed"]) != ((), (), True)
         or isinstance(facts["failure"], InUse)
-        or later in (heads or ())
-        or (is_pinned and (claim["held_until"] or (life, phase) == ("gone", Phase.ACTIVE)))
     )
+    is_unseen = (life, phase) == ("gone", Phase.ACTIVE)
+    is_needed |= is_unseen and not (claim["attached"] or claim["deleted_at"] or claim["unswitched"])
+    # Where there are no keys, none of these has anything to keep.
+    is_needed |= facts["keys"] != 0 and bool(
+        claim["held_until"] or is_unseen or claim["unswitched"]
+    )
+    is_needed |= bool(facts["keys"]) and nodes in not_ours
     is_doubtful = life in ("overdue", "gone") or phase is Phase.OWED or facts["asked_at"] != NOW
-    is_doubtful = is_doubtful or (is_pinned and heads != (ours,))
+    is_doubtful = is_doubtful or nodes != table(ours)
     return made, is_needed, is_needed or (is_doubtful and facts["keys"] and not facts["is_watched"])
+
+
+LEAVE_NO_TRACE = (steps.Report, steps.Adopt, steps.DeletePods, steps.Release, steps.StopKubeRayJob)
+DELETE_KEYS = (steps.Purge, steps.StartJob, steps.GoAhead, steps.LetKubeRayPurge)
 
 
 def play(known, decide=next_step):
@@ -105,10 +122,12 @@ def play(known, decide=next_step):
                 replace(step.claim, published=view_digest(step.claim, known.settings))
             )
         elif isinstance(step, steps.NeedJob):
-            known = known.learn(step.claim, job=JobReport(Progress.RUNNING, "running"))
+            pod = None if step.claim.key_ttl else head()
+            report = JobReport(Progress.RUNNING, "running", pod=pod, ends_at=NOW + 99)
+            known = known.learn(step.claim, job=report)
         elif isinstance(step, steps.CancelJob):
             known = known.with_claim(stored(replace(step.claim, job=None)))
-        elif not isinstance(step, steps.Report | steps.Adopt | steps.DeletePods | steps.Release):
+        elif not isinstance(step, LEAVE_NO_TRACE):
             return
         known = known.after(step)
     raise AssertionError("the steps do not come to an end")
@@ -121,12 +140,12 @@ def deletions():
     """For each step that deletes keys, whether that was forbidden."""
     for known, forbids_any, forbids_direct in CASES:
         for step in play(known):
-            if isinstance(step, steps.Purge | steps.StartJob):
+            if isinstance(step, DELETE_KEYS):
                 yield type(step), forbids_direct if isinstance(step, steps.Purge) else forbids_any
 
 
 def test_no_key_is_deleted_while_that_is_forbidden():
-    assert set(deletions()) == {(steps.Purge, False), (steps.StartJob, False)}
+    assert set(deletions()) == {(kind, False) for kind in DELETE_KEYS}
 
 
 @pytest.mark.parametrize("check", checks.CHECKS, ids=lambda check: check.__name__)

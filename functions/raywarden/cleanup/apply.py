@@ -11,9 +11,10 @@ from msgspec.structs import replace
 from raywarden.cleanup import kuberay_job, messages, steps
 from raywarden.cleanup.claim import Claim, queue_selector
 from raywarden.cleanup.credentials import read_namespace
+from raywarden.cleanup.kuberay_job import KubeRayJob, Stage
 from raywarden.cleanup.publish import publish, withdraw
 from raywarden.cleanup.routes.direct import DIRECT_FAILURES, Session
-from raywarden.cleanup.routes.jobs import cancel_job, start_job, start_probe_job
+from raywarden.cleanup.routes.jobs import cancel_job, give_go_ahead, start_job, start_probe_job
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.store import ClaimRefused, store
 from raywarden.platform import logs, metrics, names
@@ -95,9 +96,16 @@ def apply(context: Context, session: Session, snapshot: Snapshot, step: steps.St
                 context.kube.delete(JOBS, found.body)
         case steps.CancelJob(claim):
             return snapshot.with_claim(cancel_job(context, claim))
+        case steps.GoAhead(claim):
+            with _unless_refused("cannot give the Job its go-ahead"):
+                if (job := snapshot.facts(claim).job) and job.pod:
+                    give_go_ahead(context, job.pod)
         case steps.StopKubeRayJob():
             with _unless_refused("cannot stop KubeRay's cleanup Job"):
-                _stop_kuberay_job(context, snapshot)
+                return _stop_kuberay_job(context, snapshot)
+        case steps.LetKubeRayPurge():
+            with _unless_refused("cannot let KubeRay's cleanup Job run"):
+                return _let_kuberay_purge(context, snapshot)
         case steps.Release():
             return _release_cluster(context, snapshot, step)
         case steps.End(claim):
@@ -195,7 +203,10 @@ def _adopt(context: Context, snapshot: Snapshot, obj: Obj, metadata: Obj) -> Sna
     except KubeError as error:
         if isinstance(error, Stale) or not error.is_refusal:
             raise
-        report(context, messages.invalid(snapshot, messages.not_marked(kind, error)))
+        # Together with the finalizer, they are tried again apart.
+        if "finalizers" not in metadata or len(metadata) == 1:
+            said = messages.not_marked(kind, error, is_essential="finalizers" in metadata)
+            report(context, messages.invalid(snapshot, said))
         return snapshot
     if finalizers_of(marked) != finalizers_of(obj):
         logs.info(f"added the finalizer to the {kind}")
@@ -249,21 +260,39 @@ def _set_ttl(
     return snapshot.with_claim(noted).learn(claim, ttl_error="")
 
 
-def _stop_kuberay_job(context: Context, snapshot: Snapshot) -> None:
-    kube, cluster = context.kube, snapshot.cluster or {}
-    if job := snapshot.kuberay.body:
+def _stop_kuberay_job(context: Context, snapshot: Snapshot) -> Snapshot:
+    kube, cluster, job = context.kube, snapshot.cluster or {}, snapshot.kuberay.body
+    if job and snapshot.kuberay.stage is Stage.HELD:
+        # Its status has moved on since it was made.
+        if job := kube.get(JOBS, snapshot.namespace, name_of(job)):
+            kube.patch(JOBS, job, {"metadata": {"ownerReferences": [owner_reference(cluster)]}})
+    elif job:
         # The operator would make a deleted Job again.
         kube.patch(JOBS, job, {"spec": {"suspend": True}})
         logs.info(f"suspended KubeRay's cleanup Job {name_of(job)}")
-        return
-    try:
-        kube.create(JOBS, kuberay_job.placeholder(cluster, context.settings.image))
-    except Stale:
-        # Unless the operator was quicker, it is a namesake's, and serves as well.
-        if is_owned_by(
-            kube.get(JOBS, snapshot.namespace, kuberay_job.job_name(cluster)), uid_of(cluster)
-        ):
-            raise
+    else:
+        try:
+            job = kube.create(JOBS, kuberay_job.placeholder(cluster, context.settings.image))
+        except Stale:
+            # Unless the operator or a replica was quicker, it is a namesake's, and serves as well.
+            found = kube.get(JOBS, snapshot.namespace, kuberay_job.job_name(cluster))
+            if is_owned_by(found, uid_of(cluster)) or kuberay_job.is_placeholder(found):
+                raise
+        else:
+            return replace(snapshot, kuberay=KubeRayJob(Stage.HELD, job))
+    return snapshot
+
+
+def _let_kuberay_purge(context: Context, snapshot: Snapshot) -> Snapshot:
+    """The label first, or the operator would meet the policy. Its change wakes the operator."""
+    kube, cluster = context.kube, snapshot.cluster or {}
+    if not kuberay_job.is_allowed(cluster):
+        labels = {names.KUBERAY_JOB_LABEL: uid_of(cluster)}
+        cluster = kube.patch(RAY_CLUSTERS, cluster, {"metadata": {"labels": labels}})
+    if snapshot.kuberay.body:
+        kube.delete(JOBS, snapshot.kuberay.body)
+    logs.info("KubeRay's cleanup Job may run")
+    return replace(snapshot, cluster=cluster, kuberay=KubeRayJob(Stage.EXPECTED))
 
 
 def _release_cluster(context: Context, snapshot: Snapshot, step: steps.Release) -> Snapshot:
@@ -272,8 +301,11 @@ def _release_cluster(context: Context, snapshot: Snapshot, step: steps.Release) 
         with suppress(KubeError):
             withdraw(context, claim)
             snapshot = snapshot.with_claim(replace(claim, published=""))
-    labels = {"labels": {names.CLAIMED_LABEL: "true"}} if snapshot.own_claims else {}
-    released = release(context, step, labels)
+    labels: Obj = {names.CLAIMED_LABEL: "true"} if snapshot.own_claims else {}
+    if names.KUBERAY_FINALIZER in step.finalizers and kuberay_job.is_allowed(step.obj):
+        # The operator goes on for as long as any finalizer holds the cluster.
+        labels[names.KUBERAY_JOB_LABEL] = None
+    released = release(context, step, {"labels": labels} if labels else {})
     if finalizers_of(released) != finalizers_of(step.obj) and not context.kube.dry_run:
         logs.info("released the cluster")
         metrics.DELETION_SECONDS.observe(time.time() - (deleted_at(step.obj) or time.time()))

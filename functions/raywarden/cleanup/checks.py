@@ -1,22 +1,33 @@
-"""The reasons not to purge, in order. Keys are deleted only when none of them holds.
+"""The reasons not to purge, in order. Each answers yes, no or, with None, unknown.
 
-Each docstring is a row of "When are keys deleted?" in docs/architecture.md.
+Keys are deleted only when every answer is no. Each docstring is a row of "When are keys deleted?"
+in docs/architecture.md.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from raywarden.cleanup.claim import Claim
 from raywarden.cleanup.claim_parts import Phase
-from raywarden.cleanup.sharing import Need
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.platform.redis_errors import InUse
 from raywarden.platform.settings import Mode
 from raywarden.ray.ownership import Verdict
 
-Check = Callable[[Snapshot, Claim, float], bool]
+Check = Callable[[Snapshot, Claim, float], bool | None]
 
 # No head gets from its cluster's creation to its first write in this many seconds.
 _ANSWER_LASTS = 1
+
+
+class Objection(NamedTuple):
+    check: Check
+    is_known: bool
+
+    @property
+    def is_for_redis(self) -> bool:
+        """Only a visit to Redis can answer it. A Job asks that itself, before it purges."""
+        return not self.is_known and self.check in (stranger, writer)
 
 
 def live_cluster(snapshot: Snapshot, claim: Claim, now: float) -> bool:
@@ -29,73 +40,79 @@ def retained_state(snapshot: Snapshot, claim: Claim, now: float) -> bool:
     return claim.phase is Phase.RETAINED or claim.policy(snapshot.settings).mode is Mode.RETAIN
 
 
+def no_last_word(snapshot: Snapshot, claim: Claim, now: float) -> bool:
+    """The cluster went while raywarden was uninstalled, or was not restored with its claim."""
+    return not snapshot.cluster_of(claim) and claim.lacks_last_word(snapshot.settings, now)
+
+
 def own_head(snapshot: Snapshot, claim: Claim, now: float) -> bool:
     """A head pod of the cluster still exists, even if it is Terminating or orphaned."""
     return bool(snapshot.heads_of(claim))
 
 
-def live_sharer(snapshot: Snapshot, claim: Claim, now: float) -> bool:
-    """Another live cluster names the same state, with or without a claim."""
-    return _is_needed(snapshot, claim, Need.LIVE)
-
-
-def retaining_sharer(snapshot: Snapshot, claim: Claim, now: float) -> bool:
-    """The same state is retained for another deleted cluster."""
-    return _is_needed(snapshot, claim, Need.RETAINED)
-
-
-def sharers_head(snapshot: Snapshot, claim: Claim, now: float) -> bool:
-    """The head pod of another deleted cluster still uses the same state."""
-    return _is_needed(snapshot, claim, Need.HEAD)
-
-
-def unknown_sharers(snapshot: Snapshot, claim: Claim, now: float) -> bool:
-    """This attempt has not yet asked the API server who else needs the state."""
+def sharer(snapshot: Snapshot, claim: Claim, now: float) -> bool | None:
+    """A live cluster, a head pod, a retained claim or an owner that pins the name needs them."""
     facts = snapshot.facts(claim)
-    return facts.users is None or facts.sharers is None or not facts.is_confirmed
+    has_asked = facts.users is not None and facts.sharers is not None and facts.is_confirmed
+    return bool(facts.sharers) or (False if has_asked else None)
 
 
-def possible_restore(snapshot: Snapshot, claim: Claim, now: float) -> bool:
-    """The name is pinned, and the claim may come from a backup that is still being restored."""
-    return claim.is_pinned and now < claim.restore_ends(snapshot.settings)
+def unswitched(snapshot: Snapshot, claim: Claim, now: float) -> bool | None:
+    """The head had a Redis without the fault-tolerance switch, so nobody expects a purge."""
+    return claim.unswitched and _has_keys(snapshot, claim)
 
 
-def taken_over(snapshot: Snapshot, claim: Claim, now: float) -> bool:
-    """Ray's `NODE` table shows that a head which is not ours used the state after ours."""
-    return snapshot.ownership(claim).verdict is Verdict.TAKEN_OVER
+def possible_restore(snapshot: Snapshot, claim: Claim, now: float) -> bool | None:
+    """The claim may come from a backup that is still being restored."""
+    if claim.purge_asked or now >= claim.restore_ends(snapshot.settings):
+        return False
+    # A Redis may be restored too, so with a restored claim even an empty one proves nothing.
+    return claim.is_restored or _has_keys(snapshot, claim)
 
 
-def seen_writer(snapshot: Snapshot, claim: Claim, now: float) -> bool:
-    """Something wrote to the keys while they were watched."""
-    return isinstance(snapshot.facts(claim).failure, InUse)
+def stranger(snapshot: Snapshot, claim: Claim, now: float) -> bool | None:
+    """Ray's `NODE` table shows that another head came after ours, or that ours never ran."""
+    if not (has_keys := _has_keys(snapshot, claim)):
+        return has_keys
+    ownership = snapshot.ownership(claim)
+    return None if ownership.verdict is Verdict.UNREAD else ownership.forbids_a_purge
 
 
-def unseen_writer(snapshot: Snapshot, claim: Claim, now: float) -> bool:
-    """The keys have not been watched, though a head that nobody knows of may be using them."""
+def writer(snapshot: Snapshot, claim: Claim, now: float) -> bool | None:
+    """Something writes to them. Where that is in any doubt, they are watched first."""
     facts = snapshot.facts(claim)
+    if isinstance(facts.failure, InUse):
+        return True
+    if not (has_keys := _has_keys(snapshot, claim)):
+        return has_keys
     is_stale = not 0 <= now - facts.asked_at <= _ANSWER_LASTS
     is_doubtful = is_stale or may_have_idle_head(snapshot, claim, now)
-    # Where the direct route has failed, a Job does the watching.
-    return bool(facts.keys) and is_doubtful and not facts.is_watched and not facts.failure
+    return None if is_doubtful and not facts.is_watched else False
 
 
 CHECKS: list[Check] = [
     live_cluster,
     retained_state,
+    no_last_word,
     own_head,
-    live_sharer,
-    retaining_sharer,
-    sharers_head,
-    unknown_sharers,
+    sharer,
+    unswitched,
     possible_restore,
-    taken_over,
-    seen_writer,
-    unseen_writer,
+    stranger,
+    writer,
 ]
 
 
-def first_objection(snapshot: Snapshot, claim: Claim, now: float) -> Check | None:
-    return next((check for check in CHECKS if check(snapshot, claim, now)), None)
+def first_objection(snapshot: Snapshot, claim: Claim, now: float) -> Objection | None:
+    """One that a Job could settle comes only if there is no other."""
+    for_redis = None
+    for check in CHECKS:
+        if (answer := check(snapshot, claim, now)) is not False:
+            objection = Objection(check, answer is True)
+            if not objection.is_for_redis:
+                return objection
+            for_redis = for_redis or objection
+    return for_redis
 
 
 def is_late(snapshot: Snapshot, claim: Claim, now: float) -> bool:
@@ -104,9 +121,9 @@ def is_late(snapshot: Snapshot, claim: Claim, now: float) -> bool:
 
 
 def may_have_idle_head(snapshot: Snapshot, claim: Claim, now: float) -> bool:
-    is_unproven = claim.is_pinned and snapshot.ownership(claim).verdict is not Verdict.OURS
-    return is_unproven or is_late(snapshot, claim, now)
+    return snapshot.ownership(claim).verdict is not Verdict.OURS or is_late(snapshot, claim, now)
 
 
-def _is_needed(snapshot: Snapshot, claim: Claim, need: Need) -> bool:
-    return any(sharer.need is need for sharer in snapshot.facts(claim).sharers or ())
+def _has_keys(snapshot: Snapshot, claim: Claim) -> bool | None:
+    keys = snapshot.facts(claim).keys
+    return None if keys is None else keys > 0

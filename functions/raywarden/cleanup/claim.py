@@ -3,6 +3,7 @@
 import math
 import shlex
 from collections.abc import Iterable
+from dataclasses import replace as replace_choice
 from functools import lru_cache
 from typing import Any, Self
 
@@ -22,7 +23,8 @@ from raywarden.cleanup.claim_parts import (
 )
 from raywarden.cleanup.policy import Policy, decide_policy
 from raywarden.platform.addresses import ServiceName, parse_address, service_name
-from raywarden.platform.names import CLAIM_FINALIZER, Annotation, derived_name
+from raywarden.platform.identity import ServerIdentity
+from raywarden.platform.names import CLAIM_FINALIZER, derived_name
 from raywarden.platform.objects import (
     Obj,
     created_at,
@@ -52,7 +54,9 @@ _HOLDS_LABEL = "raywarden.dev/holds-heads"
 _QUEUE_LABEL = "raywarden.dev/queue"
 HAS_JOB_LABEL = "raywarden.dev/has-job"
 PURGEABLE = "Purgeable"
+UNFILED = f"!{_STORAGE_LABEL}"
 _MOST_KNOWN_HEADS = 64
+_MOST_COPIES = 8
 _parse_address = lru_cache(1024)(parse_address)
 
 
@@ -89,10 +93,17 @@ class Claim(Spec, frozen=True):
     public_error: str = ""
     shared_with: str = ""
     holds_heads_until: str = ""
+    # The UIDs of sharers that were seen alive after this cluster was made, before it had a head.
+    came_before: tuple[str, ...] = ()
     # The claim that holds this cluster's head.
     waits_for: str = ""
     is_wait_reported: bool = field(default=False, name="waitReported")
+    # When the end of the retention was announced, and for when.
     expiry_warned_at: str = ""
+    expiry_announced: str = ""
+    # When the state was last said to be kept, and how it has since been found missing.
+    kept_at: str = ""
+    lost: str = ""
     # A digest of the view as it was last written. It waits while an attempt holds a lease.
     published: str = ""
     name: str = ""
@@ -114,7 +125,9 @@ class Claim(Spec, frozen=True):
     def draft(cls, cluster: Obj, state: State, now: float) -> Self:
         ref = Ref(name_of(cluster), uid_of(cluster), namespace_of(cluster))
         since, name = format_time(now, precise=True), claim_name(cluster, state)
-        return cls(ref, state.address.url, state.storage_namespace, since=since, name=name)
+        bare = cls(ref, state.address.url, state.storage_namespace, since=since, name=name)
+        began = text(cluster, "metadata", "creationTimestamp")
+        return replace(bare, heads_began_at=began, attached=True)
 
     def sections(self) -> Obj:
         """The spec and the status. Fields that this version does not know are written back."""
@@ -129,12 +142,8 @@ class Claim(Spec, frozen=True):
         return {"spec": spec, "status": fields | {"phase": self.phase}}
 
     def body(self, system_namespace: str) -> Obj:
-        labels = mapping(self.stored, "metadata", "labels") | {
-            _CLUSTER_LABEL: digest(self.cluster.namespace, self.cluster.name),
-            _STORAGE_LABEL: digest(self.storage_namespace),
-            _SETTINGS_LABEL: self.settings_digest,
-            **({_OWNER_LABEL: digest(self.owner.uid)} if self.owner else {}),
-        }
+        labels = mapping(self.stored, "metadata", "labels") | self._index
+        labels[_SETTINGS_LABEL] = self.settings_digest
         passing = {
             _HOLDS_LABEL: self.holds_heads_until and "true",
             HAS_JOB_LABEL: self.job and "true",
@@ -154,6 +163,19 @@ class Claim(Spec, frozen=True):
             "metadata": mapping(self.stored, "metadata") | identity | marks,
             **self.sections(),
         }
+
+    @property
+    def _index(self) -> dict[str, str]:
+        return {
+            _CLUSTER_LABEL: digest(self.cluster.namespace, self.cluster.name),
+            _STORAGE_LABEL: digest(self.storage_namespace),
+            **({_OWNER_LABEL: digest(self.owner.uid)} if self.owner else {}),
+        }
+
+    @property
+    def is_filed(self) -> bool:
+        """Whether it has the labels that it is found by. A backup tool may drop them."""
+        return self._index.items() <= mapping(self.stored, "metadata", "labels").items()
 
     @property
     def as_stored(self) -> Self:
@@ -185,6 +207,25 @@ class Claim(Spec, frozen=True):
         """Until then, a cluster or a Service that is missing may only be late."""
         restored = created_at(self.stored) + settings.restore_grace if self.is_restored else 0
         return max(restored, parse_time(self.held_until) or 0)
+
+    def lacks_last_word(self, settings: Settings, now: float) -> bool:
+        """Of a cluster that is missing: whether it went where raywarden could not see it go."""
+        has_owner_vanished = self.kept_for_owner and self.owner_gone and not self.owner_deleted_at
+        if self.purge_asked or self.unswitched or (self.deleted_at and not has_owner_vanished):
+            return False
+        if self.is_restored:
+            return now >= self.restore_ends(settings)
+        return not self.attached and (self.phase is Phase.ACTIVE or has_owner_vanished)
+
+    @property
+    def needs_its_owner(self) -> bool:
+        """Whether the owner's last annotations can still matter."""
+        return self.is_awaited or (self.kept_for_owner and self.phase is Phase.OWED)
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether it stands for state that is to stay although its cluster has gone."""
+        return self.phase is Phase.RETAINED or (self.kept_for_owner and not self.owner_gone)
 
     @property
     def settings_digest(self) -> str:
@@ -253,7 +294,8 @@ class Claim(Spec, frozen=True):
 
     def policy(self, settings: Settings) -> Policy:
         annotations = (self.annotations, self.owner_annotations)
-        return decide_policy(*annotations, settings, owner_gone=self.owner_gone)
+        asked = decide_policy(*annotations, settings, owner_gone=self.owner_gone)
+        return replace_choice(asked, mode=Mode.BEST_EFFORT) if self.purge_asked else asked
 
     def entering(self, phase: Phase, now: float) -> Self:
         since = format_time(now, precise=True)
@@ -275,7 +317,7 @@ class Claim(Spec, frozen=True):
         """When retained state is purged. Its Warning always comes `notice` before that."""
         if not (span := self.policy(settings).retain_for) or self.phase is not Phase.RETAINED:
             return None
-        due = (parse_time(self.deleted_at or self.since) or 0) + span
+        due = (parse_time(self.deleted_at or self.since) or created_at(self.stored)) + span
         return max(due, (parse_time(self.expiry_warned_at) or 0) + notice(span))
 
     def due_at(self, instant: float) -> Self:
@@ -305,18 +347,34 @@ class Claim(Spec, frozen=True):
         known = tuple(head for head in every if head.ip or head.name not in placed)
         return replace(self, known_heads=known[-_MOST_KNOWN_HEADS:])
 
-    def bequest(self, heir: "Claim") -> "Claim":
+    def seen_on(self, server: ServerIdentity) -> Self:
+        """With the server that has the keys now. One that was up beside it may have a copy."""
+        left = (self.server,) if self.server and self.server.is_another(server) else ()
+        copies = tuple(each for each in (*self.left_on, *left) if not each.is_same(server))
+        selector = self.service.selector if self.service else ""
+        return replace(self, server=server, seen_behind=selector, left_on=copies[-_MOST_COPIES:])
+
+    def to_be_looked_at(self, now: float) -> Self:
+        return replace(self, kept_at=format_time(now, precise=True), probed="")
+
+    def bequest(self, heir: "Claim", now: float) -> "Claim":
         """`heir`, with what it must know to answer for this claim's state."""
-        return heir.told_of(self.knowing([any_head_of(self.cluster.name)]))
+        return heir.told_of(self.knowing([any_head_of(self.cluster.name)]).to_be_looked_at(now))
 
     def told_of(self, news: "Claim") -> Self:
         """With what another cluster's cleanup has learnt about the state."""
         servers = filter(None, (self.server, news.server))
         return replace(
             self.knowing(news.known_heads),
+            heads_began_at=min(self.heads_began_at, news.heads_began_at),
             heads_ended_at=self.heads_ended_at and max(self.heads_ended_at, news.heads_ended_at),
+            contested=self.contested or news.contested,
             key_ttl=self.key_ttl or news.key_ttl,
             server=max(servers, key=lambda each: each.seen_at, default=None),
+            has_nodes=self.has_nodes or news.has_nodes,
+            left_on=tuple(dict.fromkeys((*self.left_on, *news.left_on)))[-_MOST_COPIES:],
+            kept_at=max(self.kept_at, news.kept_at),
+            probed="" if news.kept_at > self.kept_at else self.probed,
         )
 
     def noting_heads_ended(self, now: float) -> Self:
@@ -328,12 +386,12 @@ class Claim(Spec, frozen=True):
         claims = (*peers, self)
         heads = (h for c in claims for h in (any_head_of(c.cluster.name), *c.known_heads))
         ends = (parse_time(claim.heads_ended_at) or math.inf for claim in claims)
-        is_contested = self.obstacle in (Obstacle.WRITER, Obstacle.TAKEN_OVER)
-        return OwnHeads(tuple(dict.fromkeys(heads)), max(ends), is_contested)
+        began = min(parse_time(claim.heads_began_at) or 0 for claim in claims)
+        is_contested = self.contested or self.obstacle in (Obstacle.WRITER, Obstacle.TAKEN_OVER)
+        return OwnHeads(tuple(dict.fromkeys(heads)), max(ends), is_contested, began)
 
     def no_longer_retained(self, now: float) -> Self:
-        annotations = self.annotations | {str(Annotation.CLEANUP): str(Mode.BEST_EFFORT)}
-        freed = replace(self, annotations=annotations, owner_annotations={})
+        freed = replace(self, purge_asked=True, lost="", obstacle="", last_error="")
         return freed.entering(Phase.OWED, now)
 
     def describe_state(self) -> str:
@@ -341,9 +399,8 @@ class Claim(Spec, frozen=True):
 
     def purge_command(self) -> str:
         address, storage = shlex.quote(self.state.address.url), shlex.quote(self.storage_namespace)
-        own, guard = self.own_heads(), list[str]()
-        if self.is_pinned and self.obstacle != Obstacle.TAKEN_OVER:
-            guard = ownership_options(replace(own, known=(own.known[0], *own.known[1:][-3:])))
+        own = self.own_heads()
+        guard = ownership_options(replace(own, known=(own.known[0], *own.known[1:][-3:])))
         command = f"raywarden purge --address={address} --storage-namespace={storage}"
         return " ".join([command, *map(shlex.quote, guard)])
 
@@ -355,6 +412,7 @@ def notice(retain_for: int) -> float:
 def ownership_options(own: OwnHeads) -> list[str]:
     """As `raywarden purge` takes them."""
     options = [f"--own-head={head.name}{head.ip and '='}{head.ip}" for head in own.known]
+    options += [f"--own-heads-began={format_time(own.began_at)}"] if own.began_at else []
     options += [f"--own-heads-ended={format_time(own.ended_at)}"] if own.ended_at < math.inf else []
     return options + (["--contested"] if own.is_contested else [])
 

@@ -35,6 +35,9 @@ class Obstacle(StrEnum):
     WRITER = "ForeignWriter"
     NOT_FOUND = "KeysNotFound"
     SERVICE_GONE = "ServiceGone"
+    COPY_LEFT = "CopyLeft"
+    UNSWITCHED = "NoFaultTolerance"
+    UNKNOWN = "Unknown"
 
 
 class Sharing(StrEnum):
@@ -65,6 +68,8 @@ class ServiceRef(Stored, frozen=True):
     namespace: str
     name: str
     namespace_uid: str = field(default="", name="namespaceUID")
+    # A digest.
+    selector: str = ""
 
 
 class Job(Stored, frozen=True):
@@ -102,9 +107,16 @@ class Spec(Stored, frozen=True):
     # What follows is in the spec because backup tools drop the status.
     # Every head that has used the state for this cluster, or for one that handed it over.
     known_heads: tuple[KnownHead, ...] = ()
+    heads_began_at: str = ""
     heads_ended_at: str = ""
-    # Where the keys were last seen.
+    # Something wrote to the keys after those heads had ended.
+    contested: bool = False
+    # Where the keys were last seen, behind which selector, and whether NODE was among them.
     server: ServerIdentity | None = None
+    seen_behind: str = ""
+    has_nodes: bool = False
+    # Servers that the address has left, and that may still have a copy.
+    left_on: tuple[ServerIdentity, ...] = ()
     # A restored claim has another UID.
     claim_uid: str = field(default="", name="claimUID")
     namespace_gone: bool = False
@@ -112,3 +124,11 @@ class Spec(Stored, frozen=True):
     # Empty for a deletion that nobody saw.
     deleted_at: str = ""
     owner_deleted_at: str = ""
+    # raywarden was installed and holding the cluster, so it has seen the last annotations.
+    attached: bool = False
+    # The cluster has gone, and its owner still pins the name.
+    kept_for_owner: bool = False
+    # Somebody, or `retain-for`, has ended the retention that the annotations ask for.
+    purge_asked: bool = False
+    # The head has a Redis without the fault-tolerance switch. Such state is only listed.
+    unswitched: bool = False

@@ -10,6 +10,10 @@ from raywarden.platform.identity import ServerIdentity
 from raywarden.platform.objects import digest
 from raywarden.platform.stored import Stored
 
+# Seconds for which a Job may act on a function's word that nobody needs the state.
+GO_AHEAD_LASTS = 10
+GO_AHEAD_VARIABLE = "GO_AHEAD_FILE"
+
 
 class Exit(IntEnum):
     """The exit codes of `raywarden purge`."""
@@ -39,6 +43,7 @@ class Finding(StrEnum):
     NO_JOB = "NoJob"
     NO_KEYS = "NoKeys"
     SERVER_CHANGED = "ServerChanged"
+    STATE_LOST = "StateLost"
 
 
 class Probe(Stored, frozen=True):
@@ -48,6 +53,8 @@ class Probe(Stored, frozen=True):
     message: str = ""
     server: ServerIdentity | None = None
     storages: tuple[str, ...] = ()
+    # A live head writes KV again, but not NODE. None where the probe was not for this name.
+    has_nodes: bool | None = None
 
     @classmethod
     def of_failure(cls, error: Exception) -> Self:
@@ -71,6 +78,8 @@ class Result(Stored, frozen=True):
     keys: int | None = None
     server: ServerIdentity | None = None
     probes: tuple[Probe, ...] = ()
+    # Of a purge that was refused: no stranger was found, but the table could not be read.
+    is_unknown: bool = False
 
     @classmethod
     def read(cls, written: str) -> Self:

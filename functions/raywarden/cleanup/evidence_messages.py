@@ -8,6 +8,7 @@ from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.steps import Report
 from raywarden.platform.identity import ServerIdentity
 from raywarden.platform.names import Reason
+from raywarden.platform.objects import listing
 from raywarden.platform.times import format_duration, format_time, parse_time
 
 _REMEDIES = {
@@ -17,7 +18,7 @@ _REMEDIES = {
         "client certificate if there is one."
     ),
     Finding.REFUSED: "Correct the password or the username, in the cluster or in its Secret.",
-    Finding.DENIED: "Allow this user SCAN, TYPE and UNLINK on Ray's keys.",
+    Finding.DENIED: "Allow this user SCAN, TYPE, HSCAN and UNLINK on Ray's keys.",
     Finding.BAD_SETTINGS: "Give the setting as a value, or on a Secret, ConfigMap or CSI volume.",
     Finding.MISSING_SECRET: "Create it, or correct its name.",
     Finding.NO_JOB: "Let the Job run, or have the host listed in RAYWARDEN_DIRECT_HOSTS.",
@@ -61,10 +62,42 @@ def left_behind(claim: Claim, server: ServerIdentity) -> tuple[Report, ...]:
         return ()
     said = (
         f"The keys of {claim.describe_state()} were {_last_seen(claim)}, and are now on {server}, "
-        "which was already running then. The first server may still have its copy, which no claim "
-        f"lists. With that server's address, this removes it: `{claim.purge_command()}`"
+        "which was already running then. The first server may still have its copy, which claim "
+        f"{claim.name} lists until it is forgotten. With that server's address, this removes it: "
+        f"`{claim.purge_command()}`"
     )
     return (Report(Reason.AT_RISK, said, str(claim.server)),)
+
+
+def copies(claim: Claim) -> str:
+    return f"a copy may be left on {listing(map(str, claim.left_on))}, where the address once led"
+
+
+def restarted(claim: Claim) -> str:
+    return (
+        f"Nothing to do for {claim.describe_state()}: the only pod behind its Service has "
+        f"restarted without its data, since the keys were {_last_seen(claim)}."
+    )
+
+
+def loss(claim: Claim, probe: Probe) -> str:
+    if probe.server and claim.server and claim.server.has_changed_to(probe.server):
+        return f"the state was {_last_seen(claim)}, and is not on {probe.server}, which answers now"
+    what = "its NODE table has" if probe.finding is Finding.KEYS_FOUND else "its keys have"
+    return f"the state was {_last_seen(claim)}, and {what} gone since"
+
+
+def lost(claim: Claim) -> Report:
+    advice = (
+        f"Restore Redis from a backup, or drop the claim: raywarden forget {claim.name}"
+        if claim.is_kept
+        else "A head that restarts will not recover its apps and actors."
+    )
+    said = (
+        f"Lost {claim.describe_state()}: {claim.lost}. raywarden did not purge it. Look for a "
+        f"cleanup Job of KubeRay's, an eviction, a flush or a restart of Redis. {advice}"
+    )
+    return Report(Reason.STATE_LOST, said, claim.lost)
 
 
 def _last_seen(claim: Claim) -> str:
@@ -78,25 +111,35 @@ def obstacle(snapshot: Snapshot, claim: Claim, which: Obstacle) -> str:
             "its cluster is missing and may yet be restored from a backup, so nothing is purged "
             f"before {format_time(claim.restore_ends(snapshot.settings))}"
         )
-    is_writer = which is Obstacle.WRITER
-    return str(snapshot.facts(claim).failure if is_writer else snapshot.ownership(claim))
+    if which is Obstacle.UNSWITCHED:
+        return "its head used Redis without the fault-tolerance switch, so raywarden only lists it"
+    if which is Obstacle.WRITER:
+        return str(snapshot.facts(claim).failure)
+    ownership = snapshot.ownership(claim)
+    return str(ownership) if ownership.forbids_a_purge else "a check did not allow the purge"
 
 
 def still_owed(claim: Claim, which: Obstacle, cause: str) -> Report:
     state, cause = claim.describe_state(), cause.rstrip(".")
+    forget = f"raywarden forget {claim.name}"
     said = f"Kept {state}: {cause}. Claim {claim.name} stays owed."
     if which is Obstacle.NOT_FOUND:
         said = (
-            f"Found nothing to purge in {state}, but {cause}. Claim {claim.name} lists them for a "
-            f"week. With the address of the server that has them: `{claim.purge_command()}`"
+            f"Found nothing to purge in {state}, but {cause}. Claim {claim.name} lists them until "
+            "it is forgotten. With the address of the server that has them: "
+            f"`{claim.purge_command()}`"
         )
     elif which is Obstacle.SERVICE_GONE:
         said = (
             f"Nothing to do for {state}: {cause}, so the Redis has probably been uninstalled too. "
-            f"If it comes back within a week, claim {claim.name} purges the keys."
+            f"If it comes back, claim {claim.name} purges the keys. If it never will: {forget}"
         )
+    elif which is Obstacle.COPY_LEFT:
+        said = f"Claim {claim.name} stays owed: {cause}. Once that is gone: {forget}"
+    elif which in (Obstacle.UNSWITCHED, Obstacle.UNKNOWN):
+        said += f" To leave the keys and drop the claim: {forget}"
     elif which is not Obstacle.RESTORE:
-        said += f" If that head is to have the state: raywarden forget {claim.name}"
+        said += f" If that head is to have the state: {forget}"
     reason = Reason.FAILED if which in (Obstacle.NOT_FOUND, Obstacle.WRITER) else Reason.SKIPPED
     return Report(reason, said + deleted_by(claim), which)
 

@@ -1,14 +1,15 @@
 """The steps that concern the cluster and its owner: holding them, and letting them go. No I/O."""
 
-from raywarden.cleanup import fresh_start, messages, steps
+from raywarden.cleanup import fresh_start, kuberay_hold, messages, steps
 from raywarden.cleanup.claim import Claim
 from raywarden.cleanup.claim_parts import Outcome
 from raywarden.cleanup.kuberay_job import Stage, may_reach_loopback
+from raywarden.cleanup.policy import Policy
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.steps import Step, Wait
 from raywarden.platform import names
 from raywarden.platform.names import Reason
-from raywarden.platform.objects import Obj, dig, finalizers_of, is_deleting, is_head, is_held
+from raywarden.platform.objects import Obj, finalizers_of, is_deleting, is_head, is_held
 from raywarden.platform.settings import Mode, Settings
 
 _OURS = (names.FINALIZER,)
@@ -19,7 +20,7 @@ def adopt(snapshot: Snapshot, now: float) -> Step | None:
     """The owner is held too. Otherwise it would be gone before its cluster is even deleted, and a
     `retain` set on it just before would be lost with it."""
     candidates: list[Step] = []
-    for claim in snapshot.own_claims[:1]:
+    for claim in [each for each in snapshot.own_claims if not each.unswitched][:1]:
         # Lost annotations go back on the cluster, where the user can see them and take them back.
         lost = snapshot.lost_annotations(claim)
         is_markable = snapshot.is_live or snapshot.is_waiting
@@ -33,13 +34,12 @@ def adopt(snapshot: Snapshot, now: float) -> Step | None:
         if lost or (snapshot.is_live and not snapshot.is_labelled):
             marks["labels"] = marks.get("labels", {}) | {names.CLAIMED_LABEL: "true"}
         for obj, metadata in ((snapshot.cluster, marks), (snapshot.owner, {})):
-            if (
-                snapshot.is_live
-                and not is_deleting(obj)
-                and names.FINALIZER not in finalizers_of(obj)
-            ):
-                metadata["finalizers"] = [*finalizers_of(obj), names.FINALIZER]
-            candidates += [steps.Adopt(obj, metadata)] if obj and metadata else []
+            is_loose = not is_deleting(obj) and names.FINALIZER not in finalizers_of(obj)
+            held = {"finalizers": [*finalizers_of(obj), names.FINALIZER]}
+            essential = held if snapshot.is_live and is_loose else {}
+            # If the marks are refused, the finalizer goes on alone.
+            changes = filter(None, (metadata | essential, essential) if obj else ())
+            candidates += [steps.Adopt(obj or {}, each) for each in changes]
     return next(
         filter(None, map(snapshot.once, [*candidates, *messages.warnings(snapshot, now)])), None
     )
@@ -68,20 +68,25 @@ def release(snapshot: Snapshot, now: float) -> Step | None:
             if claims and not snapshot.is_labelled
             else None
         )
-    if not all(claim.lets_cluster_go for claim in claims) or (snapshot.problem and not claims):
+    if not all(claim.lets_cluster_go for claim in claims):
         return None
     if not claims:
         heads = list(filter(is_head, snapshot.owned_pods))
-        is_kuberays = not snapshot.settings.take_over and may_reach_loopback(cluster, heads, now)
-        if is_kuberays or names.KUBERAY_FINALIZER not in finalizers_of(cluster):
+        is_marked = names.KUBERAY_FINALIZER in finalizers_of(cluster)
+        is_kuberays = is_marked and (snapshot.problem or may_reach_loopback(cluster, heads, now))
+        may_purge = kuberay_hold.may_purge_unclaimed(snapshot) if is_kuberays else False
+        if may_purge is None:
+            return steps.NeedNamesakes()
+        if may_purge and (step := kuberay_hold.lift(snapshot)):
+            return step
+        if snapshot.problem:
+            return None
+        if may_purge or not is_marked:
             is_ours = names.FINALIZER in finalizers_of(cluster)
             return snapshot.once(steps.Release(cluster, _OURS)) if is_ours else None
 
     # A purge pod that outlived its cluster could purge a successor's state.
-    is_unstopped = theirs.stage is Stage.ACTIVE and not dig(theirs.body, "spec", "suspend")
-    if (theirs.stage is Stage.EXPECTED or is_unstopped) and (
-        step := snapshot.once(steps.StopKubeRayJob())
-    ):
+    if step := kuberay_hold.stop(snapshot):
         return step
     if now < snapshot.deadline:
         step = Wait() if theirs.stage is Stage.ACTIVE else _await_purge_pods(snapshot)
@@ -128,11 +133,12 @@ def force_release(snapshot: Snapshot, reason: Reason) -> Step | None:
 
 def would_lose_a_wish(snapshot: Snapshot) -> bool:
     """Whether `retain` or `strict` is asked for, and the claims as stored do not say so."""
-    return any(
-        claim.policy(snapshot.settings).mode
-        not in (Mode.BEST_EFFORT, claim.stored and claim.as_stored.policy(snapshot.settings).mode)
-        for claim in snapshot.own_claims
-    )
+    for claim in (each for each in snapshot.claims if each.needs_its_owner or snapshot.holds(each)):
+        asked = claim.policy(snapshot.settings)
+        stored = claim.as_stored.policy(snapshot.settings) if claim.stored else Policy()
+        if asked.mode not in (Mode.BEST_EFFORT, stored.mode) or asked.keeps_for > stored.keeps_for:
+            return True
+    return False
 
 
 def release_unrecorded(snapshot: Snapshot, now: float) -> Step | None:

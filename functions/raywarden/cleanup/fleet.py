@@ -51,17 +51,12 @@ def read_users(context: Context, snapshot: Snapshot, claim: Claim) -> tuple[User
     own = snapshot.cluster_of(claim)
     clusters = context.index(RAY_CLUSTERS, "", _summarise_cluster)
     clusters.reach_present(version_of(own))
-    sources = [(RAY_CLUSTERS, clusters)]
-    if claim.is_pinned:
-        # A head may have outlived a cluster that raywarden never saw, or an edit of its cluster.
-        heads = context.index(PODS, names.HEAD_SELECTOR, _summarise_head)
-        heads.reach(version_of(own or claim.stored) or "0")
-        sources.append((PODS, heads))
+    # A head may have outlived its cluster or an edit of it, or have been restored without it.
+    heads = context.index(PODS, names.HEAD_SELECTOR, _summarise_head)
+    heads.reach(version_of(own or claim.stored) or "0")
     lookup_in, users = cache(context.lookup), list[User]()
-    for resource, index in sources:
-        found = index.find(claim.storage_namespace, _IN_A_SECRET)
-        # Reading what `envFrom` imports costs requests, and nobody imports another cluster's UID.
-        found += _importers(index, lookup_in) if claim.is_pinned else ()
+    for resource, index in ((RAY_CLUSTERS, clusters), (PODS, heads)):
+        found = [*index.find(claim.storage_namespace, _IN_A_SECRET), *_importers(index, lookup_in)]
         for entry in (each for each in found if each.uid != claim.cluster.uid):
             if obj := context.kube.get(resource, entry.namespace, entry.name):
                 users += _as_user(context, obj, claim, lookup_in(entry.namespace))
@@ -72,8 +67,15 @@ def _as_user(context: Context, obj: Obj, claim: Claim, lookup: Lookup) -> Iterat
     cluster, heads = (cluster_behind(obj), [obj]) if obj["kind"] == PODS.kind else (obj, [])
     head = Head(cluster, lookup)
     with suppress(Unreadable):
-        if head.storage() == claim.storage_namespace:
+        if head.storage() != claim.storage_namespace or not (
+            uses_redis(cluster) or head.names_redis()
+        ):
+            return
+        try:
             state = head.state(context.settings.cluster_domain)
+        except Unreadable:
+            yield User(cluster, None, heads)
+        else:
             if not is_inside_head(cluster, state.address, context.settings):
                 yield User(cluster, state, heads)
 

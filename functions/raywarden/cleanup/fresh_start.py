@@ -24,7 +24,14 @@ _ANNOTATIONS = (names.STORAGES_ANNOTATION, names.HOLD_ANNOTATION, names.WAITS_AN
 def is_fresh(claim: Claim, settings: Settings) -> bool:
     policy = claim.policy(settings)
     is_purged = policy.mode is not Mode.RETAIN and claim.phase is not Phase.RETAINED
+    is_purged = is_purged and not claim.unswitched
     return claim.is_pinned and is_purged and policy.next_start is NextStart.FRESH
+
+
+def _is_handed_on(claim: Claim) -> bool:
+    """Whether its owner lives, and keeps the state for the cluster that it will make next."""
+    is_keeper = claim.owner and (claim.owner.kind == "RayService" or claim.kept_for_owner)
+    return bool(is_keeper) and not (claim.owner_deleted_at or claim.owner_gone)
 
 
 def marks(obj: Obj | None, claims: Iterable[Claim], settings: Settings) -> Obj:
@@ -34,7 +41,8 @@ def marks(obj: Obj | None, claims: Iterable[Claim], settings: Settings) -> Obj:
     unshared = (Sharing.NONE,) if is_cluster else (Sharing.NONE, Sharing.SIBLING)
     every = list(claims)
     pinned = [claim for claim in every if claim.is_pinned and claim.shared_with in unshared]
-    timeouts = [claim.policy(settings).timeout for claim in pinned if is_fresh(claim, settings)]
+    ending = (claim for claim in pinned if not (is_cluster and _is_handed_on(claim)))
+    timeouts = [claim.policy(settings).timeout for claim in ending if is_fresh(claim, settings)]
     storages = sorted({claim.storage_namespace for claim in pinned})
     wanted = {
         names.PINNED_LABEL: "true" if pinned else None,
@@ -61,15 +69,14 @@ def with_hold(claim: Claim, settings: Settings, now: float) -> Claim:
     """With the time until which it holds heads, or without one."""
     if claim.settled:
         return claim
-    policy, began = claim.policy(settings), parse_time(claim.deleted_at or claim.owner_deleted_at)
+    last = claim.owner_deleted_at if claim.kept_for_owner else claim.deleted_at
+    policy, began = claim.policy(settings), parse_time(last or claim.owner_deleted_at)
     is_alone = claim.shared_with == Sharing.NONE or (
         claim.shared_with == Sharing.SIBLING and bool(claim.owner_deleted_at)
     )
-    is_hopeless = claim.is_restored or claim.obstacle in (
-        Obstacle.TAKEN_OVER,
-        Obstacle.WRITER,
-        Obstacle.NOT_FOUND,
-    )
+    # A Redis that was uninstalled with its cluster may be installed again with the next.
+    is_blocked = claim.obstacle not in ("", Obstacle.SERVICE_GONE)
+    is_hopeless = claim.is_restored or is_blocked or _is_handed_on(claim)
     until = (
         began + policy.timeout
         if began and is_alone and is_fresh(claim, settings) and not is_hopeless
@@ -87,7 +94,9 @@ def follows(departed: Claim, cluster: Obj | None, claim: Claim) -> bool:
         min(filter(None, (departed.deleted_at, departed.owner_deleted_at)), default="")
     )
     is_neighbour = claim.namespace_uid == departed.namespace_uid
-    return is_neighbour and began is not None and created_at(cluster) >= began
+    # Both times are cut to the second.
+    is_later = began is not None and created_at(cluster) >= began
+    return is_neighbour and is_later and departed.cluster.uid not in claim.came_before
 
 
 def holds(departed: Claim, cluster: Obj | None, claim: Claim, now: float) -> bool:

@@ -9,13 +9,21 @@ from raywarden.cleanup.attribution import record_deleter
 from raywarden.cleanup.claim_parts import Outcome
 from raywarden.cleanup.decide import deadline_step, record_step
 from raywarden.cleanup.observe import claimed_names, cluster_names, observe
-from raywarden.cleanup.policy import recorded_annotations
 from raywarden.cleanup.publish import serve_request
 from raywarden.cleanup.reconcile import reconcile, reconcile_owner, release_despite_dry_run
 from raywarden.cleanup.routes.job_status import ending_of
+from raywarden.cleanup.store import refile
+from raywarden.cleanup.wishes import recorded_annotations
 from raywarden.platform import logs, names
 from raywarden.platform.context import Context, until_fresh
-from raywarden.platform.hints import VIEW_KIND, Cause, Hint, departing_namespace, read_hint
+from raywarden.platform.hints import (
+    CLAIM_KIND,
+    VIEW_KIND,
+    Cause,
+    Hint,
+    departing_namespace,
+    read_hint,
+)
 from raywarden.platform.kube import OWNERS
 from raywarden.platform.memo import Memo
 from raywarden.platform.objects import (
@@ -48,7 +56,8 @@ def _fingerprint(cluster: Obj) -> str:
 
 def _pod_fingerprint(pod: Obj) -> str:
     is_ready, ip = bool(true_condition(pod, "Ready")), dig(pod, "status", "podIP")
-    return digest(is_ready, ip, is_deleting(pod), bool(ending_of(pod)))
+    phase = dig(pod, "status", "phase")
+    return digest(is_ready, ip, phase, is_deleting(pod), bool(ending_of(pod)))
 
 
 def _owner_fingerprint(owner: Obj) -> str:
@@ -77,6 +86,11 @@ class FinalizerCleanup:
             return
         if hint.kind == VIEW_KIND:
             self._serve_request(hint)
+            return
+        if hint.kind == CLAIM_KIND:
+            if claim := until_fresh(lambda: refile(self._context, hint.name)):
+                cluster = claim.cluster
+                self._take_turn(Hint(Cause.REVISIT, "RayCluster", cluster.namespace, cluster.name))
             return
         if hint.kind in OWNERS:
             key = (hint.kind, hint.namespace, hint.name)

@@ -17,11 +17,12 @@ from raywarden.platform.objects import (
     owner_reference,
     text,
     true_condition,
+    uid_of,
 )
-from raywarden.platform.settings import Settings
 from raywarden.ray.fault_tolerance import State, head_pod_spec, uses_redis
 
 NODE_TYPE = "redis-cleanup"
+_PLACEHOLDER = "placeholder"
 # With its cleanup on, the operator deletes a deleted cluster's head well within this time.
 _OPERATOR_REACTION = 10
 
@@ -29,6 +30,7 @@ _OPERATOR_REACTION = 10
 class Stage(Enum):
     NONE = "there is no Job, and none will come"
     EXPECTED = "the operator may still make the Job"
+    HELD = "a placeholder keeps the operator from making the Job"
     ACTIVE = "the Job may start a pod"
     SUSPENDED = "the Job starts no pod unless a queue lets it"
     STOPPED = "the Job starts no pod"
@@ -47,20 +49,36 @@ class KubeRayJob:
         return self.stage is Stage.SUCCEEDED and self.state == state
 
     def may_purge(self, state: State) -> bool:
-        is_ahead = self.stage in (Stage.EXPECTED, Stage.ACTIVE, Stage.SUSPENDED)
+        is_ahead = self.stage in (Stage.EXPECTED, Stage.HELD, Stage.ACTIVE, Stage.SUSPENDED)
         return is_ahead or self.has_purged(state)
 
 
 def stage_of(job: Obj) -> Stage:
+    if is_placeholder(job):
+        return Stage.HELD
     if true_condition(job, "Complete", "SuccessCriteriaMet"):
         return Stage.SUCCEEDED
     # The condition shows that the Job controller has seen the suspension.
     if dig(job, "spec", "suspend") and true_condition(job, "Suspended"):
         return Stage.SUSPENDED
-    is_placeholder = dig(job, "spec", "parallelism") == 0
-    if is_placeholder or true_condition(job, "Failed", "FailureTarget"):
+    if dig(job, "spec", "parallelism") == 0 or true_condition(job, "Failed", "FailureTarget"):
         return Stage.STOPPED
     return Stage.ACTIVE
+
+
+def is_placeholder(job: Obj | None) -> bool:
+    return label_of(job, names.KUBERAY_JOB_LABEL) == _PLACEHOLDER
+
+
+def is_allowed(cluster: Obj | None) -> bool:
+    """Whether the admission policy lets the Job through. A copy of the label allows nothing."""
+    return label_of(cluster, names.KUBERAY_JOB_LABEL) == uid_of(cluster)
+
+
+def may_yet_react(cluster: Obj, now: float) -> bool:
+    """Whether the operator, if its cleanup is on, may still be about to delete the pods."""
+    is_early = now < (deleted_at(cluster) or now) + _OPERATOR_REACTION
+    return is_early and names.KUBERAY_FINALIZER in finalizers_of(cluster)
 
 
 def is_its_pod(pod: Obj) -> bool:
@@ -78,7 +96,16 @@ def job_name(cluster: Obj) -> str:
 
 
 def placeholder(cluster: Obj, image: str) -> Obj:
-    """A Job that makes no pod. While it has the name of the operator's, that cannot be made."""
+    """A Job that makes no pod. The operator takes it for its own, and waits without a Warning."""
+    labels = {
+        names.RAY_CLUSTER_LABEL: name_of(cluster),
+        names.RAY_NODE_TYPE_LABEL: NODE_TYPE,
+        names.KUBERAY_JOB_LABEL: _PLACEHOLDER,
+        # The operator's cache holds no other Jobs.
+        "app.kubernetes.io/created-by": "kuberay-operator",
+    }
+    # Foreground deletion would collect it at once, so there it gets its owner only at the release.
+    is_collected = "foregroundDeletion" in finalizers_of(cluster)
     pod = {"restartPolicy": "Never", "containers": [{"name": "never-started", "image": image}]}
     return {
         "apiVersion": "batch/v1",
@@ -86,7 +113,8 @@ def placeholder(cluster: Obj, image: str) -> Obj:
         "metadata": {
             "name": job_name(cluster),
             "namespace": namespace_of(cluster),
-            "ownerReferences": [owner_reference(cluster)],
+            "labels": labels,
+            "ownerReferences": [] if is_collected else [owner_reference(cluster)],
         },
         # It goes with its cluster. The times are for one that `--cascade=orphan` leaves behind.
         "spec": {
@@ -108,16 +136,4 @@ def may_reach_loopback(cluster: Obj, heads: list[Obj], now: float) -> bool:
         each.get("restartPolicy") == "Always" for each in entries(pod, "initContainers")
     )
     has_reacted = not heads or any(map(is_deleting, heads))
-    is_early = now < (deleted_at(cluster) or now) + _OPERATOR_REACTION
-    return bool(uses_redis(cluster) and has_way and (has_reacted or is_early))
-
-
-def kuberay_risk(cluster: Obj, settings: Settings) -> str:
-    """What to add to a promise that keys stay. The finalizer outlasts the operator's setting."""
-    if settings.take_over or names.KUBERAY_FINALIZER not in finalizers_of(cluster):
-        return ""
-    return (
-        " This cluster has KubeRay's cleanup finalizer. If that cleanup is still on, it may purge "
-        f"the keys regardless: set {names.KUBERAY_CLEANUP_VARIABLE}=false on the operator, or "
-        "install raywarden with --take-over."
-    )
+    return bool(uses_redis(cluster) and has_way and (has_reacted or may_yet_react(cluster, now)))

@@ -16,9 +16,11 @@ _LOOK_WHILE_HELD = 5
 def refresh(snapshot: Snapshot, claim: Claim, now: float) -> Step:
     """Nothing watches Secrets or Services, so a live cluster's claim is read again hourly."""
     facts, policy = snapshot.facts(claim), claim.policy(snapshot.settings)
-    resting = Wait(messages.on_deletion(policy))
+    resting = Wait(messages.on_deletion(claim, policy))
     if snapshot.manifest is None and not claim.is_due(now):
         return resting
+    if claim.unswitched:
+        return steps.Schedule(claim.due_at(now + HOUR)) if claim.is_due(now) else resting
     if facts.peers is None:
         return steps.NeedPeers(claim)
     if step := _meet_peers(snapshot, claim, facts.peers, now):
@@ -63,7 +65,7 @@ def refresh(snapshot: Snapshot, claim: Claim, now: float) -> Step:
             least=2,
             most=_LOOK_WHILE_HELD if claim.waits_for else interval,
         )
-    risk = claim.purgeable.message if claim.is_at_risk else ""
+    risk = claim.purgeable.message if claim.is_at_risk else claim.lost
     noted = replace(claim, key_ttl_failed=bool(error)).with_error(
         error or str(snapshot.problem or risk)
     )
@@ -78,6 +80,7 @@ def _meet_peers(
         claim,
         shared_with=str(fresh_start.sharing(claim, peers)),
         waits_for=holder.name if holder else "",
+        came_before=tuple(dict.fromkeys((*claim.came_before, *snapshot.facts(claim).living))),
     )
     if noted != claim:
         is_news = holder and not claim.waits_for

@@ -1,9 +1,11 @@
 """Reading one cluster: its claims, its owner and its pods."""
 
+from functools import cache
+
 from msgspec.structs import replace
 
 from raywarden.cleanup.claim import Claim, cluster_selector
-from raywarden.cleanup.snapshot import Snapshot
+from raywarden.cleanup.snapshot import Snapshot, is_owner
 from raywarden.platform import names
 from raywarden.platform.context import Context
 from raywarden.platform.kube import (
@@ -13,11 +15,12 @@ from raywarden.platform.kube import (
     RAY_CLUSTERS,
 )
 from raywarden.platform.objects import (
+    Obj,
     is_deleting,
-    owner_of,
     uid_of,
     version_of,
 )
+from raywarden.ray.lineage import owner_named
 from raywarden.ray.pods import list_pods
 
 
@@ -31,12 +34,27 @@ def look_up(context: Context, namespace: str, name: str) -> Snapshot:
 
 
 def with_cluster(context: Context, snapshot: Snapshot) -> Snapshot:
+    """And with the owners: its own, and those of its namesakes that have gone."""
+
+    @cache
+    def get(kind: str, name: str) -> Obj | None:
+        is_named = kind in OWNERS and names.is_object_name(name)
+        return context.kube.get(OWNERS[kind], snapshot.namespace, name) if is_named else None
+
     cluster = context.kube.get(RAY_CLUSTERS, snapshot.namespace, snapshot.name)
-    ref, owner = owner_of(cluster, *OWNERS), None
-    if names.is_object_name(ref.get("name")):
-        owner = context.kube.get(OWNERS[ref["kind"]], snapshot.namespace, ref["name"])
+    ref = owner_named(cluster)
+    owner = get(ref["kind"], ref["name"]) if ref else None
+    later = {
+        claim.name: found
+        for claim in snapshot.claims
+        if claim.owner and claim.cluster.uid != uid_of(cluster) and not claim.settled
+        if claim.is_restored or not claim.owner_gone
+        if (found := get(claim.owner.kind, claim.owner.name))
+        and is_owner(found, claim, context.settings)
+    }
+    is_its_own = ref.get("uid") in (None, uid_of(owner))
     return replace(
-        snapshot, cluster=cluster, owner=owner if uid_of(owner) == ref.get("uid") else None
+        snapshot, cluster=cluster, owner=owner if is_its_own else None, later_owners=later
     )
 
 

@@ -20,7 +20,8 @@ from raywarden.platform.kube import (
 from raywarden.platform.objects import (
     Obj,
     created_at,
-    is_head,
+    digest,
+    mapping,
     namespace_of,
     text,
     uid_of,
@@ -30,7 +31,7 @@ from raywarden.ray.fault_tolerance import (
     State,
     head_edited_at,
     is_inside_head,
-    is_our_business,
+    is_managed_elsewhere,
     may_name_redis,
 )
 from raywarden.ray.head_settings import Head
@@ -40,14 +41,16 @@ def with_manifest(context: Context, snapshot: Snapshot) -> Snapshot:
     """With the claim that the cluster's present settings call for."""
     cluster, settings = snapshot.cluster or {}, context.settings
     if not snapshot.needs_claim:
-        return replace(snapshot, manifest=Manifest(unswitched=_unswitched(context, snapshot)))
-    running = next(filter(is_head, snapshot.owned_pods), None)
+        return _with_unswitched(context, replace(snapshot, manifest=Manifest()))
+    running = snapshot.running_head
     try:
         head, state, in_use = _choose_head(context, snapshot, running)
     except Unreadable as error:
-        return replace(snapshot, manifest=Manifest(problem=error))
+        return replace(
+            snapshot, manifest=Manifest(problem=error, storage=_storage(context, cluster))
+        )
     if is_inside_head(cluster, state.address, settings):
-        return replace(snapshot, manifest=Manifest())
+        return replace(snapshot, manifest=Manifest(storage=state.storage_namespace))
     name = claim_name(cluster, state)
     claim = next((each for each in snapshot.claims if each.name == name), None)
     if claim is None:
@@ -71,7 +74,7 @@ def with_manifest(context: Context, snapshot: Snapshot) -> Snapshot:
     is_outdone = is_pods and access != claim.access
     is_current = not claim.stored or ((snapshot.is_live or was_edited) and not is_outdone)
     if is_current:
-        claim = replace(claim, access=access).having_seen(cluster)
+        claim = replace(claim, access=access, unswitched=False).having_seen(cluster)
     material = material if access == claim.access else None
     manifest = Manifest(name, material, is_current and bool(material), problem, in_use)
     return replace(snapshot.with_claim(claim), manifest=manifest)
@@ -103,14 +106,28 @@ def _choose_head(
     return *views[-1 if head_edited_at(cluster) >= created_at(running) else 0], in_use
 
 
-def _unswitched(context: Context, snapshot: Snapshot) -> State | None:
-    cluster, settings = snapshot.cluster or {}, context.settings
-    if not (snapshot.is_live and may_name_redis(cluster) and is_our_business(cluster, settings)):
-        return None
+def _storage(context: Context, cluster: Obj) -> str | None:
     with suppress(Unreadable):
-        state = Head(cluster, context.lookup(snapshot.namespace)).state(settings.cluster_domain)
-        return None if is_inside_head(cluster, state.address, settings) else state
+        return Head(cluster, context.lookup(namespace_of(cluster))).storage()
     return None
+
+
+def _with_unswitched(context: Context, snapshot: Snapshot) -> Snapshot:
+    """With a claim that only lists what a head keeps in Redis without fault tolerance."""
+    cluster, settings = snapshot.cluster or {}, context.settings
+    is_in_scope = settings.watches(snapshot.namespace) and not is_managed_elsewhere(cluster)
+    if not (snapshot.is_live and may_name_redis(cluster) and is_in_scope):
+        return snapshot
+    head = Head(cluster, context.lookup(snapshot.namespace))
+    with suppress(Unreadable):
+        state = head.state(settings.cluster_domain)
+        is_claimed = any(claim.name == claim_name(cluster, state) for claim in snapshot.claims)
+        if not (is_claimed or is_inside_head(cluster, state.address, settings)):
+            claim = replace(draft_claim(context, cluster, state), unswitched=True)
+            with suppress(Unreadable):
+                claim = replace(claim, access=describe_access(head, tls=state.address.tls)[0])
+            return snapshot.with_claim(claim)
+    return snapshot
 
 
 def with_namespaces(context: Context, snapshot: Snapshot) -> Snapshot:
@@ -154,5 +171,9 @@ def _with_service(context: Context, claim: Claim) -> Claim:
     uid = claim.namespace_uid
     if guess.namespace != home:
         uid = uid_of(context.kube.get(NAMESPACES, "", guess.namespace))
-    ref = ServiceRef(guess.namespace, guess.name, uid)
+    ref = ServiceRef(guess.namespace, guess.name, uid, selector_digest(service))
     return replace(claim, service=ref if has_selector(service) else None)
+
+
+def selector_digest(service: Obj | None) -> str:
+    return digest(mapping(service, "spec", "selector"), length=12)

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from raywarden.cleanup.claim import Claim
 from raywarden.cleanup.claim_parts import Job, Outcome, Phase
-from raywarden.cleanup.kuberay_job import kuberay_risk
-from raywarden.cleanup.policy import Policy
-from raywarden.cleanup.sharing import Sharer
+from raywarden.cleanup.policy import Policy, decide_policy
+from raywarden.cleanup.sharing import Need, Sharer
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.steps import Report
+from raywarden.cleanup.wishes import recorded_annotations
 from raywarden.platform.environment import Missing
 from raywarden.platform.names import Annotation, Reason
 from raywarden.platform.objects import (
@@ -17,9 +17,7 @@ from raywarden.platform.objects import (
     finalizers_of,
     is_deleting,
     is_head,
-    is_owned_by,
     listing,
-    mapping,
     name_of,
     namespace_of,
     reference,
@@ -28,6 +26,7 @@ from raywarden.platform.objects import (
 from raywarden.platform.settings import Mode, Settings
 from raywarden.platform.times import format_duration, format_time, parse_time
 from raywarden.ray.fault_tolerance import pins_storage, uses_redis
+from raywarden.ray.lineage import next_cluster_of
 
 # `kubectl apply` creates a cluster before the Secret that follows it in the same file.
 _GRACE_FOR_MISSING_OBJECTS = 3
@@ -42,37 +41,42 @@ def warnings(snapshot: Snapshot, now: float) -> Iterator[Report]:
         yield invalid(snapshot, f"The Redis settings cannot be read: {problem}.")
     for each in policy.problems if snapshot.own_claims else ():
         yield invalid(snapshot, each)
-    if state := snapshot.manifest and snapshot.manifest.unswitched:
+    for claim in (each for each in snapshot.own_claims if each.unswitched and snapshot.is_live):
         said = (
-            f"This cluster's head is given a Redis address, so Ray keeps {state} although fault "
-            "tolerance is not switched on. raywarden protects that state while the head runs, and "
-            "never purges it for this cluster. Set spec.gcsFaultToleranceOptions, or take "
+            f"This cluster's head is given a Redis address, so Ray keeps {claim.describe_state()} "
+            "although fault tolerance is not switched on. raywarden lists that state, and never "
+            "purges it for this cluster. Set spec.gcsFaultToleranceOptions, or take "
             "RAY_REDIS_ADDRESS out of the head's environment."
         )
         yield Report(Reason.AT_RISK, said, "unswitched", reference(cluster))
     if not snapshot.is_live or not snapshot.claims:
         return
     heads = list(filter(is_head, snapshot.pods))
-    if heads and not any(is_owned_by(head, uid_of(cluster)) for head in heads):
+    if heads and not snapshot.running_head:
         said = (
             f"An earlier cluster of this name left its head behind: {describe_head(heads[0])}. "
             "KubeRay counts it as this cluster's head, and starts no other until it is gone."
         )
         yield Report(Reason.HEAD_HELD, said, uid_of(heads[0]), reference(cluster))
-    if policy.mode is Mode.RETAIN and (risk := kuberay_risk(cluster, snapshot.settings)):
-        yield invalid(snapshot, f"{Annotation.CLEANUP} is retain.{risk}")
+    own, owners = recorded_annotations(cluster), recorded_annotations(snapshot.owner)
+    is_written = decide_policy(own, owners, snapshot.settings).mode is Mode.RETAIN
+    if policy.mode is Mode.RETAIN and not is_written:
+        said = (
+            "The annotation that asked to retain this cluster's Redis state has gone, and it "
+            f"will still be retained. To have it purged, set {Annotation.CLEANUP}=best-effort."
+        )
+        yield invalid(snapshot, said)
     if snapshot.owner and not is_deleting(snapshot.owner):
         yield from owner_warnings(snapshot.owner, snapshot.settings)
 
 
 def owner_warnings(owner: Obj, settings: Settings) -> Iterator[Report]:
-    future = {"metadata": owner.get("metadata"), "spec": mapping(owner, "spec", "rayClusterConfig")}
+    future = next_cluster_of(owner)
     is_pinned = owner.get("kind") == "RayService" and uses_redis(future) and pins_storage(future)
     if is_pinned and settings.watches(namespace_of(owner)):
         said = (
             "This RayService pins its storage namespace, so the old and the new cluster of an "
-            "upgrade share one state, and a later service that uses the name may come up with "
-            "this one's apps. Remove the setting to give each cluster its own."
+            "upgrade share one state. Remove the setting to give each cluster its own."
         )
         yield Report(Reason.SHARED, said, "pinned", reference(owner))
 
@@ -87,8 +91,16 @@ def whose(other: Claim, reader: Claim) -> str:
     return f"RayCluster {other.cluster.name}" if is_neighbour else "a cluster in another namespace"
 
 
+def need(claim: Claim, sharer: Sharer) -> str:
+    """Why the state stays, as the claim's tenant may know it."""
+    owner = sharer.claim.owner
+    if sharer.need is Need.OWNER and owner and sharer.claim.name == claim.name:
+        return f"is still pinned by {owner.kind} {owner.name}, and goes when that is deleted"
+    return f"{sharer.need.value} {whose(sharer.claim, claim)}"
+
+
 def kept_for(snapshot: Snapshot, claim: Claim, sharer: Sharer) -> str:
-    kept = f"Kept {claim.describe_state()}: it {sharer.need.value} {whose(sharer.claim, claim)}"
+    kept = f"Kept {claim.describe_state()}: it {need(claim, sharer)}"
     fate = (
         ", whose claim now accounts for it"
         if sharer.can_inherit
@@ -100,8 +112,12 @@ def kept_for(snapshot: Snapshot, claim: Claim, sharer: Sharer) -> str:
 def retained(snapshot: Snapshot, claim: Claim) -> Report:
     span = claim.policy(snapshot.settings).retain_for
     how_long = f" for {format_duration(span)}" if span else ""
+    why = "the cleanup mode is retain"
+    if claim.policy(snapshot.settings).mode is not Mode.RETAIN:
+        where = "was not restored" if claim.is_restored else "went while raywarden was uninstalled"
+        why = f"nothing shows that a purge is wanted: the cluster {where}"
     said = (
-        f"Kept {claim.describe_state()}, because the cleanup mode is retain."
+        f"Kept {claim.describe_state()}, because {why}."
         f"{_regardless(snapshot, claim)} Claim {claim.name} lists it{how_long}; to purge it later: "
         f"raywarden retry --purge-retained {claim.name}{deleted_by(claim)}"
     )
@@ -190,9 +206,14 @@ def owner_stays(snapshot: Snapshot, owner: Obj) -> Report:
     return Report(Reason.FAILED, f"{said}: {snapshot.refusal}", "unrecorded", reference(owner))
 
 
-def not_marked(kind: str, refusal: object) -> str:
+def not_marked(kind: str, refusal: object, *, is_essential: bool) -> str:
+    if not is_essential:
+        return (
+            f"raywarden cannot set its labels and annotations on this {kind}, so a fresh start "
+            f"holds the next head only once a function has seen the deletion: {refusal}"
+        )
     return (
-        f"raywarden cannot set its finalizer and label on this {kind}, so a deletion may not wait "
+        f"raywarden cannot set its finalizer on this {kind}, so a deletion may not wait "
         "for the cleanup. If a mutating admission policy would change the spec, any edit of your "
         f"own, such as a new label, ends that. The API server said: {refusal}"
     )
@@ -219,8 +240,12 @@ def job_outcome(claim: Claim) -> str:
     return f"the outcome of Job {claim.cluster.namespace}/{claim.job.name}" if claim.job else ""
 
 
-def on_deletion(policy: Policy) -> str:
-    if policy.mode is Mode.RETAIN:
+def shown_phase(claim: Claim) -> str:
+    return "Lost" if claim.lost and claim.is_kept else claim.phase
+
+
+def on_deletion(claim: Claim, policy: Policy) -> str:
+    if policy.mode is Mode.RETAIN or claim.unswitched:
         return "the keys are kept when the cluster is deleted"
     return "the keys are purged when the cluster is deleted, unless another needs them"
 

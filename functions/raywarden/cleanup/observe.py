@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -13,14 +14,14 @@ from raywarden.cleanup.evidence import Finding, Probe
 from raywarden.cleanup.fleet import read_users
 from raywarden.cleanup.kuberay_job import KubeRayJob, Stage
 from raywarden.cleanup.lookups import look_up, with_pods
-from raywarden.cleanup.manifest import with_manifest, with_namespaces
+from raywarden.cleanup.manifest import selector_digest, with_manifest, with_namespaces
 from raywarden.cleanup.routes.allowed import NotAllowed
 from raywarden.cleanup.routes.direct import DIRECT_FAILURES, Session, connect
 from raywarden.cleanup.routes.job_spec import probe_job_name
 from raywarden.cleanup.routes.job_status import JobReport, ProbeJob, ending_of, judge_job
 from raywarden.cleanup.routes.limits import spare_thread
 from raywarden.cleanup.snapshot import RedisService, Snapshot
-from raywarden.cleanup.users import read_peers, with_sharers
+from raywarden.cleanup.users import has_namesakes, with_peers, with_sharers
 from raywarden.platform import names
 from raywarden.platform.context import Context
 from raywarden.platform.environment import Unreadable
@@ -35,6 +36,7 @@ from raywarden.platform.kube import (
 )
 from raywarden.platform.objects import (
     Obj,
+    entries,
     finalizers_of,
     is_deleting,
     is_owned_by,
@@ -46,6 +48,7 @@ from raywarden.platform.objects import (
     version_of,
 )
 from raywarden.platform.redis_errors import Busy
+from raywarden.platform.times import parse_time
 from raywarden.ray.fault_tolerance import (
     cluster_behind,
 )
@@ -71,6 +74,11 @@ def read(
             pods = context.kube.scan(PODS, snapshot.namespace, labels=labels)
             running = (pod for pod in pods if kuberay_job.can_run(pod) and not ending_of(pod))
             return replace(snapshot, purge_pods=tuple(running))
+        case steps.NeedNamesakes():
+            storage = (snapshot.manifest and snapshot.manifest.storage) or ""
+            return replace(snapshot, has_namesakes=has_namesakes(context, snapshot, storage))
+        case steps.NeedRedisPod(claim):
+            return snapshot.learn(claim, redis_starts=_redis_starts(context, claim))
         case steps.NeedJob(claim):
             named = claim.job or Job("")
             job = context.kube.get(JOBS, claim.cluster.namespace, named.name) if claim.job else None
@@ -85,7 +93,7 @@ def read(
         case steps.NeedService(claim):
             return snapshot.learn(claim, service=_service(context, claim))
         case steps.NeedPeers(claim):
-            return snapshot.learn(claim, peers=read_peers(context, claim))
+            return with_peers(context, snapshot, claim)
         case steps.NeedUsers(claim):
             asked_at = time.time()
             return snapshot.learn(
@@ -127,7 +135,7 @@ def claimed_names(context: Context, namespace: str) -> list[str]:
 def awaited_claims(context: Context, owner: Obj) -> list[Claim]:
     labels = owner_selector(uid_of(owner))
     found = context.kube.scan(CLAIMS, context.settings.namespace, labels=labels)
-    return [claim for claim in map(Claim.read, found) if claim.is_awaited]
+    return [claim for claim in map(Claim.read, found) if claim.needs_its_owner]
 
 
 def _service(context: Context, claim: Claim) -> RedisService:
@@ -138,14 +146,25 @@ def _service(context: Context, claim: Claim) -> RedisService:
     return RedisService.PRESENT if exists else RedisService.MISSING
 
 
-def _with_keys(session: Session, snapshot: Snapshot, claim: Claim) -> Snapshot:
-    found, heads = session.find(snapshot, claim), None
-    if claim.is_pinned and found.names:
-        from raywarden.ray.nodes import read_heads
+def _redis_starts(context: Context, claim: Claim) -> tuple[float, ...]:
+    ref = claim.service
+    service = ref and context.kube.get(SERVICES, ref.namespace, ref.name)
+    if not (ref and service and selector_digest(service) == claim.seen_behind):
+        return ()
+    labels = ",".join(map("=".join, mapping(service, "spec", "selector").items()))
+    pods = list(islice(context.kube.scan(PODS, ref.namespace, labels=labels), 2))
+    statuses = entries(pods[0], "status", "containerStatuses") if len(pods) == 1 else []
+    starts = (parse_time(text(each, "state", "running", "startedAt")) for each in statuses)
+    return tuple(filter(None, starts))
 
-        heads = read_heads(found)
+
+def _with_keys(session: Session, snapshot: Snapshot, claim: Claim) -> Snapshot:
+    found = session.find(snapshot, claim)
+    # With protobuf, which most events do not need.
+    from raywarden.ray.nodes import read_nodes
+
     server = session.server(snapshot, claim).identity()
-    return snapshot.learn(claim, keys=len(found.names), heads=heads, server=server)
+    return snapshot.learn(claim, keys=len(found.names), nodes=read_nodes(found), server=server)
 
 
 def _probe(context: Context, snapshot: Snapshot, claim: Claim) -> Probe:
@@ -190,6 +209,8 @@ def _kuberay_job(context: Context, snapshot: Snapshot) -> KubeRayJob:
     if not (snapshot.is_waiting and (is_marked or is_in_trouble or has_pod)):
         return KubeRayJob()
     job = context.kube.get(JOBS, namespace, kuberay_job.job_name(cluster))
+    if kuberay_job.is_placeholder(job):
+        return KubeRayJob(Stage.HELD, job)
     if job and is_owned_by(job, uid_of(cluster)):
         template, state = mapping(job, "spec", "template"), None
         pod = template | {"metadata": mapping(template, "metadata") | {"namespace": namespace}}

@@ -16,7 +16,7 @@ from raywarden.cleanup.snapshot import Facts, RedisService, Snapshot
 from raywarden.cleanup.steps import Step
 from raywarden.platform.names import Reason
 from raywarden.platform.redis_errors import Busy, Unreachable
-from raywarden.platform.times import HOUR, WEEK, format_time, growing_interval, parse_time
+from raywarden.platform.times import HOUR, format_time, growing_interval
 
 # While a cluster waits for its deadline, every sweep is worth another attempt.
 _LONGEST_WAIT_WHILE_CLEANING = 15
@@ -68,7 +68,7 @@ def fail(snapshot: Snapshot, claim: Claim, cause: str, now: float) -> steps.Fail
 
 
 def write_off(snapshot: Snapshot, claim: Claim, now: float) -> Step | None:
-    """Ends a claim whose Redis was a Service that will not come back."""
+    """Ends a claim whose Redis went with its namespace. A mere Service may come back."""
     found = snapshot.facts(claim).service
     is_restoring = claim.is_restored and now < claim.restore_ends(snapshot.settings)
     if not claim.service or claim.phase is Phase.CLEANING or is_restoring:
@@ -76,18 +76,14 @@ def write_off(snapshot: Snapshot, claim: Claim, now: float) -> Step | None:
     if found is None:
         return steps.NeedService(claim)
     since = "" if found is RedisService.PRESENT else claim.service_missing_since or format_time(now)
-    if found is RedisService.GONE_WITH_NAMESPACE:
-        cause = "is gone with its namespace"
-    elif now - (parse_time(since) or now) >= WEEK:
-        cause = "has been missing for a week"
-    else:
+    if found is not RedisService.GONE_WITH_NAMESPACE:
         is_back = found is RedisService.PRESENT and claim.obstacle == Obstacle.SERVICE_GONE
         noted = replace(
             claim, service_missing_since=since, obstacle="" if is_back else claim.obstacle
         )
         return None if noted == claim else steps.Update(noted)
     label = f"Service {claim.service.namespace}/{claim.service.name}"
-    said = f"Gave up on {claim.describe_state()}: {label} {cause}."
+    said = f"Gave up on {claim.describe_state()}: {label} is gone with its namespace."
     return cancel_job(claim) or settle(steps.WriteOff, claim, Reason.SKIPPED, said)
 
 
@@ -107,9 +103,12 @@ def settle(
     return kind(settled, (steps.Report(reason, message + deleter, "settled"),), wake)
 
 
-def stay_owed(snapshot: Snapshot, claim: Claim, obstacle: Obstacle, cause: str, now: float) -> Step:
+def stay_owed(
+    snapshot: Snapshot, claim: Claim, obstacle: Obstacle, cause: str, now: float
+) -> steps.StayOwed:
     """The cluster need not wait for this, and KubeRay's Job is not to purge in our place."""
     owed = replace(claim.entering(Phase.OWED, now), obstacle=obstacle, job=None)
+    owed = replace(owed, contested=claim.contested or obstacle is Obstacle.WRITER)
     told = (
         () if claim.obstacle == obstacle else (evidence_messages.still_owed(owed, obstacle, cause),)
     )

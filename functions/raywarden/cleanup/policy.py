@@ -1,13 +1,13 @@
 """What the cleanup annotations ask for. In doubt, the answer is the one that destroys least."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TypeVar
 
-from raywarden.platform import names
+from raywarden.cleanup.wishes import asks_to_retain, lookalikes
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import Obj, annotations_of
 from raywarden.platform.settings import (
     Mode,
     NextStart,
@@ -22,17 +22,6 @@ from raywarden.platform.times import HOUR, parse_duration
 T = TypeVar("T")
 _Pairs = tuple[tuple[str, str], ...]
 
-_RECORDED = (
-    Annotation.CLEANUP,
-    Annotation.TIMEOUT,
-    Annotation.ROUTE,
-    Annotation.KEY_TTL,
-    Annotation.NEXT_START,
-    Annotation.RETAIN_FOR,
-    names.FT_ENABLED_ANNOTATION,
-    names.STORAGE_NAMESPACE_ANNOTATION,
-)
-
 
 @dataclass(frozen=True)
 class Policy:
@@ -41,10 +30,15 @@ class Policy:
     route: RouteChoice = RouteChoice.AUTO
     key_ttl: int = 0
     problems: tuple[str, ...] = ()
-    next_start: NextStart = NextStart.RESUME
+    next_start: NextStart = NextStart.FRESH
     retain_for: int = 0
-    # Somebody wrote `retain`. A misspelling and the fleet's default retain too, but do not say so.
+    # Somebody asked for it. A misspelling and the fleet's default retain too, but do not say so.
     is_retain_explicit: bool = False
+
+    @property
+    def keeps_for(self) -> float:
+        """Seconds for which a deleted cluster's state stays."""
+        return (self.retain_for or math.inf) if self.mode is Mode.RETAIN else 0
 
 
 def _parse_key_ttl(value: str) -> int:
@@ -54,38 +48,6 @@ def _parse_key_ttl(value: str) -> int:
     if seconds < HOUR:
         raise ValueError("must be an hour at least")
     return seconds
-
-
-def recorded_annotations(obj: Obj | None) -> dict[str, str]:
-    """The annotations that a claim keeps, because they must outlive the object."""
-    present = annotations_of(obj)
-    return {
-        str(key): present[key].strip()[:256]
-        for key in _RECORDED
-        if isinstance(present.get(key), str)
-    }
-
-
-def lost_annotations(
-    recorded: dict[str, str], present: dict[str, str], owner: dict[str, str]
-) -> dict[str, str]:
-    """What a RayService's cluster asked for until KubeRay copied the owner's annotations over it.
-
-    A value that is not the owner's was set since. A TTL is not worth bringing back: it destroys.
-    """
-    choices = [
-        Annotation.CLEANUP,
-        Annotation.TIMEOUT,
-        Annotation.ROUTE,
-        Annotation.NEXT_START,
-        Annotation.RETAIN_FOR,
-    ]
-    choices += [Annotation.KEY_TTL] if recorded.get(Annotation.KEY_TTL, "").lower() == "off" else []
-    return {
-        str(key): recorded[key]
-        for key in choices
-        if key in recorded and recorded[key] != present.get(key) == owner.get(key)
-    }
 
 
 def decide_policy(
@@ -118,6 +80,13 @@ def _policy(of_cluster: _Pairs, of_owner: _Pairs, settings: Settings, owner_gone
     if owner_gone and modes == [Mode.BEST_EFFORT, Mode.STRICT]:
         # Nobody can edit an owner that is gone, so its `strict` must not hold the cluster for ever.
         modes = [Mode.BEST_EFFORT]
+    modes += [Mode.RETAIN for each in (cluster, owner) if asks_to_retain(each)]
+    for key in lookalikes(cluster | owner):
+        problems.append(
+            f"{key[:100]!r} is not one of raywarden's annotations. The Redis state is retained "
+            f"until it is removed. To ask for that, annotate with {Annotation.CLEANUP}=retain."
+        )
+        modes.append(Mode.RETAIN)
     timeouts = read(
         Annotation.TIMEOUT,
         parse_timeout,
@@ -147,7 +116,8 @@ def _policy(of_cluster: _Pairs, of_owner: _Pairs, settings: Settings, owner_gone
         key_ttl=max(ttls) if ttls and all(ttls) else 0,
         problems=tuple(dict.fromkeys(problems)),
         is_retain_explicit=any(
-            each.get(Annotation.CLEANUP, "").strip().lower() == Mode.RETAIN
+            asks_to_retain(each)
+            and each.get(Annotation.CLEANUP, Mode.RETAIN).strip().lower() == Mode.RETAIN
             for each in (cluster, owner)
         ),
     )

@@ -1,10 +1,10 @@
-"""The steps of the preflight, which tries the way to the keys while the cluster lives. No I/O."""
+"""The steps of the preflight, which tries the way to the keys and changes none. No I/O."""
 
 from msgspec.structs import replace
 
-from raywarden.cleanup import evidence_messages, steps
+from raywarden.cleanup import evidence_messages, kept, steps
 from raywarden.cleanup.claim import PURGEABLE, Claim
-from raywarden.cleanup.claim_parts import Condition
+from raywarden.cleanup.claim_parts import Condition, Phase
 from raywarden.cleanup.evidence import Finding, Probe, storage_tag
 from raywarden.cleanup.routes.job_status import JobReport, Progress
 from raywarden.cleanup.snapshot import Snapshot
@@ -30,6 +30,7 @@ def is_due(snapshot: Snapshot, claim: Claim, now: float) -> bool:
     if snapshot.settings.preflight is Preflight.OFF:
         return bool(claim.purgeable.status)
     is_settled = claim.purgeable.status == "True" and now - _probed_at(claim) < _RESULT_LASTS
+    is_settled = is_settled and kept.interval(claim, _probed_at(claim)) >= _RESULT_LASTS
     return claim.probed != _occasion(snapshot, claim) or (claim.is_due(now) and not is_settled)
 
 
@@ -38,12 +39,18 @@ def interval(snapshot: Snapshot, claim: Claim, now: float, usual: float) -> floa
     condition = claim.purgeable
     if not condition.status or condition.reason == Finding.NOT_CHECKED:
         return usual
+    usual = min(usual, kept.interval(claim, now))
     if condition.status != "True" or not claim.probed:
         lasted = now - (parse_time(condition.last_transition_time) or now)
         return growing_interval(lasted, least=_SOONEST_RETRY, most=min(usual, _LATEST_RETRY))
     for head in (each for each in snapshot.heads_of(claim) if not true_condition(each, "Ready")):
         return growing_interval(now - created_at(head), least=_SOONEST_RETRY, most=usual)
     return usual
+
+
+def interval_while_kept(snapshot: Snapshot, claim: Claim, now: float) -> float:
+    is_job_running = snapshot.facts(claim).probe_job and not claim.probed
+    return _SOONEST_RETRY if is_job_running else kept.interval(claim, now)
 
 
 def next_step(snapshot: Snapshot, claim: Claim, now: float) -> Step | None:
@@ -107,13 +114,14 @@ def _answer(
         (each for each in probes if storage_tag(claim.storage_namespace) in each.storages), None
     )
     probe, head = own or probes[0], snapshot.ready_head(claim)
-    if asked_at <= _probed_at(claim) or now - asked_at > _RESULT_LASTS / 2:
+    is_older = asked_at <= _probed_at(claim) or asked_at < int(parse_time(claim.kept_at) or 0)
+    if is_older or now - asked_at > _RESULT_LASTS / 2:
         return None
     if not probe.has_signed_in:
         is_about_us = own or not probe.storages
         return probe if is_about_us and asked_at >= created_at(claim.stored) else None
     if head is None and not claim.server:
-        return own or replace(probe, finding=Finding.SIGNED_IN)
+        return own or replace(probe, finding=Finding.SIGNED_IN, has_nodes=None)
     ready_at = parse_time(text(true_condition(head, "Ready"), "lastTransitionTime")) or created_at(
         head
     )
@@ -128,12 +136,17 @@ def _conclude(snapshot: Snapshot, claim: Claim, probe: Probe, asked_at: float, n
     if finding is Finding.SIGNED_IN and probe.server:
         has_moved = claim.server and claim.server.has_changed_to(probe.server)
         finding = Finding.SERVER_CHANGED if has_moved else Finding.NO_KEYS if head else finding
+    is_empty = finding is Finding.SIGNED_IN
     said = evidence_messages.finding(claim, finding, probe)
-    if finding is Finding.KEYS_FOUND and probe.server:
+    was_lost, claim = claim.lost, kept.judged(claim, probe)
+    reports += [evidence_messages.lost(claim)] if claim.lost and not was_lost else []
+    if finding is Finding.KEYS_FOUND and probe.server and not claim.lost:
         reports += evidence_messages.left_behind(claim, probe.server)
-        claim = replace(claim, server=probe.server)
+        claim = claim.seen_on(probe.server)
 
     status = "True" if finding in (Finding.KEYS_FOUND, Finding.SIGNED_IN) else "Unknown"
+    if claim.lost and status == "True":
+        finding, said = Finding.STATE_LOST, f"{claim.lost}."
     if status != "True" and finding not in _NO_VERDICT:
         is_ongoing = earlier.status == "Unknown" and earlier.reason not in _NO_VERDICT
         lasted = now - (parse_time(earlier.last_transition_time) or now) if is_ongoing else 0
@@ -143,14 +156,14 @@ def _conclude(snapshot: Snapshot, claim: Claim, probe: Probe, asked_at: float, n
         earlier.reason in _NO_VERDICT
     )
     since = earlier.last_transition_time if is_same else format_time(now)
-    if status == "False":
+    if status == "False" and claim.phase is Phase.ACTIVE:
         reports.append(evidence_messages.at_risk(claim, said, f"{finding} {since}"))
     is_answer = finding is not Finding.CHECKING
     condition = Condition(
         PURGEABLE, status, finding, said, since, format_time(asked_at) if is_answer else ""
     )
     noted = replace(claim, probed=_occasion(snapshot, claim) if is_answer else "")
-    return steps.Probed(_with_condition(noted, condition), tuple(reports))
+    return steps.Probed(_with_condition(noted, condition), tuple(reports), is_empty=is_empty)
 
 
 def _grace(finding: Finding, *, is_ready: bool) -> float:

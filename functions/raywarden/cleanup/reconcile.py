@@ -18,6 +18,7 @@ from raywarden.cleanup.store import ClaimRefused, store
 from raywarden.platform import logs
 from raywarden.platform.context import Context
 from raywarden.platform.kube import KubeError, Stale
+from raywarden.platform.names import Function
 from raywarden.platform.objects import Obj, is_deleting, is_held, namespace_of
 from raywarden.platform.redis_errors import Busy
 
@@ -92,6 +93,8 @@ def reconcile_owner(context: Context, owner: Obj) -> None:
     elif is_held(owner):
         found = (observe(real, namespace_of(owner), name) for name in cluster_names(real, owner))
         clusters = [reconcile(real, each, decide.record_step) for each in found]
+        for each in (c for c in clusters if any(claim.kept_for_owner for claim in c.claims)):
+            context.revisit(Function.FINALIZER_CLEANUP, each.namespace, each.name)
     awaited = awaited_claims(real, owner) if is_held(owner) and not is_deleting(owner) else []
     step = finalizers.owner_step(owner, context.settings, awaited=awaited, clusters=clusters)
     if isinstance(step, Adopt):

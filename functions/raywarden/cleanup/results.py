@@ -23,12 +23,14 @@ from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.steps import Step
 from raywarden.platform.identity import ServerIdentity
 from raywarden.platform.names import Reason
-from raywarden.platform.times import WEEK
+from raywarden.platform.times import parse_time
 
 _OBSTACLES: dict[int | None, Obstacle] = {
     Exit.IN_USE: Obstacle.WRITER,
     Exit.TAKEN_OVER: Obstacle.TAKEN_OVER,
 }
+# From its container's start until Redis answers, and the two clocks' difference.
+_START_UP = 60
 
 
 def take_results(snapshot: Snapshot, now: float) -> Step | None:
@@ -56,6 +58,7 @@ def _take_result(snapshot: Snapshot, claim: Claim, now: float) -> Step | None:
         return _conclude(snapshot, claim, replace(report.result, message=report.message), now)
     if report.progress is Progress.FAILED:
         if obstacle := _OBSTACLES.get(report.exit_code):
+            obstacle = Obstacle.UNKNOWN if report.result.is_unknown else obstacle
             return stay_owed(snapshot, claim, obstacle, report.result.message[:400], now)
         because = f" (a Job was used because {job.because})" if job else ""
         return fail(snapshot, replace(claim, job=None), report.message.rstrip(".") + because, now)
@@ -66,20 +69,38 @@ def _take_result(snapshot: Snapshot, claim: Claim, now: float) -> Step | None:
 
 def _conclude(snapshot: Snapshot, claim: Claim, result: Result, now: float) -> Step:
     if result.keys == 0 and (doubt := _doubt(claim, result.server)):
-        if claim.obstacle == Obstacle.NOT_FOUND and claim.time_in_phase(now) >= WEEK:
-            said = f"Gave up on {claim.describe_state()} after a week: {doubt}."
-            return settle(steps.WriteOff, claim, Reason.SKIPPED, said)
+        has_restarted = _has_restarted(snapshot, claim, result.server)
+        if has_restarted is None:
+            return steps.NeedRedisPod(claim)
+        if has_restarted:
+            return settle(steps.WriteOff, claim, Reason.SKIPPED, evidence_messages.restarted(claim))
         return stay_owed(snapshot, claim, Obstacle.NOT_FOUND, doubt, now)
     peers, server = snapshot.facts(claim).peers, result.server if result.keys else None
-    if peers is None and claim.is_pinned:
+    if peers is None:
         return steps.NeedPeers(claim)
-    woken = {peer.name: peer for peer in peers or () if peer.phase is Phase.OWED}
-    woken |= {peer.name: peer for peer in _moved_along(claim, peers or (), server)}
+    woken = {peer.name: peer for peer in peers if peer.phase is Phase.OWED}
+    woken |= {peer.name: peer for peer in _moved_along(claim, peers, server)}
+    told = evidence_messages.left_behind(claim, server) if server else ()
     step = succeed(claim, f"Purged {claim.describe_state()}. {result.message}", (*woken.values(),))
-    return replace(
-        step,
-        reports=(*(evidence_messages.left_behind(claim, server) if server else ()), *step.reports),
-    )
+    if copies := (claim.seen_on(result.server) if result.server else claim).left_on:
+        rest = replace(claim, left_on=copies, server=None, conditions=())
+        owed = stay_owed(snapshot, rest, Obstacle.COPY_LEFT, evidence_messages.copies(rest), now)
+        if claim.obstacle == Obstacle.COPY_LEFT and not result.keys:
+            return owed
+        step = replace(owed, reports=(*step.reports, *owed.reports), wake=step.wake)
+    return replace(step, reports=(*told, *step.reports))
+
+
+def _has_restarted(snapshot: Snapshot, claim: Claim, server: ServerIdentity | None) -> bool | None:
+    """Whether the Service's only pod has started since the keys were seen, and is what answers."""
+    if not (claim.seen_behind and claim.server and server) or claim.left_on:
+        return False
+    if (starts := snapshot.facts(claim).redis_starts) is None:
+        return None
+    # Kubernetes gives whole seconds.
+    seen_at, up_since = int(parse_time(claim.server.seen_at) or 0), parse_time(server.up_since) or 0
+    is_new = any(seen_at <= each and abs(up_since - each) < _START_UP for each in starts)
+    return is_new and not claim.server.is_another(server)
 
 
 def _doubt(claim: Claim, server: ServerIdentity | None) -> str:
@@ -99,7 +120,7 @@ def relocate(snapshot: Snapshot, claim: Claim) -> Step | None:
     if not (peers or (claim.server and claim.server.has_changed_to(facts.server))):
         return None
     told = evidence_messages.left_behind(claim, facts.server)
-    return snapshot.once(steps.Relocate(replace(claim, server=facts.server), told, peers))
+    return snapshot.once(steps.Relocate(claim.seen_on(facts.server), told, peers))
 
 
 def _moved_along(

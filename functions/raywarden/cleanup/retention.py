@@ -2,24 +2,21 @@
 
 from msgspec.structs import replace
 
-from raywarden.cleanup import expiry, messages, steps, tenant_messages
+from raywarden.cleanup import expiry, messages, preflight, steps, tenant_messages
 from raywarden.cleanup.claim import Claim, notice
 from raywarden.cleanup.claim_parts import Outcome, Phase
-from raywarden.cleanup.outcomes import (
-    postponed,
-    settle,
-)
-from raywarden.cleanup.sharing import Need
+from raywarden.cleanup.outcomes import postponed, settle
+from raywarden.cleanup.sharing import Need, Sharer
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.steps import Step, Wait
 from raywarden.platform.names import Reason
-from raywarden.platform.settings import Settings
-from raywarden.platform.times import HOUR, format_time
+from raywarden.platform.settings import Mode, Settings
+from raywarden.platform.times import format_time
 
 
 def retain(snapshot: Snapshot, claim: Claim, now: float) -> steps.Retain:
     kept = replace(
-        claim.entering(Phase.RETAINED, now),
+        claim.entering(Phase.RETAINED, now).to_be_looked_at(now),
         last_error="",
         deadline="",
         obstacle="",
@@ -36,7 +33,7 @@ def keep(snapshot: Snapshot, claim: Claim, now: float) -> Step:
         return step
     if not claim.is_due(now):
         return Wait(until_purged(claim, snapshot.settings, now))
-    if claim.is_unsaved:
+    if claim.is_unsaved and snapshot.once(steps.Probed(claim)):
         return steps.Store(claim)
     if step := expiry.clear(snapshot, claim):
         return step
@@ -45,35 +42,61 @@ def keep(snapshot: Snapshot, claim: Claim, now: float) -> Step:
     if facts.sharers is None:
         return steps.NeedSharers(claim)
     for sharer in () if snapshot.heads_of(claim) else facts.sharers:
-        # Any other successor would one day purge what was meant to stay.
-        is_retaining = sharer.claim.policy(snapshot.settings).is_retain_explicit
-        if sharer.need is Need.LIVE and sharer.can_inherit and is_retaining:
+        if _keeps_it_as_well(sharer, claim, snapshot.settings):
             said = f"Kept {claim.describe_state()}: claim {sharer.claim.name} now retains it."
-            return settle(
-                steps.HandOver, claim, Reason.SKIPPED, said, (claim.bequest(sharer.claim),)
-            )
+            heir = claim.bequest(sharer.claim, now)
+            return settle(steps.HandOver, claim, Reason.SKIPPED, said, (heir,))
+    # No release waits for Redis.
+    if not snapshot.holds(claim) and (step := _look(snapshot, claim, now)):
+        return step
     expiring = tuple(sharer.claim for sharer in facts.sharers if sharer.claim.key_ttl)
     rested = claim.with_heads(snapshot.heads_of(claim)).noting_heads_ended(now)
-    rested = replace(rested, last_error="", key_ttl_failed=False).due_at(now + HOUR)
-    return steps.Schedule(rested, wake=expiring)
+    rested = replace(rested.with_error(claim.lost), key_ttl_failed=False)
+    due = now + preflight.interval_while_kept(snapshot, claim, now)
+    return steps.Schedule(rested.due_at(due), wake=expiring)
+
+
+def _look(snapshot: Snapshot, claim: Claim, now: float) -> Step | None:
+    """Whether the state is still there. Nobody misses what nobody is known to have asked for."""
+    step = preflight.next_step(snapshot, claim, now)
+    is_asked_for = claim.deleted_at or claim.policy(snapshot.settings).mode is Mode.RETAIN
+    is_empty = isinstance(step, steps.Probed) and step.is_empty
+    if is_empty and not (is_asked_for or snapshot.heads_of(claim)):
+        said = f"Nothing to do for {claim.describe_state()}: none of its keys are left."
+        return settle(steps.WriteOff, claim, Reason.SKIPPED, said)
+    return step
+
+
+def _keeps_it_as_well(sharer: Sharer, claim: Claim, settings: Settings) -> bool:
+    """Any other successor could one day purge what was meant to stay."""
+    theirs, ours = sharer.claim.policy(settings), claim.policy(settings)
+    is_neighbour = sharer.claim.namespace_uid == claim.namespace_uid
+    lasts = not theirs.retain_for or 0 < ours.retain_for <= theirs.retain_for
+    is_heir = sharer.need is Need.LIVE and sharer.can_inherit and is_neighbour
+    return is_heir and theirs.is_retain_explicit and lasts
 
 
 def _expire(snapshot: Snapshot, claim: Claim, now: float) -> Step | None:
-    expires_at = claim.expires_at(snapshot.settings)
+    """Only ever at the time that the last Warning gave."""
+    settings, expires_at = snapshot.settings, claim.expires_at(snapshot.settings)
+    if claim.expiry_warned_at and claim.expiry_announced != format_time(expires_at or 0):
+        return steps.Update(replace(claim, expiry_warned_at="", expiry_announced=""))
     # A cluster that something else holds would only say `retain` again.
-    if expires_at is None or snapshot.cluster_of(claim):
+    if expires_at is None or snapshot.cluster_of(claim) or now < claim.restore_ends(settings):
         return None
     if claim.expiry_warned_at:
         return steps.Expire(claim.no_longer_retained(now)) if now >= expires_at else None
-    if now < expires_at - notice(claim.policy(snapshot.settings).retain_for):
+    if now < expires_at - notice(claim.policy(settings).retain_for):
         return None
     warned = replace(claim, expiry_warned_at=format_time(now, precise=True))
-    said = tenant_messages.expiring(warned, warned.expires_at(snapshot.settings) or now)
-    return steps.Announce(warned, (said,))
+    warned = replace(warned, expiry_announced=format_time(warned.expires_at(settings) or now))
+    return steps.Announce(warned, (tenant_messages.expiring(warned),))
 
 
 def until_purged(claim: Claim, settings: Settings, now: float) -> str:
     command = f"raywarden retry --purge-retained {claim.name}"
+    if claim.lost:
+        return f"nothing, since the state is lost. To drop the claim: raywarden forget {claim.name}"
     if expires_at := claim.expires_at(settings):
         return f"the keys are purged {messages.at(expires_at, now)}. Sooner: {command}"
     return f"nothing, until: {command}"

@@ -10,28 +10,36 @@ from raywarden.cleanup.claim_parts import Phase
 from raywarden.cleanup.policy import Policy
 from raywarden.platform.addresses import ip_of
 from raywarden.platform.identity import ServerIdentity
-from raywarden.platform.objects import Obj, is_deleting
+from raywarden.platform.objects import Obj, dig, is_deleting, text
 from raywarden.platform.settings import Mode, Settings
+from raywarden.platform.times import format_time
 from raywarden.ray.fault_tolerance import State
+
+# Two failovers leave a server none of its ids, so an older sighting tells nothing.
+_SIGHTING_LASTS = 300
 
 
 class Server(Enum):
     SAME = "same"
     DIFFERENT = "different"
     UNKNOWN = "unknown"
+    # They differed when they were last seen, but failovers since could have made them one.
+    UNCONFIRMED = "unconfirmed"
 
 
 class Need(Enum):
     LIVE = "is in use by"
     RETAINED = "is retained for"
     HEAD = "is still used by the head pod of"
+    OWNER = "is still pinned by the owner of"
 
 
 class User(Struct, frozen=True):
     """A cluster whose manifest, or whose head pod, names a state. It may have no claim."""
 
     cluster: Obj
-    state: State
+    # None where its storage namespace is that state's, and its address cannot be read.
+    state: State | None
     heads: list[Obj]
 
 
@@ -42,6 +50,8 @@ class Sharer(Struct, frozen=True):
     cluster: Obj | None
     need: Need
     server: Server
+    # Its claim would never purge what ours is to purge.
+    only_lists: bool = False
 
     def __str__(self) -> str:
         cluster = self.claim.cluster
@@ -53,8 +63,9 @@ class Sharer(Struct, frozen=True):
 
         A cluster that is leaving too cannot inherit: each might hand the state to the other.
         """
-        stays = self.need is Need.LIVE or self.claim.phase is Phase.RETAINED
-        return stays and bool(self.claim.stored) and self.server is Server.SAME
+        stays = self.need is Need.LIVE or self.claim.is_kept
+        is_known = bool(self.claim.stored) and self.server is Server.SAME
+        return stays and is_known and not self.only_lists
 
 
 def compare_servers(ours: Claim, theirs: Claim) -> Server:
@@ -86,6 +97,15 @@ def compare_identities(
     return Server.DIFFERENT if are_simultaneous or ours.is_another(theirs) else Server.UNKNOWN
 
 
+def recent_since(leaving: Claim, now: float) -> str:
+    """The earliest sighting of a server that may justify this claim's purge."""
+    return max(leaving.since, format_time(now - _SIGHTING_LASTS, precise=True))
+
+
+def is_recent(server: ServerIdentity | None, leaving: Claim, now: float) -> bool:
+    return server is not None and server.seen_at >= recent_since(leaving, now)
+
+
 def _lookup(claim: Claim) -> object:
     """What can make one host name lead elsewhere in another pod."""
     host, pod = claim.state.address.host, claim.access.pod
@@ -100,14 +120,19 @@ def may_share(claim: Claim, other: Claim) -> bool:
     return is_other and compare_servers(claim, other) is not Server.DIFFERENT
 
 
-def need_of(
-    claim: Claim, cluster: Obj | None, settings: Settings, *, has_head: bool = False
-) -> Need | None:
+def need_of(claim: Claim, cluster: Obj | None, settings: Settings, now: float) -> Need | None:
+    """As far as the claim and its cluster tell. Its owner or its head may need the state too."""
     if cluster is not None and not is_deleting(cluster):
         return Need.LIVE
-    if claim.phase is Phase.RETAINED or claim.policy(settings).mode is Mode.RETAIN:
-        return Need.RETAINED
-    return Need.HEAD if has_head else None
+    is_retained = claim.phase is Phase.RETAINED or claim.policy(settings).mode is Mode.RETAIN
+    is_unexplained = cluster is None and claim.stored and claim.lacks_last_word(settings, now)
+    return Need.RETAINED if is_retained or is_unexplained else None
+
+
+def will_start_again(owner: Obj | None) -> bool:
+    """A RayJob that retries or has ended wants nothing of its last attempt."""
+    is_waiting = text(owner, "kind") == "RayService" or dig(owner, "spec", "suspend") is True
+    return is_waiting and not is_deleting(owner)
 
 
 def strongest(sharers: Sequence[Sharer]) -> Sharer:

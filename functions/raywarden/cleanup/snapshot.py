@@ -11,17 +11,19 @@ from raywarden.cleanup.access import Material
 from raywarden.cleanup.claim import Claim
 from raywarden.cleanup.claim_parts import Ref
 from raywarden.cleanup.evidence import Probe
-from raywarden.cleanup.kuberay_job import KubeRayJob
-from raywarden.cleanup.policy import Policy, decide_policy, lost_annotations, recorded_annotations
+from raywarden.cleanup.kuberay_job import KubeRayJob, Stage
+from raywarden.cleanup.policy import Policy, decide_policy
 from raywarden.cleanup.routes.job_spec import recent_job_names
 from raywarden.cleanup.routes.job_status import JobReport, NoJob, ProbeJob
 from raywarden.cleanup.sharing import Sharer, User
 from raywarden.cleanup.steps import Report, Step
+from raywarden.cleanup.wishes import lost_annotations, recorded_annotations, remembered
 from raywarden.platform import names
 from raywarden.platform.environment import Unreadable
 from raywarden.platform.identity import ServerIdentity
 from raywarden.platform.objects import (
     Obj,
+    created_at,
     deleted_at,
     is_deleting,
     is_head,
@@ -35,8 +37,9 @@ from raywarden.platform.objects import (
     uid_of,
 )
 from raywarden.platform.settings import Settings
-from raywarden.ray.fault_tolerance import State, is_our_business, wants_claim
-from raywarden.ray.ownership import HeadRecord, Ownership
+from raywarden.ray.fault_tolerance import is_our_business, wants_claim
+from raywarden.ray.lineage import belongs_to
+from raywarden.ray.ownership import NodeTable, Ownership
 
 
 class RedisService(Enum):
@@ -55,12 +58,16 @@ class Facts(Struct, frozen=True):
     # The other claims on the state, and those among them and the users that need it.
     peers: tuple[Claim, ...] | None = None
     sharers: tuple[Sharer, ...] | None = None
+    # For a cluster that has only just been made: the UIDs of those peers' clusters that still live.
+    living: tuple[str, ...] = ()
     # The claim was read as it now stands.
     is_confirmed: bool = False
     keys: int | None = None
-    # With the keys: who answered, and the heads in Ray's NODE table if that can be read.
+    # With the keys: who answered, and Ray's NODE table.
     server: ServerIdentity | None = None
-    heads: tuple[HeadRecord, ...] | None = None
+    nodes: NodeTable = NodeTable()
+    # When the containers started, if the Service still has its selector and only one pod.
+    redis_starts: tuple[float, ...] | None = None
     is_watched: bool = False
     probe: Probe | None = None
     probe_job: ProbeJob | None = None
@@ -82,8 +89,8 @@ class Manifest(Struct, frozen=True):
     problem: Unreadable | None = None
     # The claim on the state that the running head was given.
     in_use: str = ""
-    # What a head uses although fault tolerance is not switched on.
-    unswitched: State | None = None
+    # Of a cluster that gets no claim, where that much can be read.
+    storage: str | None = None
 
 
 class Snapshot(Struct, frozen=True):
@@ -93,11 +100,15 @@ class Snapshot(Struct, frozen=True):
     cluster: Obj | None = None
     claims: tuple[Claim, ...] = ()
     owner: Obj | None = None
+    # By claim, for those whose cluster has gone and whose owner has not.
+    later_owners: dict[str, Obj] = {}
     pods: tuple[Obj, ...] = ()
     # None in the sweep, which has only its lists.
     manifest: Manifest | None = None
     kuberay: KubeRayJob = KubeRayJob()
     purge_pods: tuple[Obj, ...] | None = None
+    # For a cluster without a claim: whether anything else names its storage namespace.
+    has_namesakes: bool | None = None
     # Why the API server would not store a claim.
     refusal: str = ""
     # The claims whose lease this process took, in an attempt that a failed write cut short.
@@ -152,14 +163,26 @@ class Snapshot(Struct, frozen=True):
         return [pod for pod in self.pods if is_owned_by(pod, uid_of(self.cluster))]
 
     @property
+    def running_head(self) -> Obj | None:
+        """The one that KubeRay takes for this cluster's, unless a namesake's claim has it."""
+        namesakes = (claim for claim in self.claims if not self.cluster_of(claim))
+        theirs = {head.uid for claim in namesakes for head in claim.head_pods}
+        heads = (pod for pod in self.pods if is_head(pod) and belongs_to(pod, self.cluster))
+        return next((head for head in heads if uid_of(head) not in theirs), None)
+
+    @property
     def purge_jobs(self) -> list[str]:
         """The names of the Jobs, ours and KubeRay's, that may have a pod."""
         jobs = [name for claim in self.own_claims for name in recent_job_names(claim)]
-        has_theirs = self.kuberay.body or any(map(kuberay_job.is_its_pod, self.pods))
+        is_theirs = self.kuberay.body and self.kuberay.stage is not Stage.HELD
+        has_theirs = is_theirs or any(map(kuberay_job.is_its_pod, self.pods))
         return [*jobs, kuberay_job.job_name(self.cluster or {})] if has_theirs else jobs
 
     def cluster_of(self, claim: Claim) -> Obj | None:
         return self.cluster if uid_of(self.cluster) == claim.cluster.uid else None
+
+    def owner_for(self, claim: Claim) -> Obj | None:
+        return self.owner if self.cluster_of(claim) else self.later_owners.get(claim.name)
 
     def holds(self, claim: Claim) -> bool:
         return is_held(self.cluster_of(claim))
@@ -188,7 +211,7 @@ class Snapshot(Struct, frozen=True):
 
     def ownership(self, claim: Claim) -> Ownership:
         facts = self.facts(claim)
-        return claim.own_heads(facts.peers or ()).judge(facts.heads)
+        return claim.own_heads(facts.peers or ()).judge(facts.nodes)
 
     def lost_annotations(self, claim: Claim) -> dict[str, str]:
         """An in-place update of a RayService replaces its cluster's labels too, which shows it."""
@@ -200,14 +223,24 @@ class Snapshot(Struct, frozen=True):
     def recorded(self, claim: Claim) -> Claim:
         """With what the cluster and its owner say now, which must outlive them."""
         if not self.cluster_of(claim):
-            return claim
-        annotations = recorded_annotations(self.cluster) | self.lost_annotations(claim)
-        noted = replace(
-            claim, annotations=annotations, owner_gone=bool(claim.owner and not self.owner)
+            return self._with_later_owner(claim)
+        present = [
+            recorded_annotations(self.cluster) | self.lost_annotations(claim),
+            recorded_annotations(self.owner) if self.owner else claim.owner_annotations,
+        ]
+        # A claim for an edited address starts from what the cluster's first one remembers.
+        earlier = claim if claim.stored else next(iter(self.own_claims), claim)
+        own, owners = remembered(
+            [earlier.annotations, earlier.owner_annotations], present, self.settings
         )
-        if owner := self.owner:
-            ref = Ref(name_of(owner), uid_of(owner), kind=owner["kind"])
-            noted = replace(noted, owner=ref, owner_annotations=recorded_annotations(owner))
+        noted = replace(
+            claim,
+            annotations=own,
+            owner=_ref(self.owner) if self.owner else claim.owner,
+            owner_annotations=owners,
+            owner_gone=bool(claim.owner and not self.owner),
+            attached=claim.attached or self.is_live,
+        )
         # A cluster that its deleted owner has orphaned lives on.
         departed = _deletion_time(self.owner) or claim.owner_deleted_at
         is_orphan = self.is_live and not owner_of(self.cluster, "RayService", "RayJob")
@@ -222,6 +255,25 @@ class Snapshot(Struct, frozen=True):
         has_begun = claim.is_pinned and self.heads_of(claim) and not claim.has_started
         noted = noted if noted == claim and not has_begun else replace(noted, next_attempt="")
         return noted.with_heads(self.heads_of(claim)).having_seen(self.cluster or {})
+
+    def _with_later_owner(self, claim: Claim) -> Claim:
+        """Once the cluster has gone, an edit of its owner counts if it keeps more."""
+        owner = self.later_owners.get(claim.name)
+        if not claim.owner or claim.settled:
+            return claim
+        noted = replace(claim, owner_gone=owner is None)
+        if owner:
+            (wishes,) = remembered(
+                [claim.owner_annotations], [recorded_annotations(owner)], self.settings
+            )
+            before = replace(noted, purge_asked=False)
+            after = replace(before, owner_annotations=wishes)
+            if after.policy(self.settings).keeps_for > before.policy(self.settings).keeps_for:
+                noted = after
+            elif claim.needs_its_owner and claim.kept_for_owner:
+                noted = replace(noted, owner_annotations=wishes, attached=True)
+            noted = replace(noted, owner=_ref(owner), owner_deleted_at=_deletion_time(owner))
+        return replace(noted, next_attempt="") if noted != claim and claim.kept_for_owner else noted
 
     def with_all_recorded(self) -> Self:
         return replace(self, claims=tuple(map(self.recorded, self.claims)))
@@ -243,6 +295,16 @@ class Snapshot(Struct, frozen=True):
         """For a step that leaves no trace here. A Report is no reason for the sweep to call."""
         is_skipped = self.manifest is None and isinstance(step, Report)
         return None if is_skipped or step.identity in self.done else step
+
+
+def _ref(owner: Obj) -> Ref:
+    return Ref(name_of(owner), uid_of(owner), kind=owner["kind"])
+
+
+def is_owner(obj: Obj | None, claim: Claim, settings: Settings) -> bool:
+    """For an object of the owner's name. A restore gives it a new UID."""
+    is_restored = claim.is_restored and created_at(obj) < claim.restore_ends(settings)
+    return bool(obj and claim.owner and (uid_of(obj) == claim.owner.uid or is_restored))
 
 
 def _deletion_time(obj: Obj | None) -> str:

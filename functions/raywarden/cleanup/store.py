@@ -19,9 +19,22 @@ def store(context: Context, claim: Claim) -> Claim:
     try:
         return Claim.read(write(CLAIMS, claim.body(context.settings.namespace)))
     except KubeError as error:
+        if isinstance(error, Stale) and not claim.stored:
+            # It may be there without the labels that it was looked for by.
+            refile(context, claim.name)
         if error.is_refusal and not isinstance(error, Stale):
             raise ClaimRefused(error.status, f"a claim cannot be stored: {error}") from None
         raise
+
+
+def refile(context: Context, name: str) -> Claim | None:
+    """Puts back the labels that a claim is found by."""
+    home = context.settings.namespace
+    body = context.kube.get(CLAIMS, home, name)
+    claim = Claim.read(body) if body else None
+    if claim and not claim.is_filed:
+        context.kube.replace(CLAIMS, claim.body(home))
+    return claim
 
 
 def unguard(context: Context, claim: Claim) -> None:

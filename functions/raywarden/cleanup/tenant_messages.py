@@ -5,7 +5,6 @@ from msgspec.structs import replace
 from raywarden.cleanup import fresh_start
 from raywarden.cleanup.claim import Claim
 from raywarden.cleanup.claim_parts import Sharing
-from raywarden.cleanup.kuberay_job import kuberay_risk
 from raywarden.cleanup.messages import describe_head, whose
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.steps import Report
@@ -46,8 +45,8 @@ def head_held(snapshot: Snapshot, claim: Claim, departed: Claim) -> tuple[Report
     )
     said = (
         f"The head of RayCluster {snapshot.name} waits for {claim.describe_state()} to be purged, "
-        f"because RayCluster {departed.cluster.name} was deleted with "
-        f"{Annotation.NEXT_START}=fresh. It waits {end}."
+        f"because RayCluster {departed.cluster.name} was deleted, and its "
+        f"{Annotation.NEXT_START} is fresh. It waits {end}."
     )
     return _on_owner_too(snapshot, Report(Reason.HEAD_HELD, said, departed.name, is_warning=False))
 
@@ -63,7 +62,7 @@ def _on_owner_too(snapshot: Snapshot, report: Report) -> tuple[Report, ...]:
 
 def shared(snapshot: Snapshot, cluster: Obj | None, claim: Claim, other: Claim) -> Report:
     """Tells `cluster`, whose claim is `claim`, that `other` names the same state."""
-    risk, about = kuberay_risk(cluster or {}, snapshot.settings), reference(cluster or {})
+    about = reference(cluster or {})
     state, name = claim.describe_state(), claim.cluster.name
     # Times are cut to the second, so one that already ran beside the other may seem to follow it.
     ran_beside = other.shared_with == Sharing.OTHER or (claim.owner and claim.owner == other.owner)
@@ -72,8 +71,7 @@ def shared(snapshot: Snapshot, cluster: Obj | None, claim: Claim, other: Claim) 
         said = (
             f"The head of {name} is not held any longer, but {state} has not been purged, so it "
             f"may come up with the apps and actors of the deleted RayCluster {other.cluster.name}. "
-            f"To hold it for longer next time, set {Annotation.CLEANUP}=strict beside "
-            f"{Annotation.NEXT_START}=fresh."
+            f"To hold it for longer next time, set {Annotation.CLEANUP}=strict."
         )
         return Report(Reason.HEAD_HELD, said, f"{claim.name} ended", about)
     said = (
@@ -85,15 +83,18 @@ def shared(snapshot: Snapshot, cluster: Obj | None, claim: Claim, other: Claim) 
             f" That cluster is deleted. With {Annotation.NEXT_START}=fresh on it, and without "
             "retain, this head would have waited for the purge."
         )
-    return Report(
-        Reason.SHARED, said + risk, f"{claim.name}{bool(risk)}{is_successor or ''}", about
+    return Report(Reason.SHARED, said, f"{claim.name}{is_successor or ''}", about)
+
+
+def expiring(claim: Claim) -> Report:
+    longer = (
+        f"set a longer one on {claim.owner.kind} {claim.owner.name}, or "
+        if claim.owner and not claim.owner_gone
+        else ""
     )
-
-
-def expiring(claim: Claim, expires_at: float) -> Report:
     said = (
-        f"The retained {claim.describe_state()} will be purged at {format_time(expires_at)}, by "
-        f"{Annotation.RETAIN_FOR}. To keep it, start a cluster on that storage namespace with "
-        f"{Annotation.CLEANUP}=retain before then."
+        f"The retained {claim.describe_state()} will be purged at {claim.expiry_announced}, by "
+        f"{Annotation.RETAIN_FOR}. To keep it, {longer}start a cluster on that storage namespace "
+        f"with {Annotation.CLEANUP}=retain before then."
     )
-    return Report(Reason.WAITING, said, "expiring")
+    return Report(Reason.WAITING, said, f"expiring {claim.expiry_announced}")

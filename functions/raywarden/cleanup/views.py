@@ -48,6 +48,10 @@ def view_of(claim: Claim, settings: Settings) -> Obj:
         obstacle=claim.obstacle,
         expiry_warned_at=claim.expiry_warned_at,
         waits_for=claim.waits_for,
+        shared_with="" if is_live else claim.shared_with,
+        lost=claim.lost,
+        kept_for_owner=claim.kept_for_owner,
+        unswitched=claim.unswitched,
     )
     metadata = {"name": claim.name, "namespace": claim.cluster.namespace}
     return {"apiVersion": API_VERSION, "kind": VIEW_KIND, "metadata": metadata} | shown.sections()

@@ -224,16 +224,22 @@ def _kuberay_cleanup(connection: Connection) -> Iterator[Finding]:
         yield Finding("ok", "KubeRay's own cleanup Jobs are refused (--take-over)")
         return
     switch = read_switch(connection)
-    take_over = "install raywarden with --take-over."
-    yield _verdict(
-        not switch.is_on,
-        f"KubeRay's own cleanup {switch.evidence}",
-        f"KubeRay's own cleanup {switch.evidence}; it may purge shared and retained state",
-        f"Set {names.KUBERAY_CLEANUP_VARIABLE}=false on the operator, or {take_over}"
-        if switch.is_within_reach
-        else f"The operator is not a Deployment in this cluster, so {take_over}",
-        "warn",
-    )
+    is_held = "Deny" in _policy_actions(connection, names.KUBERAY_JOB_POLICY)
+    said = f"KubeRay's own cleanup {switch.evidence}"
+    if connection.settings.dry_run:
+        yield _verdict(
+            not is_held,
+            said,
+            f"{said}; its Jobs are held back, and in a dry run nothing would let them run",
+            "With Kustomize, use the component dry-run. Otherwise install again.",
+        )
+    else:
+        yield _verdict(
+            is_held or not switch.is_on,
+            f"{said}; its Jobs wait for raywarden" if is_held and switch.is_on else said,
+            f"{said}, and nothing holds its Jobs back; they may purge shared and retained state",
+            REINSTALL,
+        )
 
 
 def _settings(connection: Connection) -> Iterator[Finding]:

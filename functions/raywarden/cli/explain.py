@@ -94,6 +94,8 @@ def _explain_cluster(context: Context, snapshot: Snapshot) -> tuple[str, str]:
     unreadable = (
         f" Its Redis settings cannot be read: {snapshot.problem}." if snapshot.problem else ""
     )
+    if snapshot.is_live and snapshot.own_claims and all(c.unswitched for c in snapshot.own_claims):
+        return "is not being deleted. Its head uses Redis, but fault tolerance is not on.", ""
     if snapshot.is_live and snapshot.own_claims:
         invalid = "".join(f" {each}" for each in policy.problems)
         return f"is not being deleted. Its cleanup mode is {policy.mode}.{unreadable}{invalid}", ""
@@ -125,8 +127,6 @@ def _explain_cluster(context: Context, snapshot: Snapshot) -> tuple[str, str]:
 
 def _why_no_claim(snapshot: Snapshot) -> str:
     cluster = snapshot.cluster or {}
-    if state := snapshot.manifest and snapshot.manifest.unswitched:
-        return f" Its head uses {state}, but fault tolerance is not switched on."
     if not uses_redis(cluster):
         return " It keeps no state in Redis."
     if is_managed_elsewhere(cluster):

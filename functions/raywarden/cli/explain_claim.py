@@ -8,7 +8,7 @@ from raywarden.cleanup.claim import Claim
 from raywarden.cleanup.claim_parts import Phase
 from raywarden.cleanup.credentials import read_namespace
 from raywarden.cleanup.decide import claim_step
-from raywarden.cleanup.messages import describe_head, next_attempt, on_deletion
+from raywarden.cleanup.messages import describe_head, next_attempt, on_deletion, shown_phase
 from raywarden.cleanup.observe import read
 from raywarden.cleanup.retention import until_purged
 from raywarden.cleanup.routes.allowed import NotAllowed
@@ -68,7 +68,7 @@ def explain_claim(context: Context, snapshot: Snapshot, claim: Claim) -> Obj:
 
     sharers, heads = snapshot.facts(claim).sharers, snapshot.heads_of(claim)
     why = f"the state {strongest(sharers)}." if sharers else ""
-    if first_objection(snapshot, current, now) is own_head:
+    if first_objection(snapshot, current, now) == (own_head, True):
         why = f"{describe_head(heads[0])}."
     following = step.until if isinstance(step, Wait) else _NEXT.get(type(step), _LOOK)
     return _facts(claim, _route(context, snapshot, claim), why, following) | {
@@ -81,7 +81,7 @@ def explain_view(snapshot: Snapshot, view: Claim) -> Obj:
     now, heads = time.time(), snapshot.heads_of(view)
     why, following = "", next_attempt(view, now)
     if live_cluster(snapshot, view, now):
-        following = on_deletion(view.policy(snapshot.settings))
+        following = on_deletion(view, view.policy(snapshot.settings))
     elif view.phase is Phase.RETAINED:
         following = until_purged(view, snapshot.settings, now)
     elif heads:
@@ -94,7 +94,7 @@ def _facts(claim: Claim, route: str, why: str, following: str) -> Obj:
     held = f"its head waits until claim {claim.waits_for} is purged." if claim.waits_for else ""
     return {
         "claim": claim.name,
-        "phase": claim.phase if claim.stored else "not written yet",
+        "phase": shown_phase(claim) if claim.stored else "not written yet",
         "state": claim.describe_state(),
         "purgeable": _purgeable(claim),
         "route": route,

@@ -23,19 +23,16 @@ from raywarden.ray.fault_tolerance import wants_claim
 
 @dataclass(frozen=True)
 class Switch:
-    """`is_within_reach` says that the operator is a Deployment which the user can edit."""
-
     is_on: bool
     evidence: str
-    is_within_reach: bool
 
 
 def read_switch(connection: Connection) -> Switch:
     operators = dict(_operators(connection))
     if switched_on := [name for name, is_on in operators.items() if is_on]:
-        return Switch(True, f"is on in {listing(switched_on)}", True)
+        return Switch(True, f"is on in {listing(switched_on)}")
     if operators and None not in operators.values():
-        return Switch(False, f"is off in {listing(operators)}", True)
+        return Switch(False, f"is off in {listing(operators)}")
     # While it is on, the operator marks every such cluster before it writes a status. Old marks
     # outlast the setting, so the newest cluster is the best witness.
     handled = (
@@ -45,9 +42,9 @@ def read_switch(connection: Connection) -> Switch:
     )
     _, newest, is_marked = max(handled, default=(0, "", False))
     if not newest:
-        return Switch(False, "cannot be seen until there is a fault-tolerant cluster", False)
+        return Switch(False, "cannot be seen until there is a fault-tolerant cluster")
     evidence = f"was {'on' if is_marked else 'off'} for the newest fault-tolerant cluster, {newest}"
-    return Switch(is_marked, evidence, bool(operators))
+    return Switch(is_marked, evidence)
 
 
 def _operators(connection: Connection) -> Iterator[tuple[str, bool | None]]:

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.progress import Progress
 
+from raywarden.cleanup.sharing import will_start_again
 from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.output import confirm, output_option, print_json, print_table, say, yes_option
 from raywarden.cli.redis_options import (
@@ -21,7 +22,7 @@ from raywarden.cli.redis_options import (
 )
 from raywarden.platform import names
 from raywarden.platform.environment import Unreadable
-from raywarden.platform.kube import PODS, RAY_CLUSTERS
+from raywarden.platform.kube import OWNERS, PODS, RAY_CLUSTERS
 from raywarden.platform.objects import Obj, counted, listing, name_of, namespace_of, text, uid_of
 from raywarden.platform.redis_errors import InUse, RedisFailure
 from raywarden.platform.redis_server import Server, open_server
@@ -33,6 +34,7 @@ from raywarden.ray.fault_tolerance import (
     uses_redis,
 )
 from raywarden.ray.head_settings import CannotStart, Head
+from raywarden.ray.lineage import next_cluster_of
 from raywarden.ray.nodes import last_head
 from raywarden.ray.ownership import KnownHead
 from raywarden.ray.redis_state import Found
@@ -62,10 +64,10 @@ def orphans(
 ) -> None:
     """Find Ray state in a Redis that nothing here uses.
 
-    A storage namespace that any cluster, head pod or claim names counts as used, in whichever
-    Kubernetes namespace: -n never narrows that. Another Kubernetes cluster may share the Redis,
-    so --delete skips state that is being written to. It cannot see a suspended cluster there,
-    but the list names the head that last used each state.
+    A storage namespace that any cluster, head pod, RayService or claim names counts as used, in
+    whichever Kubernetes namespace: -n never narrows that. Another Kubernetes cluster may share the
+    Redis, so --delete skips state that is being written to. It cannot see a suspended cluster
+    there, but the list names the head that last used each state.
     Credentials are read as `raywarden purge` reads them.
 
     \b
@@ -155,7 +157,9 @@ def _scan(server: Server) -> list[Found]:
 def _in_use(connection: Connection, *, must_be_complete: bool) -> set[str]:
     context = connection.context(dry_run=True)
     heads = map(cluster_behind, context.kube.scan(PODS, labels=names.HEAD_SELECTOR))
-    every = chain(context.kube.scan(RAY_CLUSTERS), heads)
+    owners = (each for kind in OWNERS.values() for each in context.kube.scan_if_served(kind))
+    coming = (next_cluster_of(each) for each in owners if will_start_again(each))
+    every = chain(context.kube.scan(RAY_CLUSTERS), heads, coming)
     clusters = [each for each in every if uses_redis(each) or may_name_redis(each)]
     claims = connection.claims()
     used = {claim.storage_namespace for claim in claims} | set(map(uid_of, clusters))

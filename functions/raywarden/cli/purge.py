@@ -3,13 +3,16 @@
 import math
 import signal
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import click
 
-from raywarden.cleanup.evidence import Exit, Result
+from raywarden.cleanup.evidence import GO_AHEAD_VARIABLE, Exit, Result
+from raywarden.cli.go_ahead import GoAhead
 from raywarden.cli.output import output_option, print_json, report_option, say, write_report
 from raywarden.cli.redis_options import (
     BadRedisSettings,
@@ -21,6 +24,7 @@ from raywarden.cli.redis_options import (
 )
 from raywarden.platform.addresses import Address
 from raywarden.platform.credentials import Credentials
+from raywarden.platform.errors import Unavailable
 from raywarden.platform.identity import ServerIdentity
 from raywarden.platform.names import TROUBLESHOOTING_GUIDE
 from raywarden.platform.redis_errors import (
@@ -35,7 +39,7 @@ from raywarden.platform.redis_server import open_server
 from raywarden.platform.times import parse_time
 from raywarden.ray import redis_state
 from raywarden.ray.fault_tolerance import STORAGE_VARIABLE
-from raywarden.ray.nodes import read_heads
+from raywarden.ray.nodes import read_nodes
 from raywarden.ray.ownership import HeadRecord, KnownHead, OwnHeads, Verdict
 
 _EXITS: dict[type[Exception], Exit] = {
@@ -48,6 +52,10 @@ _EXITS: dict[type[Exception], Exit] = {
 }
 
 
+class _Unread(TakenOver):
+    """The table could not be read, so nothing rules a stranger out."""
+
+
 @dataclass(frozen=True)
 class _Purge:
     address: Address
@@ -58,17 +66,22 @@ class _Purge:
     watch: str
     watch_seconds: float
     own: OwnHeads | None
+    # Returns once nobody is known to need the state.
+    ask: Callable[[ServerIdentity], None]
 
     def attempt(
         self, has_waited: bool
     ) -> tuple[redis_state.Found, ServerIdentity, HeadRecord | None]:
         with open_server(self.address, self.credentials, self.timeout) as server:
-            found, identity = redis_state.find(server, self.storage), server.identity()
-            heads = read_heads(found)
-            ownership = self.own and self.own.judge(heads)
-            if ownership and ownership.verdict is Verdict.TAKEN_OVER:
-                raise TakenOver(str(ownership))
-            seen = (found, identity, heads[-1] if heads else None)
+            identity = server.identity()
+            # Before the keys are looked for, since the answer may take a while.
+            self.ask(identity)
+            found = redis_state.find(server, self.storage)
+            table = read_nodes(found)
+            ownership = self.own and self.own.judge(table)
+            if ownership and ownership.forbids_a_purge:
+                raise (_Unread if table.problem else TakenOver)(str(ownership))
+            seen = (found, identity, table.heads[-1] if table.heads else None)
             if self.dry_run:
                 return seen
             is_doubtful = has_waited or (ownership and ownership.verdict is not Verdict.OURS)
@@ -77,17 +90,45 @@ class _Purge:
                 with ExitStack() as stack:
                     watch = redis_state.WriterWatch(server, found, stack)
                     watch.linger(self.watch_seconds)
+                    self.ask(identity)
                     watch.require_quiet()
             redis_state.remove(found)
             return seen
 
 
-def _own_heads(written: tuple[str, ...], ended: str | None, contested: bool) -> OwnHeads | None:
+def _own_heads(
+    written: tuple[str, ...], began: str | None, ended: str | None, contested: bool
+) -> OwnHeads | None:
+    began_at = 0 if began is None else parse_time(began)
     ended_at = math.inf if ended is None else parse_time(ended)
-    if ended_at is None:
-        raise BadRedisSettings("--own-heads-ended is not a time such as 2026-01-31T12:00:00Z")
+    if began_at is None or ended_at is None:
+        option = f"--own-heads-{'began' if began_at is None else 'ended'}"
+        raise BadRedisSettings(f"{option} is not a time such as 2026-01-31T12:00:00Z")
     known = tuple(KnownHead(*each.split("=", 1)) for each in written)
-    return OwnHeads(known, ended_at, contested) if known or ended or contested else None
+    is_given = known or began or ended or contested
+    return OwnHeads(known, ended_at, contested, began_at) if is_given else None
+
+
+def _ask_nobody(_server: ServerIdentity) -> None:
+    """Nothing is removed, or the user has vouched for it."""
+
+
+def _ask_kubernetes(
+    kubeconfig: str | None, context: str | None, storage: str, server: ServerIdentity
+) -> None:
+    # Only here, since a Job has no use for a Kubernetes client.
+    from raywarden.cli.connection import Connection
+    from raywarden.cli.needs import needs
+
+    try:
+        need = next(needs(Connection(kubeconfig, context, None, False), storage, server), "")
+    except (Unavailable, click.ClickException) as error:
+        if kubeconfig or context:
+            raise RedisFailure(f"cannot ask Kubernetes who needs the state: {error}") from None
+        say(f"Kubernetes was not asked who needs the state: {error}")
+    else:
+        if need:
+            raise InUse(f"the state is kept, since {need}. --ignore-claims purges it regardless")
 
 
 @click.command()
@@ -120,8 +161,13 @@ def _own_heads(written: tuple[str, ...], ended: str | None, contested: bool) -> 
     metavar="POD[=IP]",
     help="A head pod whose state this is. Repeatable. If another head came later, the keys stay.",
 )
+@click.option("--own-heads-began", metavar="TIME", help="When their cluster was created.")
 @click.option("--own-heads-ended", metavar="TIME", help="When the last of those pods ended.")
 @click.option("--contested", is_flag=True, help="Keep the keys if another head ever used them.")
+@click.option("--kubeconfig", type=click.Path(), help="The kubeconfig file.")
+@click.option("--context", help="The kubeconfig context.")
+@click.option("--ignore-claims", is_flag=True, help="Do not ask Kubernetes who needs the state.")
+@click.option("--go-ahead", envvar=GO_AHEAD_VARIABLE, type=click.Path(path_type=Path), hidden=True)
 @click.option("--result-to", type=click.Path(path_type=Path), hidden=True)
 @watch_seconds_option
 @timeout_option
@@ -134,8 +180,13 @@ def purge(
     retry_for: float,
     watch: str,
     own_heads: tuple[str, ...],
+    own_heads_began: str | None,
     own_heads_ended: str | None,
     contested: bool,
+    kubeconfig: str | None,
+    context: str | None,
+    ignore_claims: bool,
+    go_ahead: Path | None,
     result_to: Path | None,
     watch_seconds: float,
     timeout: float,
@@ -144,15 +195,15 @@ def purge(
 ) -> None:
     """Remove one storage namespace's keys from a Redis.
 
-    It does not ask Kubernetes who else uses them. Credentials come from REDIS_PASSWORD and
-    REDIS_USERNAME; TLS files from RAY_REDIS_CA_CERT, RAY_REDIS_CLIENT_CERT and
-    RAY_REDIS_CLIENT_KEY.
+    Where a kubeconfig leads to a cluster, it first asks whether a RayCluster or a claim needs
+    them. Credentials come from REDIS_PASSWORD and REDIS_USERNAME; TLS files from
+    RAY_REDIS_CA_CERT, RAY_REDIS_CLIENT_CERT and RAY_REDIS_CLIENT_KEY.
 
     \b
     Exit codes:
       0  nothing is left      4  credentials refused
-      1  another failure      5  a live head uses the keys
-      2  bad settings         6  another head has taken them over
+      1  another failure      5  a live head, a cluster or a claim needs the keys
+      2  bad settings         6  they are, or may be, another head's
       3  cannot connect
 
     \b
@@ -164,27 +215,36 @@ def purge(
     # As a container's first process it would ignore SIGTERM, and purge on after being cancelled.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     keys: list[str] = []
-    server = head = None
+    server, head, is_unknown = None, None, False
     try:
         target, credentials = read_redis_settings(address)
         if storage_namespace is None:
             raise BadRedisSettings(f"give --storage-namespace, or set {STORAGE_VARIABLE}")
         if "@" in storage_namespace:
             raise BadRedisSettings("a storage namespace cannot hold an '@'")
-        own = _own_heads(own_heads, own_heads_ended, contested)
+        own = _own_heads(own_heads, own_heads_began, own_heads_ended, contested)
+        ask: Callable[[ServerIdentity], None]
+        if go_ahead:
+            ask = GoAhead(go_ahead, retry_for).wait
+        elif ignore_claims or dry_run:
+            ask = _ask_nobody
+        else:
+            ask = partial(_ask_kubernetes, kubeconfig, context, storage_namespace)
         work = _Purge(
-            target, credentials, storage_namespace, timeout, dry_run, watch, watch_seconds, own
+            target, credentials, storage_namespace, timeout, dry_run, watch, watch_seconds, own, ask
         )
         found, server, head = keep_trying(work.attempt, retry_for)
     except (BadRedisSettings, RedisFailure) as error:
         codes = (code for kind, code in _EXITS.items() if isinstance(error, kind))
         code, message = next(codes, Exit.FAILED), str(error)
+        is_unknown = isinstance(error, _Unread)
     else:
         code, message = Exit.CLEAN, found.summary("Would remove" if dry_run else "Removed") + "."
         keys = [key.decode("latin-1").encode("unicode_escape").decode() for key in found.names]
 
     write_report(report_to, message)
-    write_report(result_to, str(Result(message, len(keys) if server else None, server)))
+    count = len(keys) if server else None
+    write_report(result_to, str(Result(message, count, server, is_unknown=is_unknown)))
     if head:
         say(f"The last head to use the keys was {head}.")
     if output == "json":

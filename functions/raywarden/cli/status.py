@@ -6,8 +6,10 @@ import click
 
 from raywarden.cleanup.claim import Claim
 from raywarden.cleanup.claim_parts import Phase
-from raywarden.cleanup.policy import decide_policy, recorded_annotations
+from raywarden.cleanup.messages import shown_phase
+from raywarden.cleanup.policy import decide_policy
 from raywarden.cleanup.views import expected_route
+from raywarden.cleanup.wishes import recorded_annotations
 from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.output import output_option, print_json, print_table, say
 from raywarden.cli.targets import find_target, second_word
@@ -107,11 +109,13 @@ def _row(claim: Claim | None, cluster: Obj | None, connection: Connection, now: 
         return row
     expires_at = claim.expires_at(settings)
     began = parse_time(claim.deleted_at or claim.since) or now
-    return row | {
+    phase = shown_phase(claim)
+    if is_waiting and claim.phase is Phase.ACTIVE and connection.is_tenant:
         # A view is not written again for a deletion that has only just begun.
-        "phase": Phase.CLEANING
-        if is_waiting and claim.phase is Phase.ACTIVE and connection.is_tenant
-        else claim.phase,
+        phase = Phase.CLEANING
+    return row | {
+        "phase": phase,
+        "lost": bool(claim.lost),
         "route": claim.route if connection.is_tenant else expected_route(claim, settings),
         "redis": claim.state.address.url,
         "storageNamespace": claim.storage_namespace,

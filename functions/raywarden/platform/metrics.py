@@ -39,6 +39,7 @@ LAST_SWEEP = _gauge("last_sweep_timestamp_seconds", "When the last sweep finishe
 SWEEP_SECONDS = _gauge("sweep_duration_seconds", "How long the last sweep took.", "function")
 CLAIMS = _gauge("claims", "RedisClaims, by phase.", "phase")
 AT_RISK = _gauge("claims_at_risk", "Live clusters whose cleanup would fail.", "function")
+LOST = _gauge("lost_states", "Claims whose state was to stay, and has gone.", "function")
 DRAINING = _gauge("draining_clusters", "Clusters with a drain under way.", "function")
 OLDEST_CLAIM = _gauge("oldest_claim_age_seconds", "Longest time spent in a phase.", "phase")
 KEY_TTL_FAILURES = _gauge("key_ttl_failures", "TTLs that cannot be renewed or cleared.", "function")

@@ -9,15 +9,18 @@ FINALIZER = "raywarden.dev/redis-cleanup"
 CLAIM_FINALIZER = "raywarden.dev/report-deletion"
 KUBERAY_FINALIZER = "ray.io/gcs-ft-redis-cleanup-finalizer"
 KUBERAY_CLEANUP_VARIABLE = "ENABLE_GCS_FT_REDIS_CLEANUP"
+KUBERAY_JOB_POLICY = "raywarden-kuberay-job"
 
 CLAIMED_LABEL = "raywarden.dev/claimed"
 PINNED_LABEL = "raywarden.dev/pinned"
+# On a cluster its UID, which lets KubeRay's cleanup Job run. On a Job, the mark of a placeholder.
 KUBERAY_JOB_LABEL = "raywarden.dev/kuberay-job"
 REQUEST_LABEL = "raywarden.dev/request"
 JOB_LABEL = "raywarden.dev/cleanup-job"
 BASELINE_LABEL = "raywarden.dev/worker-groups"
 CREDENTIALS_LABEL = "raywarden.dev/credentials"
 HIDDEN_LABEL = "raywarden.dev/hidden-from"
+GO_AHEAD = "raywarden.dev/go-ahead"
 DRAIN_GATE = "raywarden.dev/drain"
 PART_OF_SELECTOR = "app.kubernetes.io/part-of=raywarden"
 
@@ -65,6 +68,17 @@ class Annotation(StrEnum):
     SERVE_CONFIG = "raywarden.dev/serve-config"
 
 
+# Every key of raywarden's that may be on a Ray object. Any other is a slip.
+OWN_LABELS = frozenset(
+    {CLAIMED_LABEL, PINNED_LABEL, KUBERAY_JOB_LABEL, REQUEST_LABEL, JOB_LABEL}
+    | {BASELINE_LABEL, CREDENTIALS_LABEL, HIDDEN_LABEL}
+)
+OWN_ANNOTATIONS = frozenset(
+    {*Annotation, CLUSTER_ANNOTATION, STORAGES_ANNOTATION, HOLD_ANNOTATION, WAITS_ANNOTATION}
+    | {"raywarden.dev/used-consent", "raywarden.dev/ready-to-drain"}
+)
+
+
 class Reason(StrEnum):
     SUCCEEDED = "RedisCleanupSucceeded"
     SKIPPED = "RedisCleanupSkipped"
@@ -72,6 +86,7 @@ class Reason(StrEnum):
     DEADLINE_EXCEEDED = "RedisCleanupDeadlineExceeded"
     WAITING = "RedisCleanupWaiting"
     AT_RISK = "RedisCleanupAtRisk"
+    STATE_LOST = "RedisStateLost"
     SHARED = "SharedStorageNamespace"
     HEAD_HELD = "HeadHeld"
     GROUP_REMOVED = "WorkerGroupRemoved"

@@ -30,7 +30,7 @@ class InUse(RedisFailure):
 
 
 class TakenOver(RedisFailure):
-    """Somebody else's Ray head has used the state since ours."""
+    """Ray's NODE table does not show that the state is ours to purge."""
 
 
 class Busy(Exception):

@@ -129,7 +129,7 @@ class Settings:
     preflight: Preflight = _setting(Preflight.ALL, partial(parse_choice, Preflight))
     restore_grace: float = _setting(1800.0, _seconds)
     default_cleanup: Mode = _setting(Mode.BEST_EFFORT, partial(parse_choice, Mode))
-    default_next_start: NextStart = _setting(NextStart.RESUME, partial(parse_choice, NextStart))
+    default_next_start: NextStart = _setting(NextStart.FRESH, partial(parse_choice, NextStart))
     default_retain_for: int = _setting(0, parse_retention)
     default_timeout: int = _setting(300, parse_timeout)
     default_route: RouteChoice = _setting(RouteChoice.AUTO, partial(parse_choice, RouteChoice))

@@ -9,14 +9,14 @@ from raywarden.platform.objects import (
     entries,
     is_deleting,
     is_head,
-    is_owned_by,
     mapping,
     name_of,
+    owner_of,
     ray_container,
     text,
-    uid_of,
 )
 from raywarden.platform.volumes import file_source, mounted_at
+from raywarden.ray.lineage import belongs_to
 
 _DEFAULT_GCS_PORT = 6379
 # Where a CA's key lies beside its certificate: in KubeRay's sample, and in a TLS Secret.
@@ -34,9 +34,10 @@ class Tls:
 
 def running_head(cluster: Obj, pods: list[Obj]) -> Obj | None:
     """The only pod that is ever dialled for a cluster."""
-    for pod in pods:
+    # One that a backup has restored has no owner.
+    for pod in sorted(pods, key=lambda each: not owner_of(each, "RayCluster")):
         is_up = text(pod, "status", "phase") == "Running" and text(pod, "status", "podIP")
-        if is_head(pod) and is_owned_by(pod, uid_of(cluster)) and is_up and not is_deleting(pod):
+        if is_head(pod) and belongs_to(pod, cluster) and is_up and not is_deleting(pod):
             return pod
     return None
 

@@ -1,39 +1,48 @@
 """Reading the heads out of Ray's NODE table, whose values are `GcsNodeInfo` messages."""
 
+from collections.abc import Iterator
+
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from raywarden.platform.redis_errors import Denied
 from raywarden.ray import keys as layouts
-from raywarden.ray.ownership import HeadRecord
+from raywarden.ray.ownership import HeadRecord, NodeTable
 from raywarden.ray.redis_state import Found, hash_pages
 
 ADDRESS, HOSTNAME, INSTANCE, START_TIME, IS_HEAD = 2, 8, 13, 23, 25
 # Ray keeps a thousand dead nodes beside the live ones.
-_MOST_ROWS = 50_000
+_MOST_ROWS, _MOST_HEADS = 250_000, 5000
 _LATEST_TIME = 2**43
 
 
-def read_heads(found: Found) -> tuple[HeadRecord, ...] | None:
-    """Oldest first. None unless every row can be read."""
-    heads, rows = [], 0
+def read_nodes(found: Found) -> NodeTable:
+    heads, has_odd_rows, problem = list[HeadRecord](), False, ""
     try:
-        for node, keys in found.keys.items():
-            for key, fields in layouts.node_tables(found.storage):
-                for page in (
-                    hash_pages(node, key, "MATCH", fields, count=200) if key in keys else ()
-                ):
-                    if (rows := rows + len(page) // 2) > _MOST_ROWS:
-                        return None
-                    heads += [head for head in map(decode_head, page[1::2]) if head]
-    except (Denied, ValueError):
-        return None
-    return tuple(sorted(heads, key=lambda head: head.started)) if rows else None
+        for number, row in enumerate(_rows(found)):
+            if number >= _MOST_ROWS or len(heads) >= _MOST_HEADS:
+                problem = f"has more than {_MOST_ROWS} rows or {_MOST_HEADS} heads"
+                break
+            try:
+                heads += filter(None, [decode_head(row)])
+            except ValueError:
+                has_odd_rows = True
+    except Denied:
+        problem = "may not be read by this Redis user, who needs HSCAN"
+    return NodeTable(tuple(sorted(heads, key=lambda head: head.started)), problem, has_odd_rows)
+
+
+def _rows(found: Found) -> Iterator[bytes]:
+    for node, keys in found.keys.items():
+        for key, fields in layouts.node_tables(found.storage):
+            for page in hash_pages(node, key, "MATCH", fields, count=200) if key in keys else ():
+                yield from page[1::2]
 
 
 def last_head(found: Found) -> HeadRecord | None:
-    return heads[-1] if (heads := read_heads(found)) else None
+    table = read_nodes(found)
+    return table.heads[-1] if table.heads and not table.problem else None
 
 
 def decode_head(row: bytes) -> HeadRecord | None:

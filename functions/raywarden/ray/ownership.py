@@ -1,7 +1,6 @@
 """Whose state is it? Ray's NODE table names every head that has used it. No I/O."""
 
 import math
-from collections.abc import Sequence
 from enum import Enum, auto
 
 from msgspec import Struct
@@ -35,6 +34,15 @@ class HeadRecord(Struct, frozen=True):
         return f"{self.name[:80]!r} at {self.ip[:45]}, started {format_time(self.started)}"
 
 
+class NodeTable(Struct, frozen=True):
+    """`heads` are oldest first."""
+
+    heads: tuple[HeadRecord, ...] = ()
+    # Why it could not be read to its end.
+    problem: str = ""
+    has_odd_rows: bool = False
+
+
 class KnownHead(Stored, frozen=True):
     name: str
     ip: str = ""
@@ -47,15 +55,27 @@ class KnownHead(Stored, frozen=True):
 
 class Verdict(Enum):
     OURS = auto()
+    # Nothing shows that anybody else wants the state, so a watch for writers decides.
     UNSURE = auto()
+    UNREAD = auto()
+    NOT_OURS = auto()
     TAKEN_OVER = auto()
 
 
 class Ownership(Struct, frozen=True):
     verdict: Verdict
     stranger: HeadRecord | None = None
+    problem: str = ""
+
+    @property
+    def forbids_a_purge(self) -> bool:
+        return self.verdict not in (Verdict.OURS, Verdict.UNSURE)
 
     def __str__(self) -> str:
+        if self.verdict is Verdict.UNREAD:
+            return f"nothing shows whose state it is, since Ray's NODE table {self.problem}"
+        if self.verdict is Verdict.NOT_OURS:
+            return f"no head of this cluster ever ran on it, and another did: {self.stranger}"
         return f"a Ray head that is not this cluster's has taken the state over: {self.stranger}"
 
 
@@ -65,23 +85,32 @@ class OwnHeads(Struct, frozen=True):
     known: tuple[KnownHead, ...] = ()
     ended_at: float = math.inf
     is_contested: bool = False
+    began_at: float = 0
 
-    def judge(self, table: Sequence[HeadRecord] | None) -> Ownership:
-        """`table` is None if it cannot be read."""
-        rows = table or ()
-        unknown = [row for row in rows if not any(each.is_in(row) for each in self.known)]
-        if rows and not unknown:
+    def judge(self, table: NodeTable) -> Ownership:
+        if table.problem:
+            return Ownership(Verdict.UNREAD, problem=table.problem)
+        unknown = [row for row in table.heads if not any(each.is_in(row) for each in self.known)]
+        if table.heads and not (unknown or table.has_odd_rows):
             return Ownership(Verdict.OURS)
-        # A head may have come and gone while raywarden was not looking.
-        stems, end = {_stem(each.name) for each in self.known}, self.ended_at + _CLOCK_SLACK
-        strangers = [row for row in unknown if row.started > end or _stem(row.name) not in stems]
+        strangers = {row for row in unknown if not self._may_include(row)}
         if not strangers:
             return Ownership(Verdict.UNSURE)
         # A head that registers marks all earlier nodes dead, so it ends ours even if that ran on.
-        ours = max((row.started for row in rows if row not in strangers), default=end)
+        ours = [row.started for row in table.heads if row not in strangers]
         last = max(strangers, key=lambda row: row.started)
-        is_taken = last.started > ours or self.is_contested
-        return Ownership(Verdict.TAKEN_OVER if is_taken else Verdict.UNSURE, last)
+        if self.is_contested or last.started > max(ours, default=self.ended_at):
+            return Ownership(Verdict.TAKEN_OVER, last)
+        return Ownership(Verdict.UNSURE if ours else Verdict.NOT_OURS, last)
+
+    def _may_include(self, row: HeadRecord) -> bool:
+        """A head may have come and gone unseen. On the host's network it has the node's name."""
+        is_alike = any(
+            _stem(each.name) == _stem(row.name) or (not row.instance and each.ip == row.ip)
+            for each in self.known
+        )
+        lifetime = (self.began_at - _CLOCK_SLACK, self.ended_at + _CLOCK_SLACK)
+        return is_alike and lifetime[0] <= row.started <= lifetime[1]
 
 
 def any_head_of(cluster_name: str) -> KnownHead:

@@ -13,6 +13,7 @@ from raywarden.platform.volumes import volume_sources
 from raywarden.sandbox.files import RESOLVER
 
 _METADATA_FIELDS = ("name", "namespace", "uid")
+_MARK_FIELD = r"metadata\.(labels|annotations)\['(.+)'\]"
 _SPEC_FIELDS = ("nodeName", "serviceAccountName")
 
 
@@ -23,12 +24,12 @@ class Container:
         self, kube: Kube, pod: Obj, spec: Obj, status: dict[str, str] | None = None
     ) -> None:
         """`status` holds those of the pod's fields that only the node knows."""
-        self._kube, self._namespace, self._spec = kube, namespace_of(pod), spec
+        self._kube, self._namespace, self._spec, self._pod = kube, namespace_of(pod), spec, pod
         fields = {f"metadata.{key}": text(pod, "metadata", key) for key in _METADATA_FIELDS}
         fields |= {f"spec.{key}": text(pod, "spec", key) for key in _SPEC_FIELDS}
         for entry in entries(spec, "env"):
             path = text(entry, "valueFrom", "fieldRef", "fieldPath")
-            if match := re.fullmatch(r"metadata\.(labels|annotations)\['(.+)'\]", path):
+            if match := re.fullmatch(_MARK_FIELD, path):
                 fields[path] = text(pod, "metadata", *match.groups())
         links = mapping(pod, "spec").get("enableServiceLinks") is True
         self._environment = Environment(spec, fields | (status or {}), self._data, links=links)
@@ -61,7 +62,7 @@ class Container:
         return [plain(self._environment.expand(word, "args"), "args") for word in words]
 
     def mount(self, volumes: list[Obj], directory: Path) -> dict[str, Path]:
-        """Maps each mount path to where it really is. Only Secrets and ConfigMaps fill a volume."""
+        """Maps each mount path to where it really is. Other kinds of volume start empty."""
         for volume in volumes:
             (directory / volume["name"]).mkdir(parents=True, exist_ok=True)
             # The ServiceAccount's volume is the node's to fill.
@@ -73,12 +74,8 @@ class Container:
                 if data is None:
                     raise Unreadable(f"volume {volume['name']}: {kind} {name} not found")
                 for item in items or [{"key": key, "path": key} for key in data]:
-                    file = directory / volume["name"] / item["path"]
-                    file.parent.mkdir(parents=True, exist_ok=True)
-                    # In one step, since a process may be reading the earlier content.
-                    draft = directory / f".{volume['name']}.draft"
-                    draft.write_text(data.get(item["key"], ""), errors="surrogateescape")
-                    draft.replace(file)
+                    _write(directory / volume["name"] / item["path"], data.get(item["key"], ""))
+        write_annotations(self._pod, directory)
         return {
             mount["mountPath"].rstrip("/"): directory / mount["name"] / text(mount, "subPath")
             for mount in entries(self._spec, "volumeMounts")
@@ -96,6 +93,23 @@ class Container:
             if namespace == self._namespace:
                 hosts[name] = address
         return hosts
+
+
+def write_annotations(pod: Obj, directory: Path) -> None:
+    """Into the pod's downward API volumes, as the kubelet does at its start and on each change."""
+    for volume in entries(pod, "spec", "volumes"):
+        for item in entries(volume, "downwardAPI", "items"):
+            if match := re.fullmatch(_MARK_FIELD, text(item, "fieldRef", "fieldPath")):
+                value = text(pod, "metadata", *match.groups())
+                _write(directory / volume["name"] / item["path"], value)
+
+
+def _write(file: Path, content: str) -> None:
+    """In one step, since a process may be reading the earlier content."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    draft = file.with_name(f".{file.name}.draft")
+    draft.write_text(content, errors="surrogateescape")
+    draft.replace(file)
 
 
 def relocate(value: str, mounts: dict[str, Path]) -> str:

@@ -38,6 +38,7 @@ from raywarden.sandbox.containers import (
     python_module,
     relocate,
     terminated,
+    write_annotations,
 )
 from raywarden.sandbox.control_plane import ControlPlane
 from raywarden.sandbox.kuberay import KubeRay
@@ -125,9 +126,9 @@ class Node:
                     self._unfinished[uid] = pod
                     return
                 self._end(pod, is_gone=change == "DELETED")
-            elif text(pod, "status", "phase") == "Pending" and not (
-                uid in self._processes or uid in self._real_pods
-            ):
+            elif uid in self._processes:
+                write_annotations(pod, self._scratch / uid)
+            elif text(pod, "status", "phase") == "Pending" and uid not in self._real_pods:
                 self._begin(pod)
         except Gone:
             pass

@@ -215,7 +215,14 @@ def _render(plane: ControlPlane, settings: dict[str, str]) -> list[Obj]:
     for each in manifests:
         if (each["kind"], name_of(each)) == ("ConfigMap", "raywarden"):
             each["data"] |= settings
-    return manifests
+    # As every way of installing does, so that nothing is held where no function would lift it.
+    parsed, kind = parse_settings(settings), "ValidatingAdmissionPolicyBinding"
+    hold = next(m for m in manifests if (m["kind"], name_of(m)) == (kind, names.KUBERAY_JOB_POLICY))
+    if parsed.namespaces:
+        among = {"key": "kubernetes.io/metadata.name", "operator": "In"}
+        selector = {"matchExpressions": [among | {"values": sorted(parsed.namespaces)}]}
+        hold["spec"]["matchResources"] = {"namespaceSelector": selector}
+    return [each for each in manifests if not (each is hold and parsed.dry_run)]
 
 
 def _read_crds(folder: Path | None) -> list[Obj]:

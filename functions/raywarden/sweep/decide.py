@@ -6,13 +6,15 @@ from enum import IntEnum
 from heapq import nsmallest
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from raywarden.cleanup.claim import Claim
 from raywarden.cleanup.claim_parts import Obstacle, Phase
 from raywarden.cleanup.decide import next_step
 from raywarden.cleanup.finalizers import owner_step, reason_to_give_up
-from raywarden.cleanup.policy import recorded_annotations
-from raywarden.cleanup.snapshot import Snapshot
+from raywarden.cleanup.snapshot import Snapshot, is_owner
 from raywarden.cleanup.steps import Wait
+from raywarden.cleanup.wishes import recorded_annotations
 from raywarden.platform import names
 from raywarden.platform.names import Function, Reason
 from raywarden.platform.objects import (
@@ -29,6 +31,8 @@ from raywarden.platform.objects import (
     uid_of,
 )
 from raywarden.platform.settings import Mode, ServeMode, Settings
+from raywarden.ray.fault_tolerance import may_name_redis
+from raywarden.ray.lineage import owner_named
 from raywarden.serve.config import serve_mode, unsettled_because
 from raywarden.worker_groups.baseline import Baseline, read_baseline
 from raywarden.worker_groups.decide import needs_a_look
@@ -63,6 +67,7 @@ class Tally:
     stuck: Counter[Mode] = field(default_factory=Counter)
     key_ttl_failures: int = 0
     at_risk: int = 0
+    lost: int = 0
     draining: int = 0
 
 
@@ -77,9 +82,10 @@ class Survey:
         # By namespace and cluster name.
         self._claims: dict[tuple[str, str], list[Claim]] = {}
         self._heads: dict[tuple[str, str], list[Obj]] = {}
+        # By kind, namespace and name.
+        self._owners: dict[tuple[str, str, str], Obj] = {}
         # By UID: of the cluster, and of the owner.
         self._baselines: dict[str, Baseline] = {}
-        self._owners: dict[str, Obj] = {}
         self._awaited: dict[str, list[Claim]] = {}
         self._revisits: set[Revisit] = set()
         # By server, and by whether they are queued: the claims that take turns.
@@ -89,14 +95,18 @@ class Survey:
         spec = {key: value for key, value in mapping(body, "spec").items() if key != "access"}
         kept = _trimmed(body, "name", "uid", "creationTimestamp", "deletionTimestamp", "finalizers")
         claim = Claim.read(kept | {"spec": spec, "status": body.get("status")})
+        if not replace(claim, stored=body).is_filed:
+            self._send(Urgency.DUE, Function.FINALIZER_CLEANUP, body)
         self.tally.at_risk += claim.is_at_risk
+        self.tally.lost += bool(claim.lost)
         self.tally.claims[claim.phase] += 1
         self.tally.key_ttl_failures += claim.key_ttl_failed
-        # Nobody need act on a claim whose Redis was uninstalled.
-        age = 0 if claim.obstacle == Obstacle.SERVICE_GONE else claim.time_in_phase(self._now)
+        # Nobody need act on a claim whose Redis was uninstalled, or whose owner is suspended.
+        is_calm = claim.obstacle == Obstacle.SERVICE_GONE or claim.kept_for_owner
+        age = 0 if is_calm else claim.time_in_phase(self._now)
         self.tally.oldest[claim.phase] = max(age, self.tally.oldest.get(claim.phase, 0))
         self._claims.setdefault((claim.cluster.namespace, claim.cluster.name), []).append(claim)
-        if claim.owner and claim.is_awaited:
+        if claim.owner and claim.needs_its_owner:
             self._awaited.setdefault(claim.owner.uid, []).append(claim)
 
     def overdue(self, cluster: Obj) -> Revisit | None:
@@ -122,9 +132,12 @@ class Survey:
         self._heads.setdefault((namespace_of(pod), name), []).append(head)
 
     def add_owner(self, owner: Obj) -> None:
-        kept = _trimmed(owner, "name", "uid", "finalizers", "deletionTimestamp")
+        kept = _trimmed(
+            owner, "name", "uid", "finalizers", "creationTimestamp", "deletionTimestamp"
+        )
+        kept["metadata"]["labels"] = mapping(owner, "metadata", "labels")
         kept["metadata"]["annotations"] = recorded_annotations(owner)
-        self._owners[uid_of(owner)] = kept
+        self._owners[owner["kind"], namespace_of(owner), name_of(owner)] = kept
         step = owner_step(
             owner, self._settings, awaited=self._awaited.get(uid_of(owner), []), clusters=[]
         )
@@ -144,7 +157,11 @@ class Survey:
             # No event tells of a Ray node that has become empty, so a drain is not paced.
             urgency = Urgency.DUE if baseline and baseline.is_busy else Urgency.UNCLAIMED
             self._send(urgency, Function.WORKER_GROUP_GUARD, cluster)
-        self._judge(namespace_of(cluster), name_of(cluster), cluster)
+        key = (namespace_of(cluster), name_of(cluster))
+        is_unlisted = may_name_redis(cluster, by_import=False) and key not in self._claims
+        if is_unlisted and self._watches(cluster) and not is_deleting(cluster):
+            self._send(Urgency.UNCLAIMED, Function.FINALIZER_CLEANUP, cluster)
+        self._judge(*key, cluster)
 
     def finish(self) -> list[Revisit]:
         """Most urgent first."""
@@ -157,13 +174,23 @@ class Survey:
 
     def _judge(self, namespace: str, name: str, cluster: Obj | None) -> None:
         """Out of line is whatever finalizer_cleanup would not simply wait for."""
+        claims, ref = tuple(self._claims.pop((namespace, name), ())), owner_named(cluster)
+        owner = self._owners.get((text(ref, "kind"), namespace, text(ref, "name")))
+        later = {
+            claim.name: found
+            for claim in claims
+            if claim.owner
+            and (found := self._owners.get((claim.owner.kind, namespace, claim.owner.name)))
+            and is_owner(found, claim, self._settings)
+        }
         snapshot = Snapshot(
             self._settings,
             namespace,
             name,
             cluster,
-            claims=tuple(self._claims.pop((namespace, name), ())),
-            owner=self._owners.get(text(owner_of(cluster, "RayService", "RayJob"), "uid")),
+            claims=claims,
+            owner=owner if ref.get("uid") in (None, uid_of(owner)) else None,
+            later_owners=later,
             pods=tuple(self._heads.pop((namespace, name), ())),
         ).with_all_recorded()
         about = cluster or {

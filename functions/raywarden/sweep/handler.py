@@ -72,6 +72,7 @@ class Sweep:
             metrics.STUCK_CLUSTERS.labels(mode).set(survey.tally.stuck[mode])
         metrics.KEY_TTL_FAILURES.labels("sweep").set(survey.tally.key_ttl_failures)
         metrics.AT_RISK.labels("sweep").set(survey.tally.at_risk)
+        metrics.LOST.labels("sweep").set(survey.tally.lost)
         metrics.DRAINING.labels("sweep").set(survey.tally.draining)
         if failures:
             # The next sweep is the retry.

@@ -51,6 +51,10 @@ rules:
   - apiGroups: [""]
     resources: [secrets, configmaps]
     verbs: [get]
+  # A claim that is settled takes its view with it.
+  - apiGroups: [raywarden.dev]
+    resources: [redisclaimviews]
+    verbs: [delete]
   # Warn before a release; patch raises a count.
   - apiGroups: [""]
     resources: [events]
@@ -72,10 +76,10 @@ kind: Role
 metadata:
   name: raywarden-cleanup-deadline
 rules:
-  # Mark a claim owed, or create it. Only finalizer_cleanup ends one.
+  # Mark a claim owed, create it, or make another due. Only finalizer_cleanup ends one.
   - apiGroups: [raywarden.dev]
     resources: [redisclaims]
-    verbs: [create, list, update]
+    verbs: [create, get, list, update]
   # Copy the credentials of a claim that is created here.
   - apiGroups: [""]
     resources: [secrets]

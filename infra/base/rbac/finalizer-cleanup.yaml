@@ -52,10 +52,11 @@ rules:
     resources: [secrets, configmaps]
     verbs: [get]
   # Delete a deleted cluster's pods, which nothing else does while the finalizer waits.
+  # Patch gives a purge Job's pod its go-ahead.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [delete]
-  # The Job route. Patch suspends KubeRay's cleanup Job once it has nothing left to do.
+    verbs: [patch, delete]
+  # The Job route, and the placeholder for KubeRay's cleanup Job. Patch suspends that Job.
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [create, patch, delete]

@@ -27,7 +27,7 @@ patches:
         value:
           matchExpressions:
             - {key: kubernetes.io/metadata.name, operator: In, values: [default]}
-  - target: {kind: ValidatingAdmissionPolicyBinding, name: raywarden-take-over}
+  - target: {kind: ValidatingAdmissionPolicyBinding, name: raywarden-(take-over|kuberay-job)}
     patch: |
       - op: add
         path: /spec/matchResources

@@ -1,4 +1,4 @@
-# For an operator whose ENABLE_GCS_FT_REDIS_CLEANUP you cannot set to false.
+# KubeRay's cleanup Job never runs, not even where raywarden cannot purge.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from raywarden.cleanup.access import SERVER_NAME, Access, KeyRef, Material, Piece
 from raywarden.cleanup.claim import Claim, ownership_options
+from raywarden.cleanup.evidence import GO_AHEAD_VARIABLE
 from raywarden.platform import names
 from raywarden.platform.environment import escape_for_kubelet
 from raywarden.platform.objects import (
@@ -22,6 +23,9 @@ from raywarden.ray.ownership import OwnHeads
 
 CONTAINER = "purge"
 _RESULT_OPTION = "--result-to=/dev/termination-log"
+# Before its deadline a Job begins nothing more, so that its pod can report what it has done.
+LAST_SECONDS = 15
+_GO_AHEAD = "raywarden-go-ahead"
 _KEPT_FOR_ITS_LOGS = 3600
 _PROBE_DEADLINE = 120
 # Their tags fill a third of a termination message.
@@ -67,16 +71,26 @@ def purge_job(
     claim: Claim, name: str, pod: Pod, settings: Settings, own: OwnHeads, *, late: bool
 ) -> Obj:
     # No cluster waits for a late one, and a timeout too short for a pod would doom every retry.
-    timeout = max(claim.policy(settings).timeout, settings.default_timeout if late else 0)
+    least = max(2 * LAST_SECONDS, settings.default_timeout if late else 0)
+    timeout = max(claim.policy(settings).timeout, least)
     arguments = [
         f"--storage-namespace={claim.storage_namespace}",
-        # Short of the Job's deadline where there is room, so that the pod can say what went wrong.
-        f"--retry-for={timeout - 15 if timeout >= 60 else timeout}",
+        f"--retry-for={timeout - LAST_SECONDS}",
         f"--watch-seconds={settings.writer_watch:g}",
         f"--watch={'always' if late else 'after-waiting'}",
-        *(ownership_options(own) if claim.is_pinned else ()),
+        *ownership_options(own),
     ]
-    return _job(claim, name, pod, settings, ["raywarden", "purge"], arguments, timeout)
+    job = _job(claim, name, pod, settings, ["raywarden", "purge"], arguments, timeout)
+    # A pod may start minutes after the checks, and has no token to make them again. So it waits
+    # until a function has made them, and has said so in an annotation that it can read as a file.
+    spec = job["spec"]["template"]["spec"]
+    field = {"fieldPath": f"metadata.annotations['{names.GO_AHEAD}']"}
+    items = [{"path": "time", "fieldRef": field}]
+    spec["volumes"].append({"name": _GO_AHEAD, "downwardAPI": {"items": items}})
+    (container,) = spec["containers"]
+    container["volumeMounts"].append({"name": _GO_AHEAD, "mountPath": f"/{_GO_AHEAD}"})
+    container["env"].append({"name": GO_AHEAD_VARIABLE, "value": f"/{_GO_AHEAD}/time"})
+    return job
 
 
 def probe_job(claim: Claim, pod: Pod, settings: Settings, storages: list[str]) -> Obj:

@@ -5,10 +5,12 @@ from enum import Enum
 from msgspec import Struct
 
 from raywarden.cleanup.claim_parts import Job
-from raywarden.cleanup.evidence import Exit, Result
-from raywarden.cleanup.routes.job_spec import CONTAINER
+from raywarden.cleanup.evidence import GO_AHEAD_LASTS, Exit, Result
+from raywarden.cleanup.routes.job_spec import CONTAINER, LAST_SECONDS
+from raywarden.platform import names
 from raywarden.platform.objects import (
     Obj,
+    annotations_of,
     created_at,
     dig,
     entries,
@@ -19,6 +21,7 @@ from raywarden.platform.objects import (
     true_condition,
     uid_of,
 )
+from raywarden.platform.times import parse_time
 
 
 class Progress(Enum):
@@ -34,6 +37,15 @@ class JobReport(Struct, frozen=True):
     result: Result = Result()
     # It has its outcome, but will not end by itself.
     lingers: bool = False
+    # While its pod runs: that pod, and when the Job's own deadline will end it.
+    pod: Obj | None = None
+    ends_at: float = 0
+
+    def awaits_go_ahead(self, now: float) -> bool:
+        """None comes near the Job's deadline, which would take the result with the pod."""
+        given = parse_time(text(annotations_of(self.pod), names.GO_AHEAD)) or 0
+        is_stale = now - given > GO_AHEAD_LASTS / 2
+        return self.pod is not None and is_stale and now < self.ends_at - LAST_SECONDS
 
 
 class NoJob(Struct, frozen=True):
@@ -80,9 +92,8 @@ def judge_job(record: Job, job: Obj | None, pods: list[Obj], refusal: str, now: 
         stuck = "it is suspended, perhaps by a queue"
     failure = true_condition(job, "Failed", "FailureTarget")
     # The Job's own clock stands still while it is suspended, and starts again when it is resumed.
-    is_overdue = is_suspended and now >= created_at(job) + integer(
-        job, "spec", "activeDeadlineSeconds"
-    )
+    lifetime = integer(job, "spec", "activeDeadlineSeconds")
+    is_overdue = is_suspended and now >= created_at(job) + lifetime
     if failure.get("reason") == "DeadlineExceeded" or (is_overdue and not failure):
         # The Job controller has deleted the pod by now, so what was last seen must do.
         cause = stuck or record.last_seen or said or "no cause is known"
@@ -93,7 +104,9 @@ def judge_job(record: Job, job: Obj | None, pods: list[Obj], refusal: str, now: 
         cause = said or text(failure, "message") or text(failure, "reason")
         return JobReport(Progress.FAILED, f"{name} failed: {cause}", code, result, lingers)
     waiting = "its pod was still trying" if pods else "it has no pod yet"
-    return JobReport(Progress.RUNNING, stuck or waiting)
+    running = (p for p in pods if text(p, "status", "phase") == "Running" and not is_deleting(p))
+    ends_at = (parse_time(text(job, "status", "startTime")) or created_at(job)) + lifetime
+    return JobReport(Progress.RUNNING, stuck or waiting, pod=next(running, None), ends_at=ends_at)
 
 
 def ending_of(pod: Obj | None) -> Obj:

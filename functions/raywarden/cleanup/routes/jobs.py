@@ -17,7 +17,16 @@ from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.store import store
 from raywarden.platform import logs, names
 from raywarden.platform.context import Context, secret_fields
-from raywarden.platform.kube import CLAIMS, JOBS, SECRETS, SERVICE_ACCOUNTS, KubeError, Stale
+from raywarden.platform.kube import (
+    CLAIMS,
+    JOBS,
+    PODS,
+    SECRETS,
+    SERVICE_ACCOUNTS,
+    Gone,
+    KubeError,
+    Stale,
+)
 from raywarden.platform.objects import (
     Obj,
     is_deleting,
@@ -81,6 +90,14 @@ def start_job(context: Context, snapshot: Snapshot, step: steps.StartJob) -> Sna
     return snapshot.with_claim(claim).learn(claim, job=_JUST_STARTED)
 
 
+def give_go_ahead(context: Context, pod: Obj) -> None:
+    note = {"annotations": {names.GO_AHEAD: format_time(time.time(), precise=True)}}
+    # Whatever the kubelet has reported since it was read.
+    any_version = pod | {"metadata": pod["metadata"] | {"resourceVersion": ""}}
+    with suppress(Gone):
+        context.kube.patch(PODS, any_version, {"metadata": note})
+
+
 def cancel_job(context: Context, claim: Claim) -> Claim:
     if named := claim.job:
         # Marked first, or the deletion could be reported as the Job's failure.
@@ -92,7 +109,7 @@ def cancel_job(context: Context, claim: Claim) -> Claim:
 
 
 def start_probe_job(context: Context, snapshot: Snapshot, claim: Claim) -> Snapshot:
-    """For every live cluster of the namespace that has the same settings."""
+    """For every live or kept state of the namespace that has the same settings."""
     material = Keyring(context, snapshot, claim).originals
     problem = missing_piece(claim.access, material)
     if obstacle := NoJob(str(problem)) if problem else _lacks_namespace(context, claim):
@@ -100,7 +117,8 @@ def start_probe_job(context: Context, snapshot: Snapshot, claim: Claim) -> Snaps
     found = context.kube.cached(CLAIMS, context.settings.namespace, labels=settings_selector(claim))
     # Those that have not been answered come first, since one Job has room for only so many.
     alike = sorted(map(Claim.read, found), key=lambda each: (bool(each.probed), each.next_attempt))
-    storages = [each.storage_namespace for each in (claim, *alike) if each.phase is Phase.ACTIVE]
+    wanted = (each for each in alike if each.phase is Phase.ACTIVE or each.is_kept)
+    storages = [each.storage_namespace for each in (claim, *wanted)]
     pod = job_spec.Pod(claim.access, material, _account(context, claim))
     job = _create(context, job_spec.probe_job(claim, pod, context.settings, storages), material)
     if isinstance(job, NoJob):

@@ -1,0 +1,22 @@
+"""What belongs to what. KubeRay goes by labels, and a backup tool may drop owner references."""
+
+from raywarden.platform.objects import Obj, is_owned_by, label_of, mapping, owner_of, uid_of
+
+OWNER_KINDS = ("RayService", "RayJob")
+
+
+def owner_named(cluster: Obj | None) -> Obj:
+    """The `kind` and `name` of a cluster's RayService or RayJob, and its `uid` if that is known."""
+    kind = label_of(cluster, "ray.io/originated-from-crd")
+    labelled = {"kind": kind, "name": label_of(cluster, "ray.io/originated-from-cr-name")}
+    return owner_of(cluster, *OWNER_KINDS) or (labelled if kind in OWNER_KINDS else {})
+
+
+def belongs_to(pod: Obj, cluster: Obj | None) -> bool:
+    """For a pod with the cluster's label. Only an owner reference tells namesakes apart."""
+    return is_owned_by(pod, uid_of(cluster)) or not owner_of(pod, "RayCluster")
+
+
+def next_cluster_of(owner: Obj) -> Obj:
+    spec = mapping(owner, "spec", "rayClusterConfig") or mapping(owner, "spec", "rayClusterSpec")
+    return {"metadata": mapping(owner, "metadata"), "spec": spec}
