@@ -23,11 +23,6 @@ from tests.support.tenant import Tenant, from_secret, let_it_act
 HOME = ("--namespace", names.SYSTEM_NAMESPACE)
 
 
-@pytest.fixture(params=["deploy.sh", "helm"])
-def installer(request):
-    return request.param
-
-
 @pytest.fixture
 def box(release, installer, tmp_path):
     """With the release's functions, installed by the release's chart or script."""
@@ -44,6 +39,9 @@ def box(release, installer, tmp_path):
             await_image(started, "released")
         else:
             succeed("--image=raywarden:released", box=started, root=release.source)
+        # Its garbage collector looks for new CRDs only every 30 s.
+        started.plane.controller_manager.kill()
+        started.plane.controller_manager.start()
         yield started
 
 
@@ -106,6 +104,13 @@ def interpreter(box):
     return Path(f"/proc/{process.pid}/cmdline").read_text().split("\0")[0]
 
 
+# Each takes nearly a minute, so a later release is upgraded only in the way that is new with it.
+@pytest.mark.parametrize(
+    ("release", "installer"),
+    [("6a9fff5", "deploy.sh"), ("6a9fff5", "helm"), ("ed0996a", "helm")],
+    indirect=["release"],
+    scope="session",
+)
 def test_todays_code_finishes_what_the_release_began(release, box, servers, tmp_path, installer):
     tenant, secured = Tenant(box), servers.redis(password="secret")
     down, by_job = servers.redis(), servers.unlisted()
