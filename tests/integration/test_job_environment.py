@@ -198,6 +198,19 @@ def test_an_address_from_the_kubelets_service_variables(manual, servers, route):
     assert (linked.keys_left, len(manual.all(api.JOBS))) == (set(), int(route == "job"))
 
 
+def test_a_service_that_gave_the_address_and_is_gone_holds_no_deletion(manual, servers):
+    service, deliver = manual.service(), deliverer(manual)
+    address = "$(REDIS_SERVICE_HOST):$(REDIS_SERVICE_PORT)"
+    cluster = manual.start(redis=servers.behind(service), address=address, wait=False)
+    deliver()
+    manual.kube.delete(api.SERVICES, service)
+    manual.end_head(cluster)
+    manual.delete("ray")
+    deliver()
+    (claim,) = manual.claims()
+    assert (manual.exists(cluster), claim.phase, claim.obstacle) == (False, "Owed", "ServiceGone")
+
+
 IN_A_ZONE = {"matchExpressions": [{"key": "zone", "operator": "In", "values": ["a"]}]}
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 NODES = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [IN_A_ZONE]}}}
