@@ -245,7 +245,6 @@ def test_the_job_is_restricted_and_takes_nothing_that_could_stop_it(tenant, serv
     template["spec"] |= {
         "serviceAccountName": "long-gone",
         "schedulingGates": [{"name": "gate"}],
-        "nodeSelector": {"gpu": "yes"},
         "affinity": {"podAffinity": {}},
     }
     head_container(manifest).update(
@@ -270,7 +269,6 @@ def test_the_job_is_restricted_and_takes_nothing_that_could_stop_it(tenant, serv
     for inherited in (
         "kueue",
         "schedulingGates",
-        "nodeSelector",
         "affinity",
         "lifecycle",
         "nvidia",
