@@ -33,6 +33,8 @@ _TICK = 0.2
 _PROBE_PERIOD = 1
 _RESTART_DELAY = 2
 _ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
+# Where KubeRay projects the same token for a Ray that takes Kubernetes tokens.
+_RAYS_ACCOUNT = "/var/run/secrets/ray.io/serviceaccount"
 
 
 @dataclass
@@ -172,8 +174,8 @@ class RealPod:
         fields = {"status.podIP": network.ip, "status.hostIP": NODE_IP}
         container = Container(self._plane.kube, pod, spec, fields)
         mounts = container.mount(entries(pod, "spec", "volumes"), self._directory / "volumes")
-        if _ACCOUNT in mounts:
-            self._plane.write_account(pod, mounts[_ACCOUNT])
+        for path in mounts.keys() & {_ACCOUNT, _RAYS_ACCOUNT}:
+            self._plane.write_account(pod, mounts[path])
         launch = Launch(
             spec,
             run.starts,
