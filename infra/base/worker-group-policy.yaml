@@ -36,7 +36,7 @@ spec:
       expression: >-
         object.metadata.?annotations[?'raywarden.dev/drain-worker-groups'].orValue('')
         .split(',').map(name, name.trim().lowerAscii()).filter(name, name != '')
-    # The guard writes these two. They are read from the stored object, which no manifest replaces.
+    # The guard writes these three. They are read from the stored object, which no manifest replaces.
     - name: used
       expression: >-
         oldObject.metadata.?annotations[?'raywarden.dev/used-consent'].orValue('')
@@ -45,6 +45,16 @@ spec:
       expression: >-
         oldObject.metadata.?annotations[?'raywarden.dev/ready-to-drain'].orValue('')
         .split(',').map(name, name.trim().lowerAscii()).filter(name, name != '')
+    - name: draining
+      expression: >-
+        oldObject.metadata.?annotations[?'raywarden.dev/draining'].orValue('')
+        .split(',').map(name, name.trim().lowerAscii()).filter(name, name != '')
+    - name: before
+      expression: oldObject.?spec.?workerGroupSpecs.orValue([]).map(g, g.?groupName.orValue(''))
+    - name: returned
+      expression: >-
+        size(variables.draining) == 0 ? [] : variables.after.filter(name,
+        name.lowerAscii() in dyn(variables.draining) && !(name in dyn(variables.before)))
     - name: drained
       expression: >-
         variables.removed.filter(name, name.lowerAscii() in dyn(variables.toDrain) &&
@@ -75,15 +85,54 @@ spec:
         oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'RayService')
     - name: suspended
       expression: >-
-        object.?spec.?suspend.orValue(false) ||
-        (oldObject.?spec.?suspend.orValue(false) && oldObject.?status.?state.orValue('') == 'suspended')
-    # At most one of the three refusals applies. These are the groups that it is about.
+        object.?spec.?suspend.orValue(false) || object.?spec.?idleSuspend.orValue(false) ||
+        ((oldObject.?spec.?suspend.orValue(false) || oldObject.?spec.?idleSuspend.orValue(false)) &&
+        oldObject.?status.?state.orValue('') == 'suspended')
+    - name: early
+      expression: variables.drained.filter(name, variables.isV1 && !(name.lowerAscii() in dyn(variables.ready)))
+    - name: oldSlices
+      expression: oldObject.?spec.?workerGroupSpecs.orValue([]).filter(g, g.?numOfHosts.orValue(1) > 1)
+    - name: oldSliceNames
+      expression: variables.oldSlices.map(g, g.?groupName.orValue(''))
+    - name: earlySlices
+      expression: variables.early.filter(name, name in dyn(variables.oldSliceNames))
+    - name: oldToDrain
+      expression: >-
+        oldObject.metadata.?annotations[?'raywarden.dev/drain-worker-groups'].orValue('')
+        .split(',').map(name, name.trim().lowerAscii()).filter(name, name != '')
+    - name: oldGatedSlices
+      expression: >-
+        variables.oldSlices.filter(g,
+        g.?template.?spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'raywarden.dev/drain')
+        ).map(g, g.?groupName.orValue('')).filter(name, name.lowerAscii() in dyn(variables.oldToDrain))
+    # The multi-host groups for which this change is the first step under autoscaler v1.
+    - name: gatedSlices
+      expression: >-
+        size(variables.toDrain) == 0 || !variables.isV1 ? [] :
+        object.?spec.?workerGroupSpecs.orValue([]).filter(g, g.?numOfHosts.orValue(1) > 1 &&
+        g.?template.?spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'raywarden.dev/drain')
+        ).map(g, g.?groupName.orValue('')).filter(name,
+        name.lowerAscii() in dyn(variables.toDrain) && !(name in dyn(variables.oldGatedSlices)))
+    # At most one refusal applies.
+    - name: refusal
+      expression: >-
+        variables.byOperator ? '' :
+        size(variables.returned) > 0 ? 'returned' :
+        size(variables.gatedSlices) > 0 ? 'slices' :
+        variables.suspended ? '' :
+        variables.recreates ? (size(variables.drained) > 0 ? 'recreates' : '') :
+        size(variables.refused) > 0 ? 'no consent' :
+        size(variables.earlySlices) > 0 ? 'slices' :
+        size(variables.early) > 0 ? 'early' : ''
+    # The groups that it is about.
     - name: denied
       expression: >-
-        variables.byOperator || variables.suspended ? [] :
-        variables.recreates ? variables.drained :
-        size(variables.refused) > 0 ? variables.refused :
-        variables.drained.filter(name, variables.isV1 && !(name.lowerAscii() in dyn(variables.ready)))
+        variables.refusal == 'returned' ? variables.returned :
+        variables.refusal == 'recreates' ? variables.drained :
+        variables.refusal == 'no consent' ? variables.refused :
+        variables.refusal == 'early' ? variables.early :
+        variables.refusal != 'slices' ? [] :
+        size(variables.gatedSlices) > 0 ? variables.gatedSlices : variables.earlySlices
     - name: joined
       expression: variables.denied.map(name, string(name)).join(', ')
     - name: names
@@ -100,7 +149,7 @@ spec:
     - name: command
       expression: "'raywarden drain ' + variables.target + ' ' + variables.words.join(' ')"
   validations:
-    - expression: size(variables.denied) == 0 || variables.recreates || size(variables.refused) == 0
+    - expression: variables.refusal != 'no consent'
       reason: Forbidden
       message: >-
         Removing a worker group would leave its pods running and put the Ray autoscaler in a crash
@@ -115,7 +164,7 @@ spec:
         name.lowerAscii() in dyn(variables.toDrain) || name.lowerAscii() in dyn(variables.toDelete)) ?
         ' The consent that is there was used by an earlier group of the same name. To give it ' +
         'again, run: kubectl annotate raycluster ' + variables.target + ' raywarden.dev/used-consent-' : '')
-    - expression: size(variables.denied) == 0 || variables.recreates || size(variables.refused) > 0
+    - expression: variables.refusal != 'early'
       reason: Forbidden
       message: Ray's autoscaler v1 would stop the group's nodes before they have drained. Run raywarden drain.
       messageExpression: >-
@@ -124,13 +173,29 @@ spec:
         'the groups, with the annotation raywarden.dev/drain-worker-groups and with schedulingGates: ' +
         '[{name: raywarden.dev/drain}] in their pod template; then remove them once the ' +
         'annotation raywarden.dev/ready-to-drain names them.'
-    - expression: size(variables.denied) == 0 || !variables.recreates
+    - expression: variables.refusal != 'recreates'
       reason: Forbidden
       message: A worker group cannot be drained under the Recreate strategy.
       messageExpression: >-
         'Worker groups ' + variables.names + ' cannot be drained, because the Recreate strategy ' +
         'would replace every pod of RayCluster ' + request.name + ' at once. Set ' +
         'upgradeStrategy.type to None in this change, or take them out of raywarden.dev/drain-worker-groups.'
+    - expression: variables.refusal != 'slices'
+      reason: Forbidden
+      message: A worker group with several hosts cannot be drained under autoscaler v1.
+      messageExpression: >-
+        'Worker groups ' + variables.names + ' have several hosts, and cannot be drained under ' +
+        'autoscaler v1: their pods must be hidden from it one by one, and KubeRay would delete the ' +
+        'rest of each slice. Use autoscaler v2, or wait until they are idle and name them in ' +
+        'raywarden.dev/allow-worker-group-removal.'
+    - expression: variables.refusal != 'returned'
+      reason: Forbidden
+      message: A worker group cannot come back until its drain has ended.
+      messageExpression: >-
+        'Worker groups ' + variables.names + ' are being drained, which Ray cannot undo: their pods ' +
+        'would look ready and take no work. Add them again once the drain has ended, or under ' +
+        'other names. If a GitOps tool is putting them back, remove them in its source. To see ' +
+        'what the drain waits for, run: raywarden explain ' + variables.target
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -189,6 +254,64 @@ spec:
   policyName: raywarden-ignored-worker-groups
   validationActions: [Warn]
 ---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: raywarden-drain-needs-a-cluster
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [ray.io]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [rayservices, rayjobs]
+  matchConditions:
+    - name: asks-for-a-drain
+      expression: object.metadata.?annotations[?'raywarden.dev/drain-worker-groups'].hasValue()
+  variables:
+    - name: isService
+      expression: object.kind == 'RayService'
+    - name: named
+      expression: >-
+        object.metadata.annotations['raywarden.dev/drain-worker-groups']
+        .split(',').map(name, name.trim().lowerAscii()).filter(name, name != '')
+    - name: namedBefore
+      expression: >-
+        oldObject.metadata.?annotations[?'raywarden.dev/drain-worker-groups'].orValue('')
+        .split(',').map(name, name.trim().lowerAscii())
+    - name: before
+      expression: >-
+        (variables.isService ? oldObject.?spec.?rayClusterConfig : oldObject.?spec.?rayClusterSpec)
+        .?workerGroupSpecs.orValue([]).map(g, g.?groupName.orValue(''))
+    - name: after
+      expression: >-
+        (variables.isService ? object.?spec.?rayClusterConfig : object.?spec.?rayClusterSpec)
+        .?workerGroupSpecs.orValue([]).map(g, g.?groupName.orValue(''))
+  validations:
+    # An annotation that is already there must not stop other writes, a finalizer's removal least.
+    - expression: >-
+        oldObject == null ? size(variables.named) == 0 :
+        variables.named.all(name, name in dyn(variables.namedBefore)) &&
+        variables.before.all(name, name in dyn(variables.after) || !(name.lowerAscii() in dyn(variables.named)))
+      reason: Forbidden
+      message: raywarden.dev/drain-worker-groups works only on a RayCluster.
+      messageExpression: >-
+        'raywarden.dev/drain-worker-groups works only on a RayCluster, so take it off ' + object.kind +
+        ' ' + object.metadata.name + '. When a worker group is removed here, KubeRay ' +
+        (variables.isService ?
+        'moves the service to a new cluster and deletes the old one with whatever runs there, ' +
+        'or does nothing if the upgrade strategy is None' :
+        'does nothing to a cluster that is already running') + '.'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: raywarden-drain-needs-a-cluster
+spec:
+  policyName: raywarden-drain-needs-a-cluster
+  validationActions: [Deny]
+---
 # RBAC cannot limit a patch to labels and annotations. This does: whoever could edit a pod's spec
 # could run any image in it.
 apiVersion: admissionregistration.k8s.io/v1
@@ -203,9 +326,9 @@ spec:
         operations: [UPDATE]
         resources: [pods]
   matchConditions:
-    - name: is-the-guard
+    - name: is-the-guard-or-the-uninstaller
       expression: >-
-        request.userInfo.username.matches('^system:serviceaccount:[^:]+:raywarden-worker-group-guard$')
+        request.userInfo.username.matches('^system:serviceaccount:[^:]+:raywarden-(worker-group-guard|uninstaller)$')
   validations:
     - expression: >-
         object.spec == oldObject.spec &&

@@ -43,9 +43,14 @@ def test_the_command_in_a_refusal_works_with_a_tenants_rights(tenant, spec):
     done = raywarden(*words, "--timeout=1s", "-o", "json", stdin="y\n")
     assert (done.returncode, json.loads(done.stdout)["result"]) == (0, "forced"), done.stderr
     assert (group_names(group.cluster), group.latest()) == (["kept"], None)
+    wait_for(lambda: not group.annotation(Annotation.DRAIN_TIMEOUT), "the timeout to go too")
 
+    # Even one that has been left behind is not inherited.
+    tenant.annotate("ray", Annotation.DRAIN_TIMEOUT, "old=1s,other=1h")
     group.apply(operator.worker_group("old"))
     again = raywarden(*words, "--yes")
+    assert "There is no timeout for old" in again.stderr
+    assert group.annotation(Annotation.DRAIN_TIMEOUT) == "other=1h"
     assert (again.returncode, group_names(group.cluster)) == (0, ["kept"]), again.stderr
 
 

@@ -12,7 +12,7 @@ from raywarden.platform.objects import name_of, owner_reference, text
 from raywarden.ray.groups import SPEC_PATHS
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
-from raywarden.worker_groups.consent import READY, USED, Way
+from raywarden.worker_groups.consent import DRAINING, READY, USED, Way
 from raywarden.worker_groups.handler import WorkerGroupGuard
 from raywarden.worker_groups.verdict import Decision, judge
 from tests.support.in_process import context_for, revisit, watch_event
@@ -83,6 +83,8 @@ SIZES = [
     {"replicas": 0},
     {"replicas": 0, "minReplicas": 1},
     {"suspend": True},
+    {"numOfHosts": 2},
+    {"numOfHosts": 2, "template": {"spec": {"schedulingGates": [{"name": names.DRAIN_GATE}]}}},
 ]
 V2 = "RAY_enable_autoscaler_v2"
 AUTOSCALERS = [
@@ -99,7 +101,7 @@ AUTOSCALERS = [
 ]
 
 
-def random_object(rng, kind, name, namespace):
+def random_object(rng, kind, name, namespace, *, is_edit=False):
     groups = [{"groupName": rng.choice(POOL)} | rng.choice(SIZES) for _ in range(rng.randint(0, 4))]
     spec = inner = {}
     for key in SPEC_PATHS[kind][1:]:
@@ -109,7 +111,7 @@ def random_object(rng, kind, name, namespace):
     if rng.random() < 0.6:
         inner |= {"enableInTreeAutoscaling": True} | rng.choice(AUTOSCALERS)
     if rng.random() < 0.2:
-        inner["suspend"] = rng.random() < 0.7
+        inner[rng.choice(["suspend", "idleSuspend"])] = rng.random() < 0.7
     if strategy := rng.choice([None, None, None, "None", "None", "Recreate", "NewCluster"]):
         spec["upgradeStrategy"] = {"type": strategy}
     named = [*POOL, "GPU", "É"]
@@ -120,6 +122,10 @@ def random_object(rng, kind, name, namespace):
         for key, choices in lists.items()
         if rng.random() < 0.6
     }
+    if rng.random() < 0.2:
+        annotations[DRAINING] = rng.choice(named)
+    if kind != "RayCluster" and not (is_edit and rng.random() < 0.4):
+        annotations.pop(Annotation.DRAIN, None)
     metadata = {"name": name, "namespace": namespace, "annotations": annotations}
     return {"apiVersion": "ray.io/v1", "kind": kind, "metadata": metadata, "spec": spec}
 
@@ -140,7 +146,7 @@ def test_the_python_rule_and_the_policy_agree(manual):
         }
         old = manual.patch(resource, name_of(old), {"status": status}, "/status")
         for _ in range(5):
-            new = random_object(rng, kind, name_of(old), manual.namespace)
+            new = random_object(rng, kind, name_of(old), manual.namespace, is_edit=True)
             new["metadata"]["resourceVersion"] = old["metadata"]["resourceVersion"]
             user = rng.choice(["alice", "system:serviceaccount:ray:kuberay-operator"])
             decision, message = server_verdict(
@@ -151,8 +157,9 @@ def test_the_python_rule_and_the_policy_agree(manual):
             assert decision is Decision.ALLOW or message.rstrip('"').endswith(verdict.message)
             seen.add((kind, decision))
             said += verdict.message
-    assert len(seen) == 6
+    assert len(seen) == 8
     rules = ("v1 would stop", "cannot be drained", "earlier group", "held at zero", "suspended")
+    rules += ("several hosts", "being drained", "only on a RayCluster")
     assert [each for each in (*rules, "pods drained", '"NAME"') if each not in said] == []
 
 

@@ -13,6 +13,8 @@ from raywarden.platform.context import secret_data
 from raywarden.platform.names import Annotation
 from raywarden.platform.objects import is_deleting, name_of, text, true_condition, uid_of
 from raywarden.sandbox.processes import is_listening, wait_for
+from raywarden.worker_groups.account import ACCOUNT, takes_kubernetes_tokens
+from raywarden.worker_groups.baseline import read_baseline
 from raywarden.worker_groups.progress import read_progress
 from tests.kuberay.team import PATIENCE, Team
 from tests.kuberay.versions import RAY_VERSION
@@ -93,6 +95,20 @@ class Pools(Team):
             pod["containers"][0]["volumeMounts"] = mounts
             pod["containers"][0]["env"] = [*env, {"name": "RAY_USE_TLS", "value": "1"}]
 
+    def take_kubernetes_tokens(self):
+        """As in KubeRay's sample. The account for drains has its rights, but does not exist."""
+        self.wanted["spec"]["authOptions"] = {"mode": "token", "enableK8sTokenAuth": True}
+        pods = [f"--serviceaccount={self.namespace}:{name}" for name in ("default", "ray")]
+        rule = {"apiGroups": ["ray.io"], "resources": ["rayclusters"], "verbs": ["ray:write"]}
+        self.create(
+            api.Resource("rbac.authorization.k8s.io/v1", "Role", "roles"), "use", rules=[rule]
+        )
+        for command in (
+            ("clusterrolebinding", self.namespace, "--clusterrole=system:auth-delegator"),
+            ("rolebinding", "use", "--role=use", f"--serviceaccount={self.namespace}:{ACCOUNT}"),
+        ):
+            self.box.plane.kubectl("create", "-n", self.namespace, *command, *pods)
+
     def sync(self, *, without="", **annotations):
         """As a GitOps tool does: the whole manifest, and nothing but it."""
         spec = self.wanted["spec"]
@@ -134,6 +150,14 @@ class Pools(Team):
         wait_for(lambda: not self.workers(group), f"the pods of {group} to go", PATIENCE)
         return self.event("ray", "WorkerGroupDrained", f"group {group} ")
 
+    def baseline(self):
+        return read_baseline(self.all(api.REVISIONS)[0])
+
+    def assert_ray_is_left_clean(self):
+        wait_for(lambda: not self.baseline().holds, "the holds to be forgotten", PATIENCE)
+        self.drive("groups", "groups")
+        assert set(self.note("groups")["states"]) == {"REMOVED"}
+
     def drive(self, *arguments):
         """Submits the workload as a Ray job."""
         head = self.await_ready("ray")
@@ -141,6 +165,8 @@ class Pools(Team):
         ip = text(head, "status", "podIP")
         wait_for(lambda: is_listening(8265, ip), "the dashboard", PATIENCE)
         token = secret_data(self.get(api.SECRETS, "ray")).get("auth_token")
+        if takes_kubernetes_tokens(self.wanted):
+            token = self.kubectl("create", "token", "default").stdout.strip()
         response = urllib3.request(
             "POST",
             f"http://{ip}:8265/api/jobs/",

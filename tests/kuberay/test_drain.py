@@ -4,21 +4,32 @@ A cluster takes half a minute to start, so each test tells a long story on one.
 """
 
 import json
+import time
 from contextlib import contextmanager
 
 import pytest
 
 from raywarden.platform import kube as api
 from raywarden.platform import names
-from raywarden.platform.objects import annotations_of, entries, name_of, text, uid_of
+from raywarden.platform.objects import (
+    annotations_of,
+    entries,
+    name_of,
+    text,
+    true_condition,
+    uid_of,
+)
 from raywarden.sandbox.pod_network import PROXIED
 from raywarden.sandbox.processes import wait_for
+from raywarden.worker_groups.account import ACCOUNT
 from raywarden.worker_groups.consent import READY
+from raywarden.worker_groups.holds import QUIET_FOR
 from tests.kuberay.pools import Pools, group
-from tests.kuberay.team import PATIENCE, only_off
+from tests.kuberay.team import PATIENCE, only_off, switch_cleanup
 from tests.support.tenant import let_it_act, metric
 
 pytestmark = only_off
+BATCH = 200
 
 
 @pytest.fixture
@@ -38,6 +49,12 @@ def guard_killed(box):
 
 def restarts(pod):
     return {c["name"]: c["restartCount"] for c in entries(pod, "status", "containerStatuses")}
+
+
+def give_it_time_to_go(pools):
+    """Longer than an empty node stays, and then a whole look."""
+    time.sleep(QUIET_FOR + 2)
+    let_it_act(pools.box)
 
 
 def errors(notes):
@@ -66,9 +83,18 @@ def test_no_task_is_lost_with_tokens_and_tls_though_plain_consent_loses_one(pool
     since = len(pools.notes("old.short")) + 2
     wait_for(lambda: len(pools.notes("old.short")) > since + 30, "more tasks", PATIENCE)
     assert pools.notes("old.long") == []
-    pools.signal("old.release")
-    assert pools.await_drained("old")["type"] == "Normal"
+
+    # The node's last task ends while the guard is away, and nobody reads its result for now.
+    pools.signal("old.later")
+    with guard_killed(pools.box):
+        pools.signal("old.release")
+        since_the_end = len(pools.notes("old.short")) + 20
+        wait_for(lambda: len(pools.notes("old.short")) > since_the_end, "more tasks", PATIENCE)
+    pools.progress(pools.workers("old")[0], "Draining", "objects that can still be read")
+    give_it_time_to_go(pools)
+    pools.signal("old.read")
     assert pools.note("old.long") == {"result": old}
+    assert pools.await_drained("old")["type"] == "Normal"
     pools.signal("old.stop")
     assert errors(pools.notes("old.short")) == []
     assert {each["result"]["pod"] for each in pools.notes("old.short")[since:]} == {new}
@@ -82,9 +108,13 @@ def test_no_task_is_lost_with_tokens_and_tls_though_plain_consent_loses_one(pool
 
 
 def test_a_serve_app_moves_with_no_failed_request(pools):
-    spec = pools.declare(group("old"))
+    spec = pools.declare(group("old"), group("unused"))
     pools.commit()
     old = name_of(pools.worker("old"))
+    # Before the first job, when no hold can be placed.
+    pools.worker("unused")
+    pools.commit(without="unused", drain="unused")
+    assert pools.await_drained("unused")["type"] == "Normal"
     pools.drive("serve", "old")
     assert pools.note("requests") == {"result": old}
 
@@ -113,6 +143,8 @@ def test_an_actor_keeps_its_pod_through_every_restart_until_a_timeout_passes(poo
     assert started.returncode == 0, started.stderr
     pools.progress(stuck, "Draining", "keeper-stuck")
     first = pools.progress(crashing, "Draining", "keeper-crashing")
+    # As Argo CD's self-heal would.
+    assert "[stuck, crashing] are being drained" in pools.sync().stderr
 
     # The container comes back as a new node, and the actor with it, while the guard is away.
     with guard_killed(pools.box):
@@ -134,23 +166,77 @@ def test_an_actor_keeps_its_pod_through_every_restart_until_a_timeout_passes(poo
     pools.progress(stuck, "Draining", "keeper-stuck")
     pools.progress(crashing, "Draining", "keeper-crashing")
 
-    # After all that, a drain still ends by itself once its work does.
+    # After all that, a drain still ends by itself once its work does, and owns up to the crash.
+    pools.drive("block", "stuck")
     pools.drive("retire", "crashing")
-    assert pools.await_drained("crashing")["type"] == "Normal"
+    ended = pools.await_drained("crashing")
+    assert ended["type"] == "Warning"
+    assert "its node ended by itself: actors keeper-crashing" in ended["message"]
     let_it_act(pools.box)
     assert pools.is_kept(stuck)
     forced = pools.cli("drain", "ray", "stuck", "--yes", "--timeout=1s", "-o", "json")
     assert json.loads(forced.stdout)["result"] == "forced", forced.stderr
-    assert pools.await_drained("stuck")["type"] == "Warning"
+    lost = f"{name_of(stuck)} (actors keeper-stuck; tasks Keeper.block"
+    assert lost in pools.await_drained("stuck")["message"]
+    pools.assert_ray_is_left_clean()
+    pools.commit()
+
+
+def test_a_slice_stays_whole_for_what_one_host_owns_under_kubernetes_tokens(pools):
+    pools.declare(group("slice") | {"numOfHosts": 2}, autoscaler="v2")
+    pools.take_kubernetes_tokens()
+    pools.commit()
+
+    def ready_hosts():
+        hosts = pools.workers("slice")
+        return sum(bool(true_condition(each, "Ready")) for each in hosts) == 2 and hosts
+
+    hosts = wait_for(ready_hosts, "both hosts", PATIENCE)
+    pools.drive("nested", "slice")
+    owner = pools.get(api.PODS, pools.note("nested")["pod"])
+    assert f"ServiceAccount {ACCOUNT}" in pools.cli("drain", "ray", "slice", "--yes").stderr
+    pools.create(api.SERVICE_ACCOUNTS, ACCOUNT)
+    pools.commit(without="slice", drain="slice")
+    pools.progress(owner, "Draining", "that its workers own")
+    give_it_time_to_go(pools)
+    assert [pools.is_kept(each) for each in hosts] == [True, True]
+    assert [each.is_released for each in pools.baseline().holds.values()] == [False, False]
+    pools.signal("nested.read")
+    assert pools.note("nested.result") == {"result": name_of(pools.await_ready("ray"))}
+    assert pools.await_drained("slice")["type"] == "Normal"
+    pools.assert_ray_is_left_clean()
+
+
+def test_a_pod_that_recreate_misses_across_an_operator_upgrade_still_goes(pools):
+    spec = pools.declare(group("old"))
+    spec["upgradeStrategy"] = {"type": "Recreate"}
+    pools.commit()
+    wait_for(lambda: pools.workers("old") and pools.all(api.REVISIONS), "the pod and the baseline")
+    (head,) = pools.heads("ray")
+    version = "ray.io/kuberay-version"
+    switch_cleanup(pools.box, "down")
+    with guard_killed(pools.box):
+        pools.annotate(name_of(head), version, "v1.6.0", api.PODS)
+        pools.commit(without="old")
+        switch_cleanup(pools.box, "off")
+        wait_for(lambda: annotations_of(pools.heads("ray")[0])[version] != "v1.6.0", "the operator")
+        assert pools.is_kept(pools.workers("old")[0])
+    pools.event("ray", "WorkerGroupRemoved", "as the Recreate strategy allows")
+    wait_for(lambda: not pools.workers("old"), "the pod to go", PATIENCE)
+    assert pools.is_kept(head)
 
 
 @pytest.mark.parametrize("version", ["v1", "v2"])
-def test_the_autoscaler_stays_up_and_scales_other_groups(pools, version):
-    spec = pools.declare(group("old"), group("during", 0), group("after", 0), autoscaler=version)
+def test_no_result_is_lost_and_the_autoscaler_scales_other_groups(pools, version):
+    others = group("during", 0), group("after", 0)
+    spec = pools.declare(group("old", batch=2), *others, autoscaler=version)
+    spec["headGroupSpec"]["rayStartParams"]["resources"] = json.dumps(json.dumps({"batch": 2}))
     pools.commit()
     old = pools.worker("old")
     pools.drive("tasks", "old")
     pools.note("old")
+    pools.drive("batch", str(BATCH))
+    pools.note("batch", lambda each: each["pod"] == name_of(old))
     head = pools.await_ready("ray")
     log = pools.box.directory / f"logs/pod.{pools.namespace}.{name_of(head)}.autoscaler.log"
 
@@ -175,6 +261,14 @@ def test_the_autoscaler_stays_up_and_scales_other_groups(pools, version):
     pools.signal("old.release")
     assert pools.note("old.long") == {"result": name_of(old)}
     pools.signal("old.stop")
+    pools.signal("batch.release")
+    wait_for(lambda: pools.notes("batch.ended"), "the batch to end", PATIENCE)
+    pools.progress(old, "Draining", "objects that can still be read")
+    give_it_time_to_go(pools)
+    pools.signal("batch.read")
+    wait_for(lambda: len(pools.notes("batch.results")) == BATCH, "every result", PATIENCE)
+    assert errors(pools.notes("batch.results")) == []
+    assert {"result": name_of(old)} in pools.notes("batch.results")
     assert pools.await_drained("old")["type"] == "Normal"
 
     done = pools.cli("drain", "ray", "during", "--yes", "-o", "json")

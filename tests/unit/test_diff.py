@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from raywarden.cli.main import main
 from raywarden.platform.names import DRAIN_GATE, Annotation
 from raywarden.sandbox import operator
-from raywarden.worker_groups.consent import USED
+from raywarden.worker_groups.consent import DRAINING, USED
 
 OTHER = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "ray"}, "data": {"é": "1"}}
 
@@ -101,6 +101,11 @@ def sized(**sizes):
     return changed(cluster(), workerGroupSpecs=[operator.worker_group("a") | sizes])
 
 
+def service(annotations=None, *groups):
+    manifest = changed(cluster(*groups), annotations)
+    return manifest | {"kind": "RayService", "spec": {"rayClusterConfig": manifest["spec"]}}
+
+
 DRAIN = {Annotation.DRAIN: "a"}
 V1 = {"enableInTreeAutoscaling": True, "autoscalerOptions": {"version": "v1"}}
 GATED = {"template": {"spec": {"schedulingGates": [{"name": DRAIN_GATE}]}}}
@@ -117,6 +122,14 @@ GATED = {"template": {"spec": {"schedulingGates": [{"name": DRAIN_GATE}]}}}
         (sized(replicas=0), cluster(), 0, "held at zero"),
         (changed(sized(replicas=0), **V1), cluster(), 1, "would leave their pods"),
         (cluster("a"), changed(cluster(), suspend=True), 0, "suspended"),
+        (cluster("a"), changed(cluster(), idleSuspend=True), 0, "suspended"),
+        (changed(cluster(), {DRAINING: "a"}), cluster("a"), 1, "are being drained"),
+        (changed(cluster(), {DRAINING: "a"}), cluster("b"), 0, "No worker group is removed"),
+        (changed(sized(numOfHosts=2), **V1), changed(cluster(), DRAIN), 1, "several hosts"),
+        (sized(numOfHosts=2), changed(cluster(), DRAIN), 0, "has their pods drained"),
+        (service(), service(DRAIN), 1, "only on a RayCluster"),
+        (service(DRAIN), service(DRAIN), 0, "No worker group is removed"),
+        (service(DRAIN, "a"), service(DRAIN), 1, "only on a RayCluster"),
         (changed(cluster("a"), **V1), changed(cluster(), DRAIN), 1, "two steps"),
         (changed(sized(**GATED), DRAIN, **V1), changed(cluster(), DRAIN), 0, "pods drained"),
         (cluster("a"), changed(cluster(), DRAIN, upgradeStrategy={"type": "Recreate"}), 1, "None"),

@@ -14,7 +14,7 @@ from raywarden.cli.output import confirm, output_option, print_json, printable, 
 from raywarden.platform import names
 from raywarden.platform.bus import Bus
 from raywarden.platform.context import Context, until_fresh
-from raywarden.platform.kube import RAY_CLUSTERS, REVISIONS, KubeError
+from raywarden.platform.kube import RAY_CLUSTERS, REVISIONS, SERVICE_ACCOUNTS, KubeError, Resource
 from raywarden.platform.names import Annotation
 from raywarden.platform.objects import (
     Obj,
@@ -28,14 +28,16 @@ from raywarden.platform.objects import (
 )
 from raywarden.platform.settings import Settings
 from raywarden.platform.times import format_duration
-from raywarden.ray.groups import group_names
+from raywarden.ray.groups import group_names, multi_host_groups
+from raywarden.worker_groups.account import ACCOUNT, NO_ACCOUNT, takes_kubernetes_tokens
 from raywarden.worker_groups.baseline import groups_without_pods, revision_name
-from raywarden.worker_groups.consent import drain_timeout, isolates_by_label, parse_timeout
+from raywarden.worker_groups.consent import fold, isolates_by_label
 from raywarden.worker_groups.decide import is_guarded
 from raywarden.worker_groups.drains import CANNOT_HIDE, needs_hiding
 from raywarden.worker_groups.observe import every_pod
 from raywarden.worker_groups.snapshot import workers_by_group
-from raywarden.worker_groups.verdict import recreates_pods
+from raywarden.worker_groups.timeouts import drain_timeout, parse_timeout, written_timeouts
+from raywarden.worker_groups.verdict import cannot_hide_slices, recreates_pods
 
 _INTERRUPTED = 130
 _GITOPS_PREFIXES = (
@@ -59,7 +61,7 @@ def _check_timeout(_: click.Context, __: click.Parameter, value: str | None) -> 
 @click.option(
     "--timeout",
     callback=_check_timeout,
-    help="Delete pods that are still busy this long after the drain began, or `off`.",
+    help="Delete these groups' pods that are busy this long after the drain began, or `off`.",
 )
 @click.option("--dry-run", is_flag=True, help="Only show what runs on the groups.")
 @click.option("--no-wait", is_flag=True, help="Return once the drain has been asked for.")
@@ -95,8 +97,12 @@ def drain(
     pods = every_pod(context, cluster)
     _check(context, cluster, groups, pods)
     rows = _preview(context, cluster, groups, pods)
-    seconds = drain_timeout(cluster)[0] if timeout is None else parse_timeout(timeout)
-    _warn(cluster, seconds)
+    edited = {"metadata": drain_edits.consent(cluster, groups, timeout, gate=False)["metadata"]}
+    timed = edited if Annotation.DRAIN_TIMEOUT in annotations_of(edited) else cluster
+    timeouts = (drain_timeout(timed, group) for group in groups)
+    seconds = min((each for each in timeouts if each is not None), default=None)
+    _say_timeouts(timed, groups)
+    _warn_of_gitops(cluster)
 
     def finish(result: str, *messages: str) -> None:
         if output == "json":
@@ -144,6 +150,7 @@ def _find(context: Context, namespace: str, name: str) -> Obj:
 def _check(context: Context, cluster: Obj, groups: list[str], pods: list[Obj]) -> None:
     present = group_names(cluster)
     known = sorted({*present, *workers_by_group(cluster, pods)})
+    slices = multi_host_groups(cluster).intersection(groups) - set(groups_without_pods(cluster))
     problem = ""
     if missing := [group for group in groups if group not in known]:
         problem = f"has no worker group {listing(missing)}. It has [{listing(known)}]"
@@ -160,15 +167,20 @@ def _check(context: Context, cluster: Obj, groups: list[str], pods: list[Obj]) -
         problem = "would lose every pod at once, since its upgradeStrategy.type is Recreate"
     elif needs_hiding(cluster, pods) and isolates_by_label(cluster):
         problem = f"cannot be drained. {CANNOT_HIDE}"
-    elif _has_no_baseline(context, cluster):
+    elif needs_hiding(cluster, pods) and slices:
+        problem = f"cannot be drained. {cannot_hide_slices(tuple(sorted(slices)))[:-1]}"
+    elif takes_kubernetes_tokens(cluster) and _lacks(context, cluster, SERVICE_ACCOUNTS, ACCOUNT):
+        problem = f"cannot be drained, since {NO_ACCOUNT}"
+    elif _lacks(context, cluster, REVISIONS, revision_name(cluster)):
         problem = "is not watched by raywarden, so nothing would drain it. Try: raywarden check"
     if problem:
         raise click.ClickException(printable(f"RayCluster {name_of(cluster)} {problem}"))
 
 
-def _has_no_baseline(context: Context, cluster: Obj) -> bool:
+def _lacks(context: Context, cluster: Obj, resource: Resource, name: str) -> bool:
+    """False for a user who may not look."""
     try:
-        return not context.kube.get(REVISIONS, namespace_of(cluster), revision_name(cluster))
+        return not context.kube.get(resource, namespace_of(cluster), name)
     except KubeError as error:
         if error.status != 403:
             raise
@@ -191,16 +203,24 @@ def _preview(context: Context, cluster: Obj, groups: list[str], pods: list[Obj])
     return rows
 
 
-def _warn(cluster: Obj, seconds: int | None) -> None:
-    if seconds is None:
-        say("There is no timeout: a pod stays for as long as Ray has work on it.")
-    else:
-        say(f"Pods that are busy {format_duration(seconds)} after the drain began are deleted.")
+def _say_timeouts(cluster: Obj, groups: list[str]) -> None:
+    for group in groups:
+        if (seconds := drain_timeout(cluster, group)) is None:
+            say(f"There is no timeout for {group}: a pod stays while Ray has work on it.")
+            continue
+        after = format_duration(seconds)
+        say(f"Pods of {group} that are busy {after} after the drain began are deleted.")
+        if fold(group) not in written_timeouts(cluster):
+            say(f"{Annotation.DRAIN_TIMEOUT} says so for every drain. --timeout off overrules it.")
+
+
+def _warn_of_gitops(cluster: Obj) -> None:
     keys = (*annotations_of(cluster), *mapping(cluster, "metadata", "labels"))
     if any(key.startswith(_GITOPS_PREFIXES) for key in keys):
         say(
-            "Warning: a GitOps tool manages this cluster, and may put the groups back. Remove them "
-            f"in its source instead, with the annotation {Annotation.DRAIN}."
+            "Warning: a GitOps tool manages this cluster, and will try to put the groups back. "
+            "That is refused while they drain. Remove them in its source instead, with the "
+            f"annotation {Annotation.DRAIN}."
         )
 
 

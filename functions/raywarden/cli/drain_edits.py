@@ -5,8 +5,9 @@ import copy
 from raywarden.platform import names
 from raywarden.platform.names import Annotation
 from raywarden.platform.objects import Obj, annotations_of, entries, text
-from raywarden.ray.groups import worker_groups
+from raywarden.ray.groups import group_names, worker_groups
 from raywarden.worker_groups.consent import USED, Way, fold, has_gate, listed
+from raywarden.worker_groups.timeouts import with_timeout, written_timeouts
 
 
 def consent(cluster: Obj, groups: list[str], timeout: str | None, *, gate: bool) -> Obj:
@@ -15,8 +16,12 @@ def consent(cluster: Obj, groups: list[str], timeout: str | None, *, gate: bool)
     named = {fold(name.strip()): name.strip() for name in (*written, *groups) if name.strip()}
     used = listed(cluster, USED) - set(map(Way.DRAIN.consent, groups))
     annotations = {Annotation.DRAIN: ",".join(named.values()), USED: ",".join(sorted(used)) or None}
+    # A drain that is only followed again keeps its timeout. A new one inherits none.
+    beginning = {fold(group) for group in groups if group in group_names(cluster)}
     if timeout is not None:
-        annotations[Annotation.DRAIN_TIMEOUT] = timeout
+        annotations[Annotation.DRAIN_TIMEOUT] = with_timeout(cluster, groups, timeout)
+    elif beginning & written_timeouts(cluster).keys():
+        annotations[Annotation.DRAIN_TIMEOUT] = with_timeout(cluster, beginning, None)
     edit: Obj = {"metadata": {"annotations": annotations}}
     if gate:
         specs = copy.deepcopy(worker_groups(cluster))

@@ -1,143 +1,169 @@
-"""A cluster's GCS, over gRPC. It is a tenant's pod that answers, so every answer is bounded.
+"""A cluster's GCS: what it says of its nodes, and the requests that drain one."""
 
-gRPC is slow to import, so this module is imported only where a drain is under way.
-"""
-
-import ipaddress
+import random
 import time
 from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
-import grpc
-from google.protobuf.message import DecodeError
-
-from raywarden.platform.environment import Lookup, Unreadable
-from raywarden.platform.objects import Obj, text
-from raywarden.ray import gcs_messages
-from raywarden.ray.cluster_state import Node
+from raywarden.platform.environment import Lookup
+from raywarden.platform.objects import Obj
+from raywarden.ray import gcs_holds, gcs_messages
+from raywarden.ray.cluster_state import Node, Owners, hold_key
+from raywarden.ray.gcs_channel import TIMEOUT, Channel, GcsError, credentials_of
 from raywarden.ray.gcs_messages import message
-from raywarden.ray.head import auth_token, gcs_port, tls_of
+from raywarden.ray.head import gcs_port
+from raywarden.ray.raylet import owners_on
 
-_AUTOSCALER = "/ray.rpc.autoscaler.AutoscalerStateService"
-_ACTORS = "/ray.rpc.ActorInfoGcsService/GetAllActorInfo"
-_TIMEOUT = 5
-# For all the drain requests of one look. The next look sends what is left.
-_DRAIN_BUDGET = 20
-_MOST_ACTORS = 2000
+_AUTOSCALER = "autoscaler.AutoscalerStateService"
+# For each kind of request in one look. The next look sends what is left.
+_BUDGET = 10
+_MOST_BYTES = 16 * 2**20
+_MOST_LISTED = 2000
+_RAYLETS_AT_ONCE = 8
 _LONGEST_TEXT = 253
-_OPTIONS = (
-    ("grpc.enable_http_proxy", 0),
-    ("grpc.enable_retries", 0),
-    ("grpc.max_receive_message_length", 16 * 2**20),
-    # A shared connection would carry one look's backoff into the next.
-    ("grpc.use_local_subchannel_pool", 1),
-)
-_FAILURES = {
-    "UNIMPLEMENTED": "has no drain API: this Ray is too old",
-    "UNAUTHENTICATED": "refused the token, or wants one",
-    "PERMISSION_DENIED": "refused the token, or wants one",
-    "UNAVAILABLE": "is unreachable, or its TLS settings do not match",
-    "DEADLINE_EXCEEDED": "did not answer in time",
-    "RESOURCE_EXHAUSTED": "sent more than 16 MiB",
-}
-
-
-class GcsError(Exception):
-    """Never quotes a reply."""
+_IN_USE = "Resource: {} currently in use."
+_PLAIN_WORDS = {_IN_USE.format("object_store_memory"): "objects that can still be read"}
 
 
 class Gcs:
-    """Dials the head pod's own address, never a name."""
-
-    def __init__(self, cluster: Obj, head: Obj, lookup: Lookup) -> None:
+    def __init__(self, cluster: Obj, head: Obj, lookup: Lookup, account_token: str = "") -> None:
         try:
-            ip, port = ipaddress.ip_address(text(head, "status", "podIP")), gcs_port(cluster)
-            token, tls = auth_token(cluster, head, lookup), tls_of(head, lookup)
-            if not (token.isascii() and token.isprintable()):
-                raise Unreadable("the token is not plain text")
-            if tls and not tls.certificate:
-                from raywarden.ray.certificates import with_certificate
-
-                tls = with_certificate(tls)
+            port = gcs_port(cluster)
+            self._credentials = credentials_of(cluster, head, lookup, account_token)
+            self._gcs = Channel("GCS", head, port, self._credentials, most_bytes=_MOST_BYTES)
         except ValueError as error:
             raise GcsError(f"the GCS cannot be dialled, since {error}") from None
-        self._address = f"[{ip}]:{port}" if ip.version == 6 else f"{ip}:{port}"
-        self._metadata = [("authorization", f"Bearer {token}")] if token else []
-        target = f"ipv{ip.version}:{self._address}"
-        if tls:
-            pems = (each.encode(errors="replace") for each in (tls.ca, tls.key, tls.certificate))
-            credentials = grpc.ssl_channel_credentials(*pems)
-            self._channel = grpc.secure_channel(target, credentials, _OPTIONS)
-        else:
-            self._channel = grpc.insecure_channel(target, _OPTIONS)
 
     def close(self) -> None:
-        self._channel.close()
+        self._gcs.close()
 
-    def nodes(self) -> list[Node]:
-        status = self._call(f"{_AUTOSCALER}/GetClusterStatus", message("Empty")(), "ClusterStatus")
+    def nodes(self, *, with_tasks: bool = False) -> list[Node]:
+        """To name the tasks, the GCS goes through all that it remembers."""
+        method = f"{_AUTOSCALER}/GetClusterStatus"
+        states = self._gcs.call(method, message("Empty")(), "ClusterStatus").resources.nodes
         # A GCS lists its head at least. Silence must not pass for a cluster on which nothing runs.
-        if all(each.status == gcs_messages.NODE_DEAD for each in status.resources.nodes):
-            raise self._failure("lists no live node yet")
-        actors = self._actors()
-        return [
-            Node(
-                id=each.node_id[:64].hex(),
-                pod=_text(each.instance_id),
-                ip=_text(each.ip),
-                is_dead=each.status == gcs_messages.NODE_DEAD,
-                is_draining=each.status == gcs_messages.NODE_DRAINING,
-                activity=sorted(map(_text, each.activity[:10])),
-                actors=sorted(actors[each.node_id]),
-            )
-            for each in status.resources.nodes
-        ]
+        if all(each.status == gcs_messages.NODE_DEAD for each in states):
+            raise self._gcs.failure("lists no live node yet")
+        actors, tasks = self._actors(), self._tasks() if with_tasks else {}
+        return [_node(each, actors, tasks) for each in states]
 
-    def drain(self, deadlines: dict[str, float]) -> dict[str, str]:
+    def has_had_a_job(self) -> bool:
+        return bool(gcs_holds.any_job(self._gcs))
+
+    def owners(self, pods: dict[str, Obj]) -> dict[str, Owners]:
+        """Takes each node's pod, and asks the raylet there."""
+        reply = self._gcs.call("NodeInfoGcsService/GetAllNodeInfo", message("Empty")(), "Raylets")
+        ports = {each.node_id[:64].hex(): each.port for each in reply.nodes}
+        give_up_at = time.monotonic() + _BUDGET
+
+        def ask(node: str) -> Owners:
+            if time.monotonic() > give_up_at:
+                return Owners.NOT_ASKED
+            return owners_on(pods[node], ports.get(node, 0), self._credentials)
+
+        # Slow ones must not use up the time of the same others at every look.
+        nodes = random.sample(list(pods), len(pods))
+        with ThreadPoolExecutor(_RAYLETS_AT_ONCE) as pool:
+            return dict(zip(nodes, pool.map(ask, nodes), strict=True))
+
+    def hold(self, nodes: list[Node]) -> dict[str, str]:
+        """Gives the reason for each node that is not held."""
+        by_id = {node.id: node for node in nodes}
+        try:
+            if not (job := gcs_holds.any_job(self._gcs)):
+                raise self._gcs.failure("has lost its jobs")
+        except GcsError as error:
+            return dict.fromkeys(by_id, str(error))
+        failures = self._each(
+            list(by_id), lambda node: gcs_holds.ask_for_hold(self._gcs, by_id[node], job)
+        )
+        placed_by = time.monotonic() + TIMEOUT
+
+        def confirm(node: str) -> None:
+            gcs_holds.confirm_hold(self._gcs, by_id[node], max(placed_by - time.monotonic(), 0.2))
+
+        return failures | self._each([node for node in by_id if node not in failures], confirm)
+
+    def release(self, keys: list[str]) -> dict[str, str]:
+        """Gives the reason for each hold that may still be there."""
+        return self._each(keys, lambda key: gcs_holds.remove_hold(self._gcs, key))
+
+    def drain(self, deadlines: dict[str, float], *, only_if_idle: bool) -> dict[str, str]:
         """Takes each node's deadline, or 0. Gives the reason for each that is not draining."""
-        failures, give_up_at = {}, time.monotonic() + _DRAIN_BUDGET
-        for node, deadline in deadlines.items():
+
+        def tell(node: str) -> None:
             request = message("DrainRequest")(
                 node_id=bytes.fromhex(node),
-                reason=gcs_messages.PREEMPTION,
+                reason=gcs_messages.IDLE_TERMINATION if only_if_idle else gcs_messages.PREEMPTION,
                 reason_message=b"raywarden is retiring this worker group",
-                deadline_ms=int(deadline * 1000),
+                deadline_ms=int(deadlines[node] * 1000),
             )
+            if not self._gcs.call(f"{_AUTOSCALER}/DrainNode", request, "DrainReply").is_accepted:
+                raise self._gcs.failure("refused to drain the node")
+
+        return self._each(list(deadlines), tell)
+
+    def _each(self, items: list[str], request: Callable[[str], None]) -> dict[str, str]:
+        failures, give_up_at = {}, time.monotonic() + _BUDGET
+        for item in items:
             try:
                 if time.monotonic() > give_up_at:
-                    raise self._failure("did not answer in time")
-                if not self._call(f"{_AUTOSCALER}/DrainNode", request, "DrainReply").is_accepted:
-                    raise self._failure("refused to drain the node")
+                    raise self._gcs.failure("did not answer in time")
+                request(item)
             except GcsError as error:
-                failures[node] = str(error)
+                failures[item] = str(error)
         return failures
 
-    def _actors(self) -> defaultdict[bytes, list[str]]:
+    def _actors(self) -> dict[bytes, list[str]]:
         """By node. They only make a report clearer, so a failure leaves them out."""
         found: defaultdict[bytes, list[str]] = defaultdict(list)
         alive = {"state": gcs_messages.ACTOR_ALIVE}
+        request = message("ActorsRequest")(limit=_MOST_LISTED, filters=alive)
         with suppress(GcsError):
-            request = message("ActorsRequest")(limit=_MOST_ACTORS, filters=alive)
-            for actor in self._call(_ACTORS, request, "ActorsReply").actors[:_MOST_ACTORS]:
+            reply = self._gcs.call("ActorInfoGcsService/GetAllActorInfo", request, "ActorsReply")
+            for actor in reply.actors[:_MOST_LISTED]:
                 if actor.state == gcs_messages.ACTOR_ALIVE:
                     found[actor.address.node_id].append(_text(actor.name or actor.class_name))
         return found
 
-    def _call(self, method: str, request: Any, reply: str) -> Any:
-        try:
-            answer = self._channel.unary_unary(method)(
-                request.SerializeToString(), timeout=_TIMEOUT, metadata=self._metadata
-            )
-            return message(reply).FromString(answer)
-        except grpc.RpcError as error:
-            code = error.code().name
-            raise self._failure(_FAILURES.get(code, f"answered {code}")) from None
-        except DecodeError:
-            raise self._failure("sent something that is not a GCS's answer") from None
+    def _tasks(self) -> dict[bytes, list[str]]:
+        """The same for running tasks. An older Ray ignores the filter, so its list is no use."""
+        found: defaultdict[bytes, list[str]] = defaultdict(list)
+        running = {"states": [{"state": b"RUNNING"}]}
+        request = message("TasksRequest")(limit=_MOST_LISTED, filters=running)
+        with suppress(GcsError):
+            reply = self._gcs.call("TaskInfoGcsService/GetTaskEvents", request, "TasksReply")
+            for task in reply.tasks[:_MOST_LISTED] if reply.filtered else ():
+                found[task.updates.node_id].append(_text(task.info.name))
+        return found
 
-    def _failure(self, what: str) -> GcsError:
-        return GcsError(f"the GCS at {self._address} {what}")
+
+def _node(state: Any, actors: dict[bytes, list[str]], tasks: dict[bytes, list[str]]) -> Node:
+    node_id, ip = state.node_id[:64].hex(), _text(state.ip)
+    prefix = b"bundle_group_"
+    groups = {each.key.rpartition(b"_")[2] for each in state.totals if each.key.startswith(prefix)}
+    own = gcs_holds.hold_id(hold_key(node_id)).hex().encode()
+    # The raylet lists whatever keeps it from being idle, just after it has counted its objects.
+    said = set(map(_text, state.activity[:_MOST_LISTED]))
+    held = {_IN_USE.format(gcs_holds.held_resource(ip))} if own in groups else set()
+    activity = sorted(_PLAIN_WORDS.get(line, line) for line in said - held)[:10]
+    activity += ["placement groups"] if groups - {own} else []
+    return Node(
+        id=node_id,
+        pod=_text(state.instance_id),
+        ip=ip,
+        is_dead=state.status == gcs_messages.NODE_DEAD,
+        is_draining=state.status == gcs_messages.NODE_DRAINING,
+        is_held=bool(held),
+        # A list that lacks the hold is older than the hold, and says nothing.
+        is_quiet=bool(held & said) and not activity,
+        activity=activity,
+        actors=sorted(actors.get(state.node_id, ())),
+        tasks=sorted(set(tasks.get(state.node_id, ()))),
+    )
 
 
 def _text(written: bytes) -> str:

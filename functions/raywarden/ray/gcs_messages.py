@@ -12,6 +12,7 @@ _FIELDS = {
     "NodeState": {
         "node_id": (1, "bytes"),
         "instance_id": (2, "bytes"),
+        "totals": (5, "repeated Amount"),
         "status": (8, "int32"),
         "ip": (10, "bytes"),
         "activity": (12, "repeated bytes"),
@@ -33,11 +34,53 @@ _FIELDS = {
         "class_name": (23, "bytes"),
     },
     "Address": {"node_id": (1, "bytes")},
+    "TasksRequest": {"limit": (3, "int64"), "filters": (4, "TaskFilters")},
+    "TaskFilters": {"states": (6, "repeated StateFilter")},
+    "StateFilter": {"state": (2, "bytes")},
+    "TasksReply": {"tasks": (2, "repeated Task"), "filtered": (6, "int64")},
+    "Task": {"info": (3, "TaskInfo"), "updates": (4, "TaskUpdates")},
+    "TaskInfo": {"name": (2, "bytes")},
+    "TaskUpdates": {"node_id": (1, "bytes")},
+    "Reply": {"status": (1, "Status")},
+    "Status": {"code": (1, "int32")},
+    "JobsRequest": {
+        "limit": (1, "int32"),
+        "skip_submission": (3, "bool"),
+        "skip_tasks": (4, "bool"),
+    },
+    "JobsReply": {"status": (1, "Status"), "jobs": (2, "repeated Job")},
+    "Job": {"id": (1, "bytes")},
+    "CreateGroupRequest": {"spec": (1, "Group")},
+    "GroupRequest": {"id": (1, "bytes")},
+    "GroupReply": {"group": (2, "GroupState")},
+    "GroupState": {"bundles": (3, "repeated Bundle")},
+    "Group": {
+        "id": (1, "bytes"),
+        "name": (2, "bytes"),
+        "bundles": (3, "repeated Bundle"),
+        "job": (5, "bytes"),
+        "is_detached": (9, "bool"),
+    },
+    "Bundle": {
+        "id": (1, "BundleId"),
+        "resources": (2, "repeated Amount"),
+        "node_id": (3, "bytes"),
+        "labels": (4, "repeated Label"),
+    },
+    "BundleId": {"group": (1, "bytes")},
+    # On the wire, a map is a list of such pairs.
+    "Amount": {"key": (1, "bytes"), "value": (2, "double")},
+    "Label": {"key": (1, "bytes"), "value": (2, "bytes")},
+    "Raylets": {"nodes": (2, "repeated Raylet")},
+    "Raylet": {"node_id": (1, "bytes"), "port": (5, "int32")},
+    "NodeStats": {"workers": (1, "repeated bytes")},
+    "WorkerStats": {"id": (15, "bytes"), "objects": (20, "int64"), "actors": (21, "int64")},
+    "OldWorkerStats": {"id": (20, "bytes"), "objects": (25, "int64"), "actors": (26, "int64")},
 }
 NODE_DEAD, NODE_DRAINING = 2, 4
 ACTOR_ALIVE = 2
-# The other reason, idle termination, is refused by a busy node and does not stop new work.
-PREEMPTION = 2
+# A busy node refuses the first, which then does not stop new work.
+IDLE_TERMINATION, PREEMPTION = 1, 2
 
 
 def _build() -> Any:

@@ -7,6 +7,7 @@ from raywarden.platform.objects import (
     dig,
     entries,
     first_container,
+    integer,
     mapping,
     ray_container,
     text,
@@ -32,7 +33,12 @@ def group_names(obj: Obj) -> list[str]:
 
 
 def is_suspended(cluster: Obj) -> bool:
-    return dig(cluster, "spec", "suspend") is True
+    return any(dig(cluster, "spec", field) is True for field in ("suspend", "idleSuspend"))
+
+
+def multi_host_groups(cluster: Obj) -> set[str]:
+    groups = worker_groups(cluster)
+    return {text(group, "groupName") for group in groups if integer(group, "numOfHosts") > 1}
 
 
 def is_autoscaled(cluster: Obj) -> bool:

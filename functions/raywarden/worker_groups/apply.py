@@ -1,4 +1,4 @@
-"""Every write of the guard: to Kubernetes, and the drain requests to a GCS."""
+"""Every write of the guard: to Kubernetes, and the holds and drain requests to a GCS."""
 
 from typing import TYPE_CHECKING
 
@@ -33,15 +33,18 @@ def apply(context: Context, snapshot: Snapshot, gcs: "Gcs | None", plan: Plan) -
             # An earlier try may have come this far, and failed to store the baseline.
             told = text(event, "message").removesuffix(credit.sentence).removesuffix(credit.earlier)
             kube.patch(EVENTS, event, {"message": told + credit.sentence})
+    plan = _release_holds(context, snapshot, gcs, plan)
     # Without the baseline, a consent that is marked as used would no longer cover its own group.
-    if _store(context, snapshot, plan) and plan.marks:
+    # The marks go before Ray is told: if the group has come back meanwhile, this write fails.
+    is_stored = _store(context, snapshot, plan)
+    if is_stored and plan.marks:
         try:
             kube.patch(RAY_CLUSTERS, cluster, {"metadata": {"annotations": plan.marks}})
         except KubeError as error:
             if not error.is_refusal:
                 raise
             logs.warning(f"cannot annotate the cluster: {error}")
-    _take_steps(context, cluster, _start_drains(context, cluster, gcs, plan))
+    _take_steps(context, cluster, _start_drains(context, snapshot, gcs, plan, is_stored=is_stored))
 
 
 def _tell(context: Context, cluster: Obj, report: Report) -> None:
@@ -70,8 +73,20 @@ def _store(context: Context, snapshot: Snapshot, plan: Plan) -> bool:
     return True
 
 
+def _release_holds(context: Context, snapshot: Snapshot, gcs: "Gcs | None", plan: Plan) -> Plan:
+    """Gives the plan, corrected so that it forgets no hold that may still be there."""
+    if not (gcs and plan.to_release) or context.kube.dry_run:
+        return plan
+    earlier = snapshot.baseline.holds if snapshot.baseline else {}
+    failures = gcs.release(plan.to_release)
+    for why in set(failures.values()):
+        logs.warning(f"cannot take a hold off a Ray node: {why}")
+    left = {key: earlier[key] for key in failures if key in earlier}
+    return replace(plan, baseline=replace(plan.baseline, holds=left | plan.baseline.holds))
+
+
 def _start_drains(
-    context: Context, cluster: Obj, gcs: "Gcs | None", plan: Plan
+    context: Context, snapshot: Snapshot, gcs: "Gcs | None", plan: Plan, *, is_stored: bool
 ) -> list[Keep | Delete]:
     """Gives the plan's steps, corrected for the nodes that did not take their drain."""
     deadlines = {
@@ -85,7 +100,10 @@ def _start_drains(
     if context.kube.dry_run:
         logs.info(f"dry run: would ask Ray to drain {len(deadlines)} nodes")
         return plan.steps
-    failures, steps = gcs.drain(deadlines), []
+    # A hold that is not recorded would never be taken off.
+    refused = dict.fromkeys(deadlines, "the API server refuses to store the cluster's baseline")
+    failures = _hold_and_drain(gcs, snapshot, deadlines) if is_stored else refused
+    cluster, steps = snapshot.cluster, []
     keys = {each.group: each.event_key for each in plan.baseline.drains}
     for step in plan.steps:
         why = isinstance(step, Keep) and next(filter(None, map(failures.get, step.to_drain)), "")
@@ -97,6 +115,19 @@ def _start_drains(
             step = replace(step, progress=progress)
         steps.append(step)
     return steps
+
+
+def _hold_and_drain(gcs: "Gcs", snapshot: Snapshot, deadlines: dict[str, float]) -> dict[str, str]:
+    if not snapshot.has_had_a_job:
+        # A hold needs a job, and where there has never been one a node has nothing to lose.
+        return gcs.drain(deadlines, only_if_idle=True)
+    # Ray places nothing on a node that is already draining.
+    untold = [
+        each for each in snapshot.nodes or () if each.id in deadlines and not each.is_draining
+    ]
+    failures = gcs.hold(untold) if untold else {}
+    held = {node: deadline for node, deadline in deadlines.items() if node not in failures}
+    return failures | gcs.drain(held, only_if_idle=False)
 
 
 def _take_steps(context: Context, cluster: Obj, steps: list[Keep | Delete]) -> None:

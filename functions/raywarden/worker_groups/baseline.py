@@ -22,7 +22,7 @@ from raywarden.platform.objects import (
     uid_of,
 )
 from raywarden.ray.groups import group_names, groups_that_may_have_pods, is_suspended
-from raywarden.worker_groups.consent import READY, USED, gated_groups, listed
+from raywarden.worker_groups.consent import DRAINING, READY, USED, gated_groups, listed
 
 # A ControllerRevision's `data` is immutable. One annotation can be changed in one guarded write.
 _ANNOTATION = "raywarden.dev/baseline"
@@ -31,7 +31,10 @@ SETTLES_AFTER = 300
 
 
 class Removal(Struct, frozen=True):
-    """It happened after `after_generation` and `after_time`, and by `generation` and `time`."""
+    """It happened after `after_generation` and `after_time`, and by `generation` and `time`.
+
+    `doomed_by` is the setting under which KubeRay was to delete the groups' pods, if there was one.
+    """
 
     groups: list[str]
     event_key: str
@@ -41,19 +44,40 @@ class Removal(Struct, frozen=True):
     time: float
     user: str = ""
     user_rank: list[float] = []
+    doomed_by: str = ""
 
 
 class Drain(Struct, frozen=True):
-    """`unfinished` has the start of the UID of each pod that has not been seen empty."""
+    """`unfinished` has the start of the UID of each pod that has not been seen empty.
+
+    `lost` says, for a few pods, what was on them when they or their nodes ended.
+    """
 
     group: str
     since: float
     event_key: str
     unfinished: list[str] = []
+    lost: dict[str, str] = {}
+    has_told_ray: bool = False
+
+
+class Hold(Struct, frozen=True, omit_defaults=True):
+    """On one Ray node. `quiet_since` is 0 while the node has anything else to stay for."""
+
+    since: float
+    quiet_since: float = 0
+    is_released: bool = False
+
+    @property
+    def has_been_quiet(self) -> bool:
+        return self.is_released or bool(self.quiet_since)
 
 
 class Baseline(Struct, frozen=True):
-    """`consents` holds, for each removed group, the consents that it has used and still has."""
+    """`consents` holds, for each removed group, the consents that it has used and still has.
+
+    `spent_timeouts` are the groups whose drain has ended, and whose own timeout is still written.
+    """
 
     groups: list[str]
     watched: str = ""
@@ -65,6 +89,8 @@ class Baseline(Struct, frozen=True):
     consents: dict[str, list[str]] = {}
     drains: list[Drain] = []
     has_marked_pods: bool = False
+    holds: dict[str, Hold] = {}
+    spent_timeouts: list[str] = []
 
     @property
     def is_busy(self) -> bool:
@@ -83,7 +109,7 @@ def watched_digest(cluster: Obj) -> str:
     lists = (Annotation.DRAIN, Annotation.DRAIN_TIMEOUT, USED, READY)
     more = [sorted(listed(cluster, annotation)) for annotation in lists]
     more += [groups_without_pods(cluster), sorted(gated_groups(cluster))]
-    more += filter(None, [repeated_groups(cluster)])
+    more += filter(None, [repeated_groups(cluster), sorted(listed(cluster, DRAINING))])
     # Most clusters have none of the rest, and keep the digest that an earlier version stored.
     return digest(*first, *(more if any(more) else ()), length=16)
 

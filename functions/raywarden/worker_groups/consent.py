@@ -4,13 +4,13 @@ from enum import StrEnum
 
 from raywarden.platform import names
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import Obj, annotations_of, entries, mapping, text
-from raywarden.platform.times import parse_duration
+from raywarden.platform.objects import Obj, annotations_of, entries, integer, mapping, text
 from raywarden.ray.groups import worker_groups
 
-# The guard writes these two, since an admission policy has no memory and sees no pod.
+# The guard writes these three, since an admission policy has no memory and sees no pod.
 USED = "raywarden.dev/used-consent"
 READY = "raywarden.dev/ready-to-drain"
+DRAINING = "raywarden.dev/draining"
 
 _ASCII_LOWER = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ", "abcdefghijklmnopqrstuvwxyz")
 
@@ -47,22 +47,6 @@ def way_of(group: str, consents: frozenset[str]) -> Way | None:
     return next((way for way in Way if way.consent(group) in consents), None)
 
 
-def drain_timeout(cluster: Obj) -> tuple[int | None, str]:
-    """The seconds, if any, and what is wrong with the annotation."""
-    written = text(annotations_of(cluster), Annotation.DRAIN_TIMEOUT)
-    try:
-        return parse_timeout(written or "off"), ""
-    except ValueError:
-        return None, (
-            f"{Annotation.DRAIN_TIMEOUT} must be off, or a duration such as 90s or 2h. Until it "
-            "is, no busy pod is deleted."
-        )
-
-
-def parse_timeout(written: str) -> int | None:
-    return None if written.strip().lower() == "off" else parse_duration(written)
-
-
 def has_gate(pod_spec: Obj) -> bool:
     gates = entries(pod_spec, "schedulingGates")
     return any(gate.get("name") == names.DRAIN_GATE for gate in gates)
@@ -76,6 +60,14 @@ def gated_groups(cluster: Obj) -> set[str]:
         is_gated = has_gate(mapping(group, "template", "spec"))
         (gated if is_gated else others).add(text(group, "groupName"))
     return gated - others
+
+
+def gated_slices(cluster: Obj) -> list[str]:
+    """The multi-host groups for which the first step under autoscaler v1 has been taken."""
+    named = listed(cluster, Annotation.DRAIN)
+    gated = (each for each in worker_groups(cluster) if has_gate(mapping(each, "template", "spec")))
+    slices = (text(each, "groupName") for each in gated if integer(each, "numOfHosts") > 1)
+    return [group for group in slices if fold(group) in named]
 
 
 def groups_to_prepare(cluster: Obj) -> set[str]:

@@ -23,8 +23,9 @@ from raywarden.worker_groups.baseline import (
     repeated_groups,
     watched_digest,
 )
-from raywarden.worker_groups.consent import READY, USED, Way, fold, given, listed, way_of
+from raywarden.worker_groups.consent import DRAINING, READY, USED, Way, fold, given, listed, way_of
 from raywarden.worker_groups.drains import advance, name_pods
+from raywarden.worker_groups.progress import read_progress
 from raywarden.worker_groups.snapshot import (
     Credit,
     Keep,
@@ -34,17 +35,23 @@ from raywarden.worker_groups.snapshot import (
     is_hidden,
     workers_by_group,
 )
+from raywarden.worker_groups.timeouts import with_timeout, written_timeouts
 from raywarden.worker_groups.verdict import recreates_pods, removed_groups
 
 # Enough for the edits that can fall within one audit batch.
 _REMOVALS_KEPT = 5
+_SUSPENSION = "the cluster's suspension"
 
 
 class Departed(Struct, frozen=True):
-    """The groups that are not in the spec and still matter, and the way that each goes."""
+    """The groups that are not in the spec and still matter, and the way that each goes.
+
+    `allowed_by` has, for each whose pods are deleted, what lets them be.
+    """
 
     ways: dict[str, Way | None]
     consents: dict[str, list[str]]
+    allowed_by: dict[str, str]
 
 
 def is_guarded(cluster: Obj) -> bool:
@@ -56,13 +63,20 @@ def needs_a_look(cluster: Obj, baseline: Baseline | None) -> bool:
         return False
     if baseline is None or baseline.watched != watched_digest(cluster):
         return True
-    return baseline.is_settling or baseline.is_busy or bool(_marks(cluster, [baseline], []))
+    is_busy = baseline.is_busy or _has_holds(cluster, baseline)
+    return baseline.is_settling or is_busy or bool(_marks(cluster, baseline, baseline, []))
+
+
+def _has_holds(cluster: Obj, baseline: Baseline | None) -> bool:
+    """Those of a suspended cluster come back with its state, and are removed then."""
+    return bool(baseline and baseline.holds) and not is_suspended(cluster)
 
 
 def needs_the_gcs(snapshot: Snapshot) -> bool:
     ways = _departed(snapshot).ways
     strays = stray_pods(snapshot.cluster, snapshot.pods or [])
-    return any(ways[group] is Way.DRAIN for group in strays)
+    is_draining = any(ways[group] is Way.DRAIN for group in strays)
+    return is_draining or _has_holds(snapshot.cluster, snapshot.baseline)
 
 
 def decide(snapshot: Snapshot, record: AuditRecord | None, now: float) -> Plan:
@@ -86,16 +100,33 @@ def _departed(snapshot: Snapshot) -> Departed:
     present, written, used = group_names(cluster), given(cluster), listed(cluster, USED)
     draining = {each.group for each in earlier.drains}
     strays = stray_pods(cluster, snapshot.pods or [])
-    departed = Departed({}, {})
+    # The pods remember a drain whose baseline has been lost.
+    draining |= {group for group, pods in strays.items() if any(map(read_progress, pods))}
+    doomed_by = {group: each.doomed_by for each in earlier.removals for group in each.groups}
+    doomed_by |= dict.fromkeys(removed_groups(earlier.groups, present), _doomed_by(cluster))
+    departed = Departed({}, {}, {})
     for group in removed_groups([*earlier.groups, *strays, *draining, *earlier.consents], present):
         valid = written - used.difference(earlier.consents.get(group, ()))
         if own := [way.consent(group) for way in Way if way.consent(group) in valid]:
             departed.consents[group] = own
-        # Ray cannot take a drain back, so one goes on without its annotation. And a group that
-        # was to have no pods loses its last ones gently.
-        is_owed = group in draining or (group in earlier.without_pods and group in strays)
-        departed.ways[group] = way_of(group, valid) or (Way.DRAIN if is_owed else None)
+        # Ray cannot take a drain back, so one goes on whatever the annotations say by now.
+        way = Way.DRAIN if group in draining else way_of(group, valid)
+        if way is Way.DELETE:
+            departed.allowed_by[group] = Annotation.ALLOW_REMOVAL
+        elif not way and (why := _SUSPENSION if is_suspended(cluster) else doomed_by.get(group)):
+            way, departed.allowed_by[group] = Way.DELETE, why
+        elif not way and group in earlier.without_pods and group in strays:
+            # A group that was to have no pods loses its last ones gently.
+            way = Way.DRAIN
+        departed.ways[group] = way
     return departed
+
+
+def _doomed_by(cluster: Obj) -> str:
+    """A removal is let in on the promise that KubeRay deletes the pods, which it may fail to do."""
+    if is_suspended(cluster):
+        return _SUSPENSION
+    return "the Recreate strategy" if recreates_pods(cluster) else ""
 
 
 def _compare(snapshot: Snapshot, now: float) -> Plan:
@@ -111,15 +142,14 @@ def _compare(snapshot: Snapshot, now: float) -> Plan:
     ways = departed.ways
 
     def report(opening: str, which: list[str], key: str) -> Report:
-        if removed and recreates_pods(cluster):
-            return Report(f"{opening} The Recreate strategy replaces every pod.", key, False)
-        if is_suspended(cluster):
-            return Report(f"{opening} The cluster is suspended, so it keeps no pod.", key, False)
         fates: dict[Way | None, list[Obj]] = {}
         for group in (each for each in which if each in strays):
             fates.setdefault(ways[group], []).extend(strays[group])
         is_allowed = all(ways[group] or group in earlier.without_pods for group in which)
-        return Report(_removal_message(opening, fates), key, not is_allowed)
+        allowed_by = " or ".join(
+            sorted({departed.allowed_by.get(each, "") for each in which} - {""})
+        )
+        return Report(_removal_message(opening, fates, allowed_by), key, not is_allowed)
 
     reports, removals = [], earlier.removals
     if removed:
@@ -127,7 +157,8 @@ def _compare(snapshot: Snapshot, now: float) -> Plan:
         opening = f"Worker groups [{listing(removed)}] were removed from the spec."
         reports.append(report(opening, removed, key))
         window = (earlier.generation, generation_of(cluster), earlier.time, now)
-        removals = [*removals, Removal(removed[:100], key, *window)][-_REMOVALS_KEPT:]
+        removal = Removal(removed[:100], key, *window, doomed_by=_doomed_by(cluster))
+        removals = [*removals, removal][-_REMOVALS_KEPT:]
     if older := sorted(strays.keys() - {*removed, *earlier.reported}):
         opening = f"Pods remain of worker groups [{listing(older)}], which are not in the spec."
         reports.append(report(opening, older, f"strays {older}"))
@@ -148,7 +179,8 @@ def _compare(snapshot: Snapshot, now: float) -> Plan:
     doomed = [pod for group in strays if ways[group] is Way.DELETE for pod in strays[group]]
     # Showing these again would let autoscaler v1 stop them. They are watched until they go.
     lost = [pod for group in strays if not ways[group] for pod in strays[group] if is_hidden(pod)]
-    doomed += lost if is_suspended(cluster) else []
+    ended = {*earlier.spent_timeouts, *(fold(each.group) for each in (*earlier.drains, *drains))}
+    ended -= {fold(each.group) for each in outcome.drains}
     is_marking = any(isinstance(step, Keep) for step in outcome.steps)
     baseline = Baseline(
         groups,
@@ -161,26 +193,35 @@ def _compare(snapshot: Snapshot, now: float) -> Plan:
         departed.consents,
         outcome.drains,
         bool(is_marking or lost or outcome.ready),
+        outcome.holds.kept,
+        sorted(ended.intersection(written_timeouts(cluster))),
     )
     is_news = replace(baseline, generation=earlier.generation, time=earlier.time) != earlier
     is_news = is_news or earlier.is_settling != baseline.is_settling
-    marks = _marks(cluster, [earlier, baseline], outcome.ready)
+    marks = _marks(cluster, earlier, baseline, outcome.ready)
     kept = baseline if is_news else earlier
-    return Plan(reports + outcome.reports, doomed, [], kept, marks, outcome.steps)
+    reports += outcome.reports
+    return Plan(reports, doomed, [], kept, marks, outcome.steps, outcome.holds.to_release)
 
 
-def _marks(cluster: Obj, baselines: list[Baseline], ready: list[str]) -> dict[str, str | None]:
+def _marks(
+    cluster: Obj, earlier: Baseline, baseline: Baseline, ready: list[str]
+) -> dict[str, str | None]:
     """A consent stays used until its name leaves the annotation, or the user takes the mark off."""
-    taken = (each for baseline in baselines for own in baseline.consents.values() for each in own)
+    taken = (each for one in (earlier, baseline) for own in one.consents.values() for each in own)
     wanted = {
         USED: listed(cluster, USED).union(taken) & given(cluster),
         READY: frozenset(map(fold, ready)),
+        DRAINING: frozenset(fold(each.group) for each in baseline.drains if each.has_told_ray),
     }
-    return {
+    marks = {
         key: ",".join(sorted(values)) or None
         for key, values in wanted.items()
         if values != listed(cluster, key)
     }
+    if written_timeouts(cluster).keys() & baseline.spent_timeouts:
+        marks[Annotation.DRAIN_TIMEOUT] = with_timeout(cluster, baseline.spent_timeouts, None)
+    return marks
 
 
 def stray_pods(cluster: Obj, pods: list[Obj]) -> dict[str, list[Obj]]:
@@ -190,12 +231,12 @@ def stray_pods(cluster: Obj, pods: list[Obj]) -> dict[str, list[Obj]]:
     return {group: own for group, own in workers.items() if group not in present}
 
 
-def _removal_message(opening: str, fates: dict[Way | None, list[Obj]]) -> str:
+def _removal_message(opening: str, fates: dict[Way | None, list[Obj]], allowed_by: str) -> str:
     sentences = [opening]
     if pods := fates.get(Way.DRAIN):
         sentences.append(f"Draining {name_pods(pods)}.")
     if pods := fates.get(Way.DELETE):
-        sentences.append(f"Deleting {name_pods(pods)}, as {Annotation.ALLOW_REMOVAL} allows.")
+        sentences.append(f"Deleting {name_pods(pods)}, as {allowed_by} allows.")
     if pods := fates.get(None):
         sentences.append(
             f"Stranded: {name_pods(pods)}, over which the Ray autoscaler may crash-loop. Put the "

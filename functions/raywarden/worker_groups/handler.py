@@ -4,6 +4,7 @@ import time
 from contextlib import ExitStack
 
 from cloudevents.http import CloudEvent
+from msgspec.structs import replace
 
 from raywarden.audit.record import AuditRecord
 from raywarden.platform import logs
@@ -20,6 +21,7 @@ from raywarden.worker_groups.apply import apply
 from raywarden.worker_groups.baseline import watched_digest
 from raywarden.worker_groups.decide import decide
 from raywarden.worker_groups.observe import observe
+from raywarden.worker_groups.snapshot import Plan, Snapshot
 
 
 class WorkerGroupGuard:
@@ -48,11 +50,26 @@ class WorkerGroupGuard:
         return self._handled.get(uid_of(hint.payload)) == watched_digest(hint.payload)
 
     def _reconcile(self, hint: Hint, record: AuditRecord | None) -> None:
-        with ExitStack() as stack:
-            found = observe(self._context, hint.namespace, hint.name, stack)
-            if found is None:
-                logs.debug("there is no such cluster to guard")
-                return
-            snapshot, gcs = found
-            apply(self._context, snapshot, gcs, decide(snapshot, record, time.time()))
-        self._handled.put(uid_of(snapshot.cluster), watched_digest(snapshot.cluster))
+        if seen := look(self._context, hint.namespace, hint.name, record):
+            cluster = seen[0].cluster
+            self._handled.put(uid_of(cluster), watched_digest(cluster))
+
+
+def look(
+    context: Context,
+    namespace: str,
+    name: str,
+    record: AuditRecord | None = None,
+    *,
+    is_uninstalling: bool = False,
+) -> tuple[Snapshot, Plan] | None:
+    """Observes, decides and applies once. None if there is no such cluster to guard."""
+    with ExitStack() as stack:
+        found = observe(context, namespace, name, stack)
+        if found is None:
+            logs.debug("there is no such cluster to guard")
+            return None
+        snapshot = replace(found[0], is_uninstalling=is_uninstalling)
+        plan = decide(snapshot, record, time.time())
+        apply(context, snapshot, found[1], plan)
+    return snapshot, plan

@@ -8,21 +8,27 @@ from msgspec.structs import replace
 
 from raywarden.platform import names
 from raywarden.platform.context import Context
+from raywarden.platform.environment import Unreadable
 from raywarden.platform.kube import PODS, RAY_CLUSTERS, REVISIONS, Stale
 from raywarden.platform.objects import (
     Obj,
     generation_of,
+    is_owned_by,
     name_of,
     namespace_of,
     uid_of,
     version_of,
 )
+from raywarden.ray.cluster_state import Node
 from raywarden.ray.groups import group_names, is_autoscaled
 from raywarden.ray.head import running_head
 from raywarden.ray.pods import list_pods
+from raywarden.worker_groups.account import account_token
 from raywarden.worker_groups.baseline import read_baseline, revision_name, watched_digest
 from raywarden.worker_groups.consent import given
 from raywarden.worker_groups.decide import is_guarded, needs_a_look, needs_the_gcs, stray_pods
+from raywarden.worker_groups.drains import deadline_of
+from raywarden.worker_groups.pod_step import Roster
 from raywarden.worker_groups.snapshot import Snapshot
 from raywarden.worker_groups.verdict import removed_groups
 
@@ -52,6 +58,7 @@ def observe(
     is_recent = baseline and (
         baseline.is_settling
         or baseline.is_busy
+        or baseline.holds
         or removed_groups(baseline.groups, group_names(cluster))
     )
     if is_recent or given(cluster):
@@ -91,11 +98,27 @@ def _ask_the_gcs(
     head = running_head(cluster, snapshot.pods or [])
     if head is None:
         return replace(snapshot, problem="the cluster has no running head pod"), None
-    from raywarden.ray.gcs import Gcs, GcsError
+    from raywarden.ray.gcs import Gcs
+    from raywarden.ray.gcs_channel import GcsError
 
+    drains = snapshot.baseline.drains if snapshot.baseline else []
+    is_due = any(0 < deadline_of(cluster, each) <= time.time() + 1 for each in drains)
     try:
-        gcs = Gcs(cluster, head, context.lookup(namespace_of(cluster)))
+        token = account_token(context, cluster)
+        gcs = Gcs(cluster, head, context.lookup(namespace_of(cluster)), token)
         stack.callback(gcs.close)
-        return replace(snapshot, nodes=gcs.nodes()), gcs
+        nodes = _with_owners(gcs, gcs.nodes(with_tasks=is_due), snapshot)
+        return replace(snapshot, nodes=nodes, has_had_a_job=gcs.has_had_a_job()), gcs
+    except Unreadable as error:
+        return replace(snapshot, problem=f"the GCS cannot be asked, since {error}"), None
     except GcsError as error:
         return replace(snapshot, problem=str(error)), None
+
+
+def _with_owners(gcs: "Gcs", nodes: list[Node], snapshot: Snapshot) -> list[Node]:
+    """Only the cluster's own pods are dialled, at the address that Kubernetes gives."""
+    alive = Roster(nodes, snapshot.pods or []).alive
+    pods = [pod for pod in snapshot.pods or [] if is_owned_by(pod, uid_of(snapshot.cluster))]
+    quiet = {n.id: pod for pod in pods for n in alive.get(name_of(pod), ()) if n.is_quiet}
+    owners = gcs.owners(quiet) if quiet else {}
+    return [replace(node, owners=owners.get(node.id, node.owners)) for node in nodes]

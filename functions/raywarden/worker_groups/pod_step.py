@@ -13,7 +13,7 @@ from raywarden.platform.objects import (
     ray_container,
     text,
 )
-from raywarden.ray.cluster_state import Node
+from raywarden.ray.cluster_state import Node, Owners
 from raywarden.ray.groups import is_suspended
 from raywarden.worker_groups.progress import Progress, State, read_progress
 from raywarden.worker_groups.snapshot import Delete, Keep, Snapshot
@@ -21,6 +21,7 @@ from raywarden.worker_groups.snapshot import Delete, Keep, Snapshot
 # Longer than Ray takes to start, and than the minute for which a raylet outlives a lost GCS.
 JOIN_GRACE = 120
 _LONGEST_DETAIL = 400
+NO_WORK = "Ray names no work on it"
 
 
 class Roster:
@@ -52,7 +53,7 @@ def pod_step(
         return Delete(pod, is_empty=True)
     # KubeRay deletes the pods of a suspended cluster, but it cannot see a hidden one.
     if 0 < deadline <= now or is_suspended(snapshot.cluster):
-        return Delete(pod, is_empty=False)
+        return Delete(pod, is_empty=False, work=found.detail)
     alive = roster.alive.get(name_of(pod), []) if roster else []
     to_drain = [node.id for node in alive if not node.is_draining or found.told != deadline]
     told = deadline if to_drain else found.told
@@ -93,6 +94,10 @@ def _what_holds(
 
 def _activity(nodes: list[Node]) -> str:
     said = [line.rstrip(".") for node in nodes for line in node.activity]
+    if any(node.owners is Owners.SOME for node in nodes):
+        said.append("objects or actors that its workers own")
+    if tasks := [task for node in nodes for task in node.tasks]:
+        said.insert(0, f"tasks {listing(tasks, 3)}")
     if actors := [actor for node in nodes for actor in node.actors]:
         said.insert(0, f"actors {listing(actors, 3)}")
-    return "; ".join(dict.fromkeys(said))[:_LONGEST_DETAIL] or "Ray names no work on it"
+    return "; ".join(dict.fromkeys(said))[:_LONGEST_DETAIL] or NO_WORK

@@ -14,6 +14,7 @@ class Snapshot(Struct, frozen=True):
     """`revision` holds the baseline. `pods` is None where `needs_a_look` says no.
 
     `nodes` is None unless the GCS has answered. `problem` then says why it has not.
+    `is_uninstalling` has drains carried on, and no group made ready for one.
     """
 
     cluster: Obj
@@ -23,6 +24,8 @@ class Snapshot(Struct, frozen=True):
     read_at: float
     nodes: list[Node] | None = None
     problem: str = ""
+    has_had_a_job: bool = True
+    is_uninstalling: bool = False
 
 
 class Report(Struct, frozen=True):
@@ -51,12 +54,15 @@ class Keep(Struct, frozen=True):
 
 
 class Delete(Struct, frozen=True):
+    """`work` is what goes with a pod that is not empty."""
+
     pod: Obj
     is_empty: bool
+    work: str = ""
 
 
 class Plan(Struct, frozen=True):
-    """Carried out in this order. `marks` are the cluster's annotations that have to change."""
+    """`marks` are the cluster's annotations that have to change. `to_release` are holds."""
 
     reports: list[Report]
     doomed_pods: list[Obj]
@@ -64,6 +70,7 @@ class Plan(Struct, frozen=True):
     baseline: Baseline
     marks: dict[str, str | None] = {}
     steps: list[Keep | Delete] = []
+    to_release: list[str] = []
 
 
 def workers_by_group(cluster: Obj, pods: list[Obj]) -> dict[str, list[Obj]]:

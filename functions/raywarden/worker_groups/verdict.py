@@ -11,13 +11,16 @@ from raywarden.ray.groups import (
     group_names,
     groups_that_may_have_pods,
     is_suspended,
+    multi_host_groups,
     runs_autoscaler_v1,
 )
 from raywarden.worker_groups.consent import (
+    DRAINING,
     READY,
     USED,
     Way,
     fold,
+    gated_slices,
     given,
     groups_to_prepare,
     listed,
@@ -55,6 +58,19 @@ def removed_groups(before: list[str], after: list[str]) -> list[str]:
 def judge(old: Obj, new: Obj, user: str = "") -> Verdict:
     removed = tuple(removed_groups(group_names(old), group_names(new)))
     kind, subject = text(new, "kind"), f"{text(new, 'kind')} {name_of(new)}"
+    is_operator = user.startswith("system:") and bool(owner_of(old, "RayService"))
+    if kind != "RayCluster":
+        named = listed(new, Annotation.DRAIN)
+        if named - listed(old, Annotation.DRAIN) or named.intersection(map(fold, removed)):
+            return Verdict(Decision.DENY, removed, _drains_nothing(kind, subject))
+    elif not is_operator:
+        added = removed_groups(group_names(new), group_names(old))
+        draining = listed(old, DRAINING)
+        if back := tuple(name for name in added if fold(name) in draining):
+            return Verdict(Decision.DENY, removed, _still_draining(back, old, new))
+        slices = tuple(removed_groups(gated_slices(new), gated_slices(old)))
+        if slices and runs_autoscaler_v1(old):
+            return Verdict(Decision.DENY, removed, cannot_hide_slices(slices))
     if not removed:
         return Verdict(Decision.ALLOW, removed, "No worker group is removed.")
 
@@ -76,7 +92,7 @@ def judge(old: Obj, new: Obj, user: str = "") -> Verdict:
         if text(old, "status", "jobDeploymentStatus") in _RUNNING:
             return ignored("its cluster is already running")
         return allow("the job is not known to be running")
-    if user.startswith("system:") and owner_of(old, "RayService"):
+    if is_operator:
         return allow("the operator is updating a RayService's cluster")
     if is_suspended(new) or (is_suspended(old) and text(old, "status", "state") == "suspended"):
         return allow("a suspended cluster has no pods")
@@ -94,6 +110,9 @@ def judge(old: Obj, new: Obj, user: str = "") -> Verdict:
         # A file lacks what the guard writes. It is ready if it asks the guard to make it so.
         ready = listed(old, READY) if uid_of(old) else set(map(fold, groups_to_prepare(old)))
         if early := tuple(name for name in drained if fold(name) not in ready):
+            multi_host = multi_host_groups(old)
+            if slices := tuple(name for name in early if name in multi_host):
+                return Verdict(Decision.DENY, slices, cannot_hide_slices(slices))
             return Verdict(Decision.DENY, early, _not_ready(early, old, new))
     reasons = {
         Way.DRAIN: f"{Annotation.DRAIN} has their pods drained",
@@ -127,6 +146,37 @@ def _not_ready(groups: tuple[str, ...], old: Obj, new: Obj) -> str:
         f"groups, with the annotation {Annotation.DRAIN} and with schedulingGates: "
         f"[{{name: {names.DRAIN_GATE}}}] in their pod template; then remove them once the "
         f"annotation {READY} names them."
+    )
+
+
+def cannot_hide_slices(groups: tuple[str, ...]) -> str:
+    return (
+        f"Worker groups {_joined(groups)} have several hosts, and cannot be drained under "
+        "autoscaler v1: their pods must be hidden from it one by one, and KubeRay would delete the "
+        "rest of each slice. Use autoscaler v2, or wait until they are idle and name them in "
+        f"{Annotation.ALLOW_REMOVAL}."
+    )
+
+
+def _still_draining(groups: tuple[str, ...], old: Obj, new: Obj) -> str:
+    return (
+        f"Worker groups {_joined(groups)} are being drained, which Ray cannot undo: their pods "
+        "would look ready and take no work. Add them again once the drain has ended, or under "
+        "other names. If a GitOps tool is putting them back, remove them in its source. To see "
+        f"what the drain waits for, run: raywarden explain {_target(old, new)}"
+    )
+
+
+def _drains_nothing(kind: str, subject: str) -> str:
+    instead = (
+        "moves the service to a new cluster and deletes the old one with whatever runs there, "
+        "or does nothing if the upgrade strategy is None"
+        if kind == "RayService"
+        else "does nothing to a cluster that is already running"
+    )
+    return (
+        f"{Annotation.DRAIN} works only on a RayCluster, so take it off {subject}. When a worker "
+        f"group is removed here, KubeRay {instead}."
     )
 
 

@@ -40,7 +40,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [delete, patch]
-  # Tell the admission policy which consents are used and which groups are ready to drain.
+  # Tell the admission policy which consents are used and which groups drain or are ready to.
   - apiGroups: [ray.io]
     resources: [rayclusters]
     verbs: [patch]
@@ -48,6 +48,11 @@ rules:
   - apiGroups: [""]
     resources: [secrets, configmaps]
     verbs: [get]
+  # Sign in to a Ray that takes Kubernetes tokens, where somebody has created this account for it.
+  - apiGroups: [""]
+    resources: [serviceaccounts/token]
+    resourceNames: [raywarden-drain]
+    verbs: [create]
   # Report results; patch raises a count or adds a user's name.
   - apiGroups: [""]
     resources: [events]
