@@ -1,6 +1,6 @@
 # Helm, Argo CD, Flux and `kubectl delete` each remove the functions and their rights at once, and
 # share no hook. So this stays behind. It notices the removal, takes raywarden's finalizers, holds and
-# TTLs off everything, and then deletes itself.
+# TTLs off everything, sees the drains that are under way to their end, and then deletes itself.
 apiVersion: v1
 kind: List
 items:
@@ -10,7 +10,7 @@ items:
       name: raywarden-uninstaller
       labels:
         raywarden.dev/keep: "true"
-      annotations:
+      annotations: &keep
         helm.sh/resource-policy: keep
         argocd.argoproj.io/sync-options: Prune=false,Delete=false
         kustomize.toolkit.fluxcd.io/prune: disabled
@@ -33,6 +33,15 @@ items:
       - apiGroups: [batch]
         resources: [jobs]
         verbs: [get, delete]
+      # Find the drains that are under way.
+      - apiGroups: [apps]
+        resources: [controllerrevisions]
+        verbs: [list]
+      # Give up the rights for those drains.
+      - apiGroups: [rbac.authorization.k8s.io]
+        resources: [clusterroles, clusterrolebindings, rolebindings]
+        resourceNames: [raywarden-uninstaller-tenant]
+        verbs: [get, list, delete]
       # Remove itself: this role is made the owner of the rest, and deleted last.
       - apiGroups: [rbac.authorization.k8s.io]
         resources: [clusterroles]
@@ -46,6 +55,42 @@ items:
     kind: ClusterRoleBinding
     metadata: *kept
     roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: raywarden-uninstaller}
+    subjects:
+      - {kind: ServiceAccount, name: raywarden-uninstaller}
+  # What the guard needs for a drain, and like the guard only in the chosen namespaces.
+  - apiVersion: rbac.authorization.k8s.io/v1
+    kind: ClusterRole
+    metadata:
+      name: raywarden-uninstaller-tenant
+      labels:
+        raywarden.dev/keep: "true"
+      annotations: *keep
+    rules:
+      - apiGroups: [apps]
+        resources: [controllerrevisions]
+        verbs: [get, update]
+      - apiGroups: [""]
+        resources: [pods]
+        verbs: [delete, patch]
+      - apiGroups: [""]
+        resources: [secrets, configmaps]
+        verbs: [get]
+      - apiGroups: [""]
+        resources: [serviceaccounts/token]
+        resourceNames: [raywarden-drain]
+        verbs: [create]
+      - apiGroups: [""]
+        resources: [events]
+        verbs: [create, get, patch]
+  - apiVersion: rbac.authorization.k8s.io/v1
+    kind: ClusterRoleBinding
+    metadata:
+      name: raywarden-uninstaller-tenant
+      labels:
+        raywarden.dev/keep: "true"
+        raywarden.dev/scope: tenant
+      annotations: *keep
+    roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: raywarden-uninstaller-tenant}
     subjects:
       - {kind: ServiceAccount, name: raywarden-uninstaller}
   - apiVersion: rbac.authorization.k8s.io/v1

@@ -2,10 +2,12 @@
 
 import re
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import grpc
 import pytest
 
+from raywarden.cli.drain_uninstall import finish_drains
 from raywarden.platform import kube as api
 from raywarden.platform import names
 from raywarden.platform.names import Annotation
@@ -13,6 +15,7 @@ from raywarden.platform.objects import annotations_of, label_of, name_of, versio
 from raywarden.ray.gcs_messages import message
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import LOOPBACK, wait_for
+from raywarden.worker_groups.account import ACCOUNT
 from raywarden.worker_groups.consent import READY, USED
 from raywarden.worker_groups.handler import WorkerGroupGuard
 from raywarden.worker_groups.progress import PROGRESS, read_progress
@@ -29,6 +32,21 @@ GATED = OLD | {"template": {"spec": OLD["template"]["spec"] | GATE}}
 
 def look(tenant, **settings):
     WorkerGroupGuard(context_for(tenant.box, "worker-group-guard", **settings))(revisit(tenant))
+
+
+@contextmanager
+def serving(methods):
+    handlers = {name: grpc.unary_unary_rpc_method_handler(each) for name, each in methods.items()}
+    service = "ray.rpc.autoscaler.AutoscalerStateService"
+    server = grpc.server(
+        ThreadPoolExecutor(1), [grpc.method_handlers_generic_handler(service, handlers)]
+    )
+    port = server.add_insecure_port(f"{LOOPBACK}:0")
+    server.start()
+    try:
+        yield port
+    finally:
+        server.stop(None).wait()
 
 
 def test_a_gcs_that_cannot_be_asked_counts_as_busy_until_a_valid_timeout_passes(tenant, drop):
@@ -56,14 +74,7 @@ def test_a_gcs_that_cannot_be_asked_counts_as_busy_until_a_valid_timeout_passes(
 @pytest.mark.parametrize("methods", [[], ["GetClusterStatus"]], ids=["none", "status only"])
 def test_a_ray_without_the_api_gets_a_warning_and_keeps_its_pod(tenant, methods):
     status = b""
-    handlers = dict.fromkeys(methods, grpc.unary_unary_rpc_method_handler(lambda *_: status))
-    service = "ray.rpc.autoscaler.AutoscalerStateService"
-    server = grpc.server(
-        ThreadPoolExecutor(1), [grpc.method_handlers_generic_handler(service, handlers)]
-    )
-    port = server.add_insecure_port(f"{LOOPBACK}:0")
-    server.start()
-    try:
+    with serving(dict.fromkeys(methods, lambda *_: status)) as port:
         group = guarded(tenant, port=port)
         node = {"node_id": b"2", "instance_id": name_of(group.pod).encode(), "status": 1}
         status = message("ClusterStatus")(resources={"nodes": [node]}).SerializeToString()
@@ -71,8 +82,6 @@ def test_a_ray_without_the_api_gets_a_warning_and_keeps_its_pod(tenant, methods)
         assert tenant.event("ray", "WorkerGroupDraining", "too old")["type"] == "Warning"
         let_it_act(tenant.box)
         assert read_progress(group.latest()).state == "Unknown"
-    finally:
-        server.stop(None).wait()
 
 
 @pytest.mark.parametrize("annotation", [Annotation.DRAIN, Annotation.ALLOW_REMOVAL])
@@ -100,13 +109,14 @@ def test_a_used_consent_does_not_cover_a_later_group(tenant, annotation):
 def test_a_drain_outlasts_its_annotation_and_a_group_that_comes_back_is_left_alone(manual):
     group = Leaving(manual)
     look(manual)
-    group.apply(annotations=DRAIN)
+    group.apply(annotations=DRAIN | {Annotation.ALLOW_REMOVAL: "old"})
     look(manual)
     group.apply(annotations={Annotation.DRAIN: ""})
     look(manual)
     assert read_progress(group.latest())
     assert "Stranded" not in str(manual.events("ray"))
-    group.apply(OLD, annotations=DRAIN | {Annotation.DRAIN_TIMEOUT: "0s"})
+    # Ray has not been told, so the drain can still be called off.
+    assert group.apply(OLD, annotations=DRAIN | {Annotation.DRAIN_TIMEOUT: "0s"}).returncode == 0
     look(manual)
     assert group.latest()["metadata"]["labels"] == group.pod["metadata"]["labels"]
     assert PROGRESS not in annotations_of(group.latest())
@@ -135,16 +145,107 @@ def prepared(tenant):
     return group
 
 
+def add_stand_in(group):
+    copied = {key: group.pod["metadata"][key] for key in ("labels", "namespace", "ownerReferences")}
+    pod = {"metadata": copied | {"name": "stand-in"}, "spec": GATED["template"]["spec"]}
+    return group.tenant.kube.create(api.PODS, pod)
+
+
+def uninstall(tenant):
+    """One round, with the uninstaller's rights. Gives what it has to wait for."""
+    return finish_drains(context_for(tenant.box, "uninstaller", namespaces=tenant.namespace))
+
+
+def test_an_uninstall_gives_a_hidden_pod_its_label_back(manual):
+    group = prepared(manual)
+    stand_in = add_stand_in(group)
+    assert uninstall(manual) == []
+    assert group.latest()["metadata"]["labels"] == group.pod["metadata"]["labels"]
+    assert (group.latest(stand_in), group.annotation(READY)) == (None, None)
+
+
+def test_an_uninstall_carries_on_a_drain_whose_pod_v1_would_stop(manual):
+    group = prepared(manual)
+    assert group.apply().returncode == 0
+    (waiting,) = uninstall(manual)
+    assert "[old] are still draining" in waiting
+    assert label_of(group.latest(), names.RAY_CLUSTER_LABEL) == ""
+    group.apply(annotations={Annotation.DRAIN_TIMEOUT: "old=0s"})
+    wait_for(lambda: not uninstall(manual), "the drain to end")
+    assert (group.latest(), len(manual.events("ray", "WorkerGroupDrained"))) == (None, 1)
+
+
+def test_no_slice_is_hidden_from_v1(manual):
+    hosts, group = {"numOfHosts": 4}, Leaving(manual, **V1)
+    assert group.apply(OLD | hosts).returncode == 0
+    look(manual)
+    before = version_of(group.cluster)
+    for refused in (
+        manual.cli("drain", "ray", "old", "--yes"),
+        group.apply(GATED | hosts, annotations=DRAIN),
+        group.apply(),
+    ):
+        assert "[old] have several hosts" in refused.stderr
+    assert version_of(group.cluster) == before
+
+    # As if the policy only warned.
+    group.manifest["spec"]["enableInTreeAutoscaling"] = False
+    assert group.apply(OLD | hosts).returncode == 0
+    group.manifest["spec"]["enableInTreeAutoscaling"] = True
+    assert group.apply(GATED | hosts).returncode == 0
+    look(manual)
+    manual.event("ray", "InvalidSetting", "[old] have several hosts")
+    assert (version_of(group.latest()), group.annotation(READY)) == (version_of(group.pod), None)
+
+
+@pytest.mark.parametrize("field", ["suspend", "idleSuspend"])
+def test_a_group_may_leave_a_suspended_cluster_and_its_pod_goes_if_kuberay_misses_it(manual, field):
+    group = Leaving(manual)
+    look(manual)
+    group.manifest["spec"][field] = True
+    assert group.apply().returncode == 0
+    look(manual)
+    assert "suspension allows" in manual.event("ray", "WorkerGroupRemoved")["message"]
+    assert not group.latest()
+
+
+@pytest.mark.parametrize(
+    ("kind", "instead"), [("RayService", "to a new cluster"), ("RayJob", "does nothing")]
+)
+def test_an_owner_is_refused_a_drain_that_would_do_nothing(manual, kind, instead):
+    with pytest.raises(api.KubeError, match=f"only on a RayCluster.*{instead}"):
+        manual.owner(kind, annotations=DRAIN)
+    manual.owner(kind)
+    with pytest.raises(api.KubeError, match=f"only on a RayCluster.*{instead}"):
+        manual.annotate("app", Annotation.DRAIN, "old", api.OWNERS[kind])
+
+
+def test_a_head_that_takes_kubernetes_tokens_gets_only_that_of_its_own_namespace(manual):
+    tokens = []
+
+    def note_token(_, call):
+        tokens.append(dict(call.invocation_metadata())["authorization"].removeprefix("Bearer "))
+        return b""
+
+    with serving({"GetClusterStatus": note_token}) as port:
+        group = Leaving(manual, port=port, authOptions={"enableK8sTokenAuth": True})
+        group.apply(annotations=DRAIN)
+        look(manual)
+        assert (ACCOUNT in read_progress(group.latest()).detail, tokens) == (True, [])
+        manual.create(api.SERVICE_ACCOUNTS, ACCOUNT)
+        look(manual)
+    asked = {"spec": {"token": tokens[0]}}
+    review = manual.kube.request("POST", "/apis/authentication.k8s.io/v1/tokenreviews", asked)
+    user = review["status"]["user"]["username"]
+    assert user == f"system:serviceaccount:{manual.namespace}:{ACCOUNT}"
+    own = context_for(manual.box, "worker-group-guard").kube
+    with pytest.raises(api.KubeError, match="forbidden"):
+        own.request("POST", f"{api.SERVICE_ACCOUNTS.path(manual.namespace, 'default')}/token", {})
+
+
 def test_a_retirement_that_is_called_off_under_v1_leaves_nothing_behind(manual):
     group = prepared(manual)
-    stand_in = {
-        "metadata": {
-            k: group.pod["metadata"][k] for k in ("labels", "namespace", "ownerReferences")
-        },
-        "spec": GATED["template"]["spec"],
-    }
-    stand_in["metadata"]["name"] = "stand-in"
-    manual.kube.create(api.PODS, stand_in)
+    stand_in = add_stand_in(group)
     look(manual)
     assert (bool(group.latest(stand_in)), group.annotation(READY)) == (True, "old")
     group.apply(OLD)

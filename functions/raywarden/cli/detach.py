@@ -15,6 +15,7 @@ from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.steps import Step, Wait
 from raywarden.cleanup.store import unguard
 from raywarden.cli.connection import Connection, with_connection
+from raywarden.cli.drain_uninstall import finish_drains
 from raywarden.cli.output import (
     confirm,
     output_option,
@@ -56,7 +57,8 @@ def detach(
     """Remove raywarden's finalizers, labels and TTLs.
 
     Every way of uninstalling runs this in the cluster. Stop the functions first, or they put
-    everything back. It covers every namespace, purges nothing and keeps the claims.
+    everything back. It covers every namespace, purges nothing and keeps the claims. Pods that were
+    hidden for a drain get their label back. While a drain that has begun goes on, it exits 1.
 
     \b
     Examples:
@@ -95,6 +97,7 @@ def _detach(connection: Connection, report_to: Path | None, output: str) -> bool
                 detached += 1
             except KubeError as error:
                 failures.append(f"{resource.kind} {namespace_of(obj)}/{name_of(obj)}: {error}")
+    failures += finish_drains(context)
 
     lines = [f"Detached {counted(detached, 'object')}.", *map(printable, failures), _ADVICE]
     write_report(report_to, "\n".join(lines))
