@@ -29,7 +29,7 @@ Options:
   --pubsub-publisher   Add pubsub_publisher.
   --timeout SECONDS    How long each wait may take (300).
   --yes                Uninstall without asking.
-  --force              Uninstall even if finalizers or TTLs are left behind.
+  --force              Uninstall even if finalizers, TTLs or drains are left behind.
   --delete-claims      Uninstall the claims, their CRDs and the namespace too.
   --reset              Drop the installed settings, --watch and --take-over that are not given again.
 
@@ -372,6 +372,10 @@ install() {
   while IFS= read -r line; do
     kind=${line#* }
     kind=${kind/#Service\//services.serving.knative.dev/}
+    # The uninstaller's binding for a namespace that is no longer watched. It may have gone already.
+    if [[ $kind == *RoleBinding/* ]]; then
+      kube label --namespace="${line%% *}" "$kind" raywarden.dev/keep- >/dev/null 2>&1 || true
+    fi
     kube delete --namespace="${line%% *}" --ignore-not-found --timeout="${timeout}s" "$kind" >&2
   done <"$work/leftovers"
   say "Waiting until raywarden is ready..."
@@ -436,10 +440,23 @@ remove() { kube delete --ignore-not-found --timeout="${timeout}s" "$@" >&2; }
 
 unkeep() { kube label -A -l "$SELECTOR,raywarden.dev/keep" "$1" raywarden.dev/keep- >/dev/null; }
 
+# Only the guard can end a drain, or give a hidden pod its label back.
+refuse_while_draining() {
+  local baselines busy
+  baselines=$(kube get controllerrevisions -A -l raywarden.dev/worker-groups \
+    -o 'jsonpath={range .items[*]}{.metadata.namespace}/{.metadata.ownerReferences[0].name} {.metadata.annotations.raywarden\.dev/baseline}{"\n"}{end}') ||
+    die "cannot list the worker-group baselines"
+  busy=$(sed -nE '/"drains": \[\{|"has_marked_pods": true/s/ .*//p' <<<"$baselines")
+  [[ -z $busy ]] || die "nothing was changed, since worker groups of these clusters are being drained:
+$busy
+Let that end, or call it off; 'raywarden explain' shows the pods. --force leaves them as they are."
+}
+
 uninstall() {
   local answer
   connect
   list_resources
+  [[ $force == true ]] || refuse_while_draining
   if [[ $yes == false && -t 0 ]]; then
     read -rp "Remove raywarden from namespace $namespace? [y/N] " answer
     [[ $answer == [yY]* ]] || die "nothing was changed"

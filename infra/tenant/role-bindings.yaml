@@ -29,3 +29,18 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: raywarden-serve-config-tenant}
 subjects:
   - {kind: ServiceAccount, name: raywarden-serve-config, namespace: raywarden-system}
+---
+# It outlives an uninstall, as the uninstaller does, which deletes it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: raywarden-uninstaller-tenant
+  labels:
+    raywarden.dev/keep: "true"
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: raywarden-uninstaller-tenant}
+subjects:
+  - {kind: ServiceAccount, name: raywarden-uninstaller, namespace: raywarden-system}

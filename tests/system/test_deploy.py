@@ -15,7 +15,9 @@ from raywarden.sandbox import operator
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.sandbox import open_sandbox
+from raywarden.worker_groups.progress import read_progress
 from tests.support.deploy import deploy, succeed
+from tests.support.leaving import guarded
 from tests.support.tenant import HOLD, Tenant
 
 PUBSUB = (
@@ -178,6 +180,15 @@ def test_install_again_uninstall_and_install_elsewhere(box):
     served = tenant.launch(operator.create_cluster_for(box.kube, tenant.owner()))
     wait_for(lambda: all(expiring.redis.ttl(key) > 0 for key in expiring.keys), "the TTL")
     tenant.delete("stuck")
+
+    group = guarded(Tenant(box))
+    group.apply(annotations={Annotation.DRAIN: "old"})
+    wait_for(lambda: read_progress(group.latest()), "the drain")
+    refused = deploy("uninstall", box=box)
+    assert (refused.returncode, f"{group.tenant.namespace}/ray" in refused.stderr) == (1, True)
+    group.apply(annotations={Annotation.DRAIN_TIMEOUT: "0s"})
+    group.tenant.event("ray", "WorkerGroupDrained")
+    group.tenant.remove()
 
     removed = succeed("uninstall", "--timeout=90", box=box)
     listed = removed.stdout

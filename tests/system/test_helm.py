@@ -16,8 +16,10 @@ from raywarden.sandbox.knative import Tuning
 from raywarden.sandbox.knative_release import VERSION
 from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.sandbox import open_sandbox
+from raywarden.worker_groups.progress import read_progress
 from tests.support.deploy import deploy, succeed
 from tests.support.helm import CHART, helm
+from tests.support.leaving import guarded
 from tests.support.tenant import Tenant, raywarden
 from tests.system.test_chart import GOOGLE, OPTIONS
 
@@ -103,7 +105,14 @@ def test_install_upgrade_rollback_uninstall_and_install_again(box, run, servers)
     await_running(box, None)
 
     tenant, retained, *_, served, _ = present = populate(box)
+    group = guarded(Tenant(box))
+    group.apply(annotations={Annotation.DRAIN: "old"})
+    wait_for(lambda: read_progress(group.latest()), "the drain")
     run("uninstall", "raywarden", *HOME)
+    # Only the uninstaller is left to act on it.
+    wait_for(lambda: not any(f.processes for f in box.knative.functions.values()), "the functions")
+    group.apply(annotations={Annotation.DRAIN_TIMEOUT: "0s"})
+    group.await_deletion()
     assert_safely_removed(box, *present)
 
     run("install", "raywarden", CHART, *HOME, values=VALUES)
