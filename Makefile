@@ -35,7 +35,8 @@ test-kuberay-current: operators
 
 test-kuberay-oldest: operators
 	KUBERAY=oldest $(BIN)/python -m tests.support.isolated $(BIN)/pytest \
-		tests/kuberay/test_any_version.py tests/kuberay/test_default_install.py tests/kuberay/test_evidence.py
+		tests/kuberay/test_any_version.py tests/kuberay/test_default_install.py \
+		tests/kuberay/test_evidence.py tests/kuberay/test_old_drain.py
 
 test-knative: operators
 	$(BIN)/python -m tests.knative.prepare
