@@ -43,7 +43,8 @@ spec:
     - name: marks
       expression: >-
         ['raywarden.dev/cluster', 'raywarden.dev/storage-namespaces', 'raywarden.dev/head-hold-seconds',
-        'raywarden.dev/waits-for', 'raywarden.dev/used-consent', 'raywarden.dev/ready-to-drain']
+        'raywarden.dev/waits-for', 'raywarden.dev/used-consent', 'raywarden.dev/ready-to-drain',
+        'raywarden.dev/draining']
     - name: labels
       expression: >-
         ['raywarden.dev/claimed', 'raywarden.dev/pinned', 'raywarden.dev/request',

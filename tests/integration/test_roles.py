@@ -66,9 +66,7 @@ def test_no_step_is_forbidden(manual, servers, account):
         try:
             return send()
         except api.KubeError as error:
-            # The uninstaller purges nothing, so it has no right to a tenant's Secrets.
-            is_meant = account == "uninstaller" and method == "GET" and "/secrets/" in path
-            if error.status == 403 and not is_meant:
+            if error.status == 403:
                 forbidden.append(f"{step!r:.20} {method} {path}")
             raise
 

@@ -75,7 +75,7 @@ OWN_LABELS = frozenset(
 )
 OWN_ANNOTATIONS = frozenset(
     {*Annotation, CLUSTER_ANNOTATION, STORAGES_ANNOTATION, HOLD_ANNOTATION, WAITS_ANNOTATION}
-    | {"raywarden.dev/used-consent", "raywarden.dev/ready-to-drain"}
+    | {"raywarden.dev/used-consent", "raywarden.dev/ready-to-drain", "raywarden.dev/draining"}
 )
 
 
