@@ -76,7 +76,7 @@ def test_new_and_deleted_clusters_are_allowed(diff):
         (b"a: [", "not valid YAML at line 1"),
         (b"name: {{ .Values.name }}", "render Helm templates first"),
         (b"Error from server (NotFound)", "not a Kubernetes object"),
-        (b"\xff\xfea", "starts as UTF-16"),
+        (b"\xff\xfea", "not a Kubernetes object"),
         (json.dumps(cluster() | {"spec": {"workerGroupSpecs": {"a": 1}}}).encode(), "not a list"),
         (json.dumps(cluster() | {"spec": {"workerGroupSpecs": [{}]}}).encode(), "groupName"),
         (json.dumps([cluster("a"), cluster("b")]).encode(), "twice"),

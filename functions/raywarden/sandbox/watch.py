@@ -1,10 +1,7 @@
 """A Kubernetes watch on a thread of its own."""
 
-import json
 import threading
 from collections.abc import Callable
-
-from urllib3.exceptions import HTTPError
 
 from raywarden.platform.kube import Kube, KubeError, Resource
 from raywarden.platform.objects import Obj, version_of
@@ -22,7 +19,7 @@ class Watch:
         labels: str = "",
     ) -> None:
         self._kube, self._on_change, self._labels = kube, on_change, labels
-        self._path = resource.path(namespace)
+        self._resource, self._namespace = resource, namespace
         self._stopped = threading.Event()
         self._version = self._latest_version()
         threading.Thread(target=self._run, daemon=True).start()
@@ -31,35 +28,25 @@ class Watch:
         self._stopped.set()
 
     def _latest_version(self) -> str:
-        return version_of(self._kube.request("GET", self._path, query={"limit": "1"}))
+        path = self._resource.path(self._namespace)
+        return version_of(self._kube.request("GET", path, query={"limit": "1"}))
 
     def _run(self) -> None:
         while not self._stopped.is_set():
             try:
                 self._version = self._version or self._latest_version()
                 self._follow()
-            except (KubeError, HTTPError, OSError, ValueError):
+            except KubeError as error:
+                self._version = "" if error.status == 410 else self._version
                 self._stopped.wait(0.2)
 
     def _follow(self) -> None:
-        query = {
-            "watch": "true",
-            "labelSelector": self._labels,
-            "resourceVersion": self._version,
-            "allowWatchBookmarks": "true",
-            # Ends the request before the client's read timeout would.
-            "timeoutSeconds": "15",
-        }
-        with self._kube.send("GET", self._path, query=query, stream=True) as response:
-            if response.status != 200:
-                raise KubeError(response.status, "the watch was refused")
-            for line in response:
-                event = json.loads(line)
-                if self._stopped.is_set():
-                    return
-                if event["type"] == "ERROR":
-                    self._version = ""
-                    return
-                self._version = version_of(event["object"])
-                if event["type"] != "BOOKMARK":
-                    self._on_change(event["type"], event["object"])
+        # It ends before the client's read timeout would.
+        for kind, obj in self._kube.changes(
+            self._resource, self._namespace, labels=self._labels, since=self._version, seconds=15
+        ):
+            if self._stopped.is_set():
+                return
+            self._version = version_of(obj)
+            if kind != "BOOKMARK":
+                self._on_change(kind, obj)

@@ -1,6 +1,5 @@
 """The Ray objects in a file as people have it: any encoding, YAML or JSON, lists, other kinds."""
 
-import codecs
 import json
 import re
 from collections.abc import Iterator
@@ -13,12 +12,6 @@ from raywarden.ray.groups import SPEC_PATHS
 Identity = tuple[str, str, str]
 
 _MOST_NODES = 2_000_000
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 class BadManifest(ValueError):
@@ -26,14 +19,8 @@ class BadManifest(ValueError):
 
 
 def decode(content: bytes) -> str:
-    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), None)
-    try:
-        decoded = content.decode(encoding or json.detect_encoding(content))
-    except UnicodeDecodeError:
-        if encoding:
-            raise BadManifest(f"starts as {encoding.upper()} but is not") from None
-        # A Windows code page. Everything that is compared is ASCII.
-        decoded = content.decode("latin-1").translate(dict.fromkeys(range(0x7F, 0xA0), "?"))
+    # Everything that is compared is ASCII, so a byte of a Windows code page may become any sign.
+    decoded = content.decode(json.detect_encoding(content), errors="replace")
     # Files joined with `cat` keep the mark of each.
     return decoded.replace("\ufeff", "")
 
