@@ -1,6 +1,9 @@
 """The decision, as a table: what is known, and the step that follows."""
 
+from pathlib import Path
+
 import pytest
+import yaml
 from msgspec.structs import replace
 
 from raywarden.cleanup import checks, steps
@@ -23,6 +26,7 @@ from raywarden.platform.settings import Preflight, Settings
 from raywarden.platform.times import DAY, WEEK, format_time
 from raywarden.ray.ownership import NodeTable
 from tests.support.snapshots import ASKED, NOW, head, row, sharer, snapshot, stored, table
+from tests.unit.whole_step import whole
 
 RETAIN, STRICT = {Annotation.CLEANUP: "retain"}, {Annotation.CLEANUP: "strict"}
 BY_JOB, TTL = {Annotation.ROUTE: "job"}, {Annotation.KEY_TTL: "24h"}
@@ -106,6 +110,7 @@ def unstored(made):
     return replace(made, claims=(replace(made.claims[0], stored={}),))
 
 
+WHOLE_STEPS = yaml.safe_load(Path(__file__).with_name("decisions.yaml").read_text())
 UNREADABLE_SAID = next_step(snapshot(1, **UNREADABLE), NOW)
 TABLE = {
     # A live cluster.
@@ -527,10 +532,12 @@ TABLE = {
 @pytest.mark.parametrize("situation", TABLE)
 def test_the_next_step(situation):
     known, expected = TABLE[situation]
-    assert type(next_step(known, NOW)) is expected
+    step = next_step(known, NOW)
+    assert (type(step), whole(step, known)) == (expected, WHOLE_STEPS[situation])
 
 
 def test_the_table_has_every_step():
+    assert WHOLE_STEPS.keys() == TABLE.keys()
     kinds = {
         each
         for each in vars(steps).values()

@@ -4,7 +4,6 @@ import copy
 import json
 from contextlib import suppress
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -73,23 +72,42 @@ def damaged(draw, original):
     return result
 
 
+def or_refused(refusal, *strategies):
+    """Like `given`, for a check that a parser may refuse. Some input must reach its end."""
+
+    def decorate(check):
+        def test():
+            reached = []
+
+            @given(st.tuples(*strategies))
+            def attempt(arguments):
+                with suppress(refusal):
+                    check(*arguments)
+                    reached.append(arguments)
+
+            attempt()
+            assert len(reached) >= 5
+
+        return test
+
+    return decorate
+
+
 ADDRESSES = spelled_with(
     "redis", "rediss", "://", ":", "6379", "@", "[", "]", "::1", ",", "/", ".", "%", "*", "10"
 )
 
 
-@given(ADDRESSES)
+@or_refused(BadAddress, ADDRESSES)
 def test_an_address_reads_back_or_is_refused(written):
-    with suppress(BadAddress):
-        address = parse_address(written)
-        assert 0 < address.port < 65536
-        assert (copy_read := parse_address(address.url)) == address, copy_read
+    address = parse_address(written)
+    assert 0 < address.port < 65536
+    assert (copy_read := parse_address(address.url)) == address, copy_read
 
 
-@given(ADDRESSES)
+@or_refused(ValueError, ADDRESSES)
 def test_host_patterns_are_read_or_refused(written):
-    with suppress(ValueError):
-        assert len(parse_host_patterns(written)) == sum(bool(p.strip()) for p in written.split(","))
+    assert len(parse_host_patterns(written)) == sum(bool(p.strip()) for p in written.split(","))
 
 
 LABELS = st.lists(st.text("abc", min_size=1, max_size=3), min_size=2, max_size=3)
@@ -122,10 +140,13 @@ def test_an_address_pattern_admits_no_name_that_begins_like_it(octets, fixed):
         assert not pattern.matches(stranger, 1)
 
 
-@given(spelled_with("1", "24", ".", "h", "d", "m", "-", "e9", " ", "9" * 12))
+@or_refused(
+    ValueError,
+    spelled_with("1", "24", ".", "h", "d", "m", "-", "e9", " ", "9" * 12)
+    | st.from_regex(r"([0-9]{1,5}(\.[0-9])?[dhms]){1,2}", fullmatch=True),
+)
 def test_a_duration_is_bounded_or_refused(written):
-    with suppress(ValueError):
-        assert 0 <= parse_duration(written) <= 3650 * 86_400
+    assert 0 <= parse_duration(written) <= 3650 * 86_400
 
 
 @given(
@@ -145,43 +166,40 @@ def is_sound(records):
     )
 
 
-@given(damaged(sample("audit-webhook")["items"][-1]))
+@or_refused(Malformed, damaged(sample("audit-webhook")["items"][-1]))
 def test_webhook_entries(item):
-    with suppress(Malformed):
-        assert is_sound(audit.from_webhook(item))
+    assert is_sound(audit.from_webhook(item))
 
 
-@given(
+@or_refused(
+    Malformed,
     damaged(
         gke.log_entry(
             "a", "b", "patch", request=[{"op": "remove", "path": "/spec"}], response={"spec": {}}
         )
-    )
+    ),
 )
 def test_log_entries(entry):
-    with suppress(Malformed):
-        assert is_sound(audit.from_log_entry(entry, gke.CLUSTER))
+    assert is_sound(audit.from_log_entry(entry, gke.CLUSTER))
 
 
-@given(damaged(sample("gke-pubsub-push")))
+@or_refused(Malformed, damaged(sample("gke-pubsub-push")))
 def test_push_envelopes(envelope):
-    with suppress(Malformed):
-        assert is_sound(
-            audit.from_log_entry(audit.parse_json(audit.pushed_message(envelope)), gke.CLUSTER)
-        )
+    assert is_sound(
+        audit.from_log_entry(audit.parse_json(audit.pushed_message(envelope)), gke.CLUSTER)
+    )
 
 
-@pytest.mark.parametrize(
-    "name", ["raycluster-deleting", "head-pod-added", "job-added", "audit", "revisit"]
-)
-@given(data=st.data())
-def test_cloudevents(name, data):
-    body = json.dumps(data.draw(damaged(sample(name)))).encode()
-    with suppress(Malformed):
-        event = parse_event({"Content-Type": "application/cloudevents+json"}, body)
-        if hint := read_hint(event.get_attributes(), event.data):
-            assert is_object_name(hint.namespace)
-            assert AuditRecord.from_hint(hint).name == hint.name
+EVENTS = ["raycluster-deleting", "head-pod-added", "job-added", "audit", "revisit"]
+
+
+@or_refused(Malformed, st.one_of(damaged(sample(name)) for name in EVENTS))
+def test_cloudevents(sent):
+    event = parse_event({"Content-Type": "application/cloudevents+json"}, json.dumps(sent).encode())
+    if not (hint := read_hint(event.get_attributes(), event.data)):
+        raise Malformed("it is about nothing")
+    assert is_object_name(hint.namespace)
+    assert AuditRecord.from_hint(hint).name == hint.name
 
 
 CONFIG = {
@@ -218,11 +236,10 @@ YAML = spelled_with(
 )
 
 
-@given(damaged(CONFIG).map(json.dumps) | YAML, damaged(REPORT))
+@or_refused(serve.BadServeConfig, damaged(CONFIG).map(json.dumps) | YAML, damaged(REPORT))
 def test_serve_configs_and_reports(written, report):
-    with suppress(serve.BadServeConfig):
-        config = serve.parse_config(written)
-        assert set(serve.compare(config, report).missing) <= serve.wanted_apps(config).keys()
+    config = serve.parse_config(written)
+    assert set(serve.compare(config, report).missing) <= serve.wanted_apps(config).keys()
 
 
 CLUSTER = sample("raycluster-added")["data"]
@@ -252,23 +269,22 @@ CLUSTER["spec"]["headGroupSpec"] = {
 }
 
 
-@given(damaged(CLUSTER))
+@or_refused(Unreadable, damaged(CLUSTER))
 def test_cluster_settings(cluster):
-    with suppress(Unreadable):
-        head = Head(cluster, lambda *_: {"k": "redis"})
-        assert "@" not in head.state("cluster.local").storage_namespace
-        access, material = describe_access(head, tls=True)
-        assert material.keys() <= {piece.key for piece in access.pieces}
+    head = Head(cluster, lambda *_: {"k": "redis"})
+    assert "@" not in head.state("cluster.local").storage_namespace
+    access, material = describe_access(head, tls=True)
+    assert material.keys() <= {piece.key for piece in access.pieces}
 
 
-@given(
+@or_refused(
+    BadManifest,
     damaged(CLUSTER).map(json.dumps).map(str.encode)
     | YAML.map(lambda text: text.encode(errors="replace"))
-    | st.binary(max_size=20)
+    | st.binary(max_size=20),
 )
 def test_manifests(content):
-    with suppress(BadManifest):
-        assert all(name for _, _, name in ray_objects(content))
+    assert all(name for _, _, name in ray_objects(content))
 
 
 STORED = revision_holding(
