@@ -254,19 +254,32 @@ def test_a_late_purge_ends_whoever_visits_while_it_watches(manual, intruder):
     manual.end_head(cluster)
     manual.delete("ray")
     manual.patch(api.RAY_CLUSTERS, "ray", {"metadata": {"finalizers": None}})
-    leases = []
+    watched = []
 
     def around(method, path, send):
         answer = send()
         if method == "PUT" and dig(answer, "status", "attempts"):
-            leases.append(answer)
+            watched.append(answer)
             if intruder == "another replica":
                 other()
-            elif len(leases) == 1:
+            elif len(watched) == 1:
                 manual.kube.request("PATCH", path, {"metadata": {"annotations": {"a": "b"}}})
         return answer
 
     deliver.kube.around = around
     deliver()
     assert (cluster.keys_left, manual.claims(), manual.all(api.VIEWS)) == (set(), [], [])
-    assert leases
+    assert watched
+
+
+def test_replicas_that_purge_at_once_report_one_success_and_no_writer(manual):
+    replicas = [deliverer(manual, restore_grace=0) for _ in range(3)]
+    cluster = manual.start(wait=False)
+    replicas[0]()
+    manual.end_head(cluster)
+    manual.delete("ray")
+    manual.patch(api.RAY_CLUSTERS, "ray", {"metadata": {"finalizers": None}})
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda deliver: deliver(), replicas))
+    assert (cluster.keys_left, manual.claims()) == (set(), [])
+    assert [event["reason"] for event in manual.events("ray")] == ["RedisCleanupSucceeded"]

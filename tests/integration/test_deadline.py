@@ -131,7 +131,7 @@ def test_deleting_a_whole_manifest_does_not_wait_for_the_deadline(tenant, server
     tenant.event("ray", "RedisCleanupSkipped", "does not exist")
 
     claim = tenant.claim_in(cluster, "Owed")
-    long_ago = {"serviceMissingSince": format_time(time.time() - WEEK), "nextAttempt": None}
+    long_ago = {"since": format_time(time.time() - WEEK), "nextAttempt": None}
     path = api.CLAIMS.path(names.SYSTEM_NAMESPACE, claim.name)
     until_fresh(lambda: tenant.kube.request("PATCH", path, {"status": long_ago}))
     wait_for(lambda: tenant.claims()[0].next_attempt, "another attempt")

@@ -6,7 +6,6 @@ from contextlib import suppress
 
 import pytest
 
-from raywarden.cleanup import attempt
 from raywarden.cleanup.handler import CleanupDeadline, FinalizerCleanup
 from raywarden.platform import kube as api
 from raywarden.platform import names
@@ -44,8 +43,7 @@ class Saboteur:
 
 @pytest.mark.parametrize("is_made", [False, True], ids=["before", "after"])
 @pytest.mark.parametrize("story", STORIES)
-def test_it_converges(manual, monkeypatch, story, is_made):
-    monkeypatch.setattr(attempt, "LEASE", -0.8)
+def test_it_converges(manual, story, is_made):
     manual.secret("redis", password="unneeded")
     for failing in itertools.count():
         saboteur = Saboteur(failing, is_made)

@@ -145,24 +145,24 @@ clusters are known:
   may_dial: true
   confirms: true
 on a second attempt:
-  step: TakeLease
+  step: NeedSharers
   changes:
     attempts: 2
-    nextAttempt: '1970-01-12T13:46:51.000000Z'
-    published: 99462948839f
+  may_dial: true
+  confirms: true
 on a late one:
-  step: TakeLease
+  step: NeedSharers
   changes:
     attempts: 1
-    nextAttempt: '1970-01-12T13:46:51.000000Z'
-    published: 3e04c8d9ddf8
-the lease is taken:
+  may_dial: true
+  confirms: true
+whose claim says less than is known:
+  step: Store
+the claim is confirmed:
   step: NeedSharers
   may_dial: true
-another replica has the lease:
+it is not due:
   step: Wait
-our own lease:
-  step: NeedUsers
 nobody needs it:
   step: NeedKeys
 keys are found:
@@ -172,7 +172,9 @@ the answer is old:
 it is late:
   step: WatchForWriters
   seconds: 6.0
-late, and watched:
+and watched:
+  step: EndWatch
+and quiet:
   step: Purge
 purged:
   step: Succeed
@@ -788,8 +790,8 @@ its namespace took its Redis:
   - 'RedisCleanupSkipped: Gave up on storage namespace ''uid'' on redis:6379: Service team/redis is gone with its
     namespace.'
 its Service is missing:
+  step: NeedUsers
+and is back:
   step: Update
   changes:
-    serviceMissingSince: '1970-01-12T13:46:40Z'
-for a week:
-  step: NeedUsers
+    obstacle: null

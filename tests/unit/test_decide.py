@@ -45,6 +45,7 @@ OURS, STRANGER = row("ray-head-a", NOW - 9), row("other-head-b", NOW - 3)
 FOUND = ASKED | {"keys": 5, "nodes": table(OURS)}
 UNREAD = FOUND | {"nodes": NodeTable((OURS,), "has too many rows")}
 STARTED = {"job": JobReport(Progress.RUNNING, "running", pod=head(), ends_at=NOW + 99)}
+WATCHED = {"is_watched": True}
 UNSEEN = {"phase": Phase.ACTIVE, "deleted_at": ""}
 UNREADABLE = {"claim": False, "manifest": Manifest(problem=Unreadable(), storage="uid")}
 HELD = {"held_until": format_time(NOW + 60)}
@@ -104,6 +105,10 @@ def after(made, *taken):
 
 def looked(**fields):
     return after(snapshot(is_gone=True, **fields), steps.Probed(OWN))
+
+
+def changed(made, **fields):
+    return made.with_claim(replace(made.claims[0], **fields))
 
 
 def unstored(made):
@@ -199,20 +204,24 @@ TABLE = {
     "clusters are known": (snapshot(1, facts={"users": ()}), steps.NeedSharers),
     "on a second attempt": (
         snapshot(1, claim={"attempts": 1}, facts={"users": ()}),
-        steps.TakeLease,
+        steps.NeedSharers,
     ),
-    "on a late one": (snapshot(is_gone=True, facts={"users": ()}), steps.TakeLease),
-    "the lease is taken": (
+    "on a late one": (snapshot(is_gone=True, facts={"users": ()}), steps.NeedSharers),
+    "whose claim says less than is known": (
+        changed(snapshot(is_gone=True, facts={"users": ()}), purge_asked=True),
+        steps.Store,
+    ),
+    "the claim is confirmed": (
         snapshot(1, facts={"users": (), "is_confirmed": True}),
         steps.NeedSharers,
     ),
-    "another replica has the lease": (snapshot(1, claim=LATER), steps.Wait),
-    "our own lease": (snapshot(1, claim=LATER, own_leases=frozenset({OWN.name})), steps.NeedUsers),
+    "it is not due": (snapshot(1, claim=LATER), steps.Wait),
     "nobody needs it": (snapshot(1, facts=ASKED), steps.NeedKeys),
     "keys are found": (snapshot(1, facts=FOUND), steps.Purge),
     "the answer is old": (snapshot(1, facts=FOUND | {"asked_at": NOW - 2}), steps.WatchForWriters),
     "it is late": (snapshot(is_gone=True, facts=FOUND), steps.WatchForWriters),
-    "late, and watched": (snapshot(is_gone=True, facts=FOUND | {"is_watched": True}), steps.Purge),
+    "and watched": (snapshot(is_gone=True, facts=FOUND | WATCHED), steps.EndWatch),
+    "and quiet": (snapshot(is_gone=True, facts=FOUND | WATCHED | {"was_quiet": True}), steps.Purge),
     "purged": (snapshot(1, facts={"purged": "Removed 5 keys", "peers": ()}), steps.Succeed),
     "a live sharer": (snapshot(1, facts=needed(Need.LIVE)), steps.HandOver),
     "a retained sharer": (snapshot(1, facts=needed(Need.RETAINED, **RETAINED)), steps.HandOver),
@@ -516,15 +525,15 @@ TABLE = {
     ),
     "its Service is missing": (
         snapshot(is_gone=True, claim=SERVICE, facts={"service": RedisService.MISSING}),
-        steps.Update,
+        steps.NeedUsers,
     ),
-    "for a week": (
+    "and is back": (
         snapshot(
             is_gone=True,
-            claim=SERVICE | {"service_missing_since": format_time(NOW - WEEK)},
-            facts={"service": RedisService.MISSING},
+            claim=SERVICE | {"obstacle": Obstacle.SERVICE_GONE},
+            facts={"service": RedisService.PRESENT},
         ),
-        steps.NeedUsers,
+        steps.Update,
     ),
 }
 

@@ -66,7 +66,8 @@ def generate(seed):
         "is_confirmed": usually(True, False),
         "asked_at": usually(NOW, NOW - 2),
         "keys": usually(5, 0, None),
-        "is_watched": usually(False, True),
+        "is_watched": (is_watched := usually(False, True)),
+        "was_quiet": is_watched and rng.random() < 0.5,
         "failure": usually(None, InUse(), Refused(), Unreachable(), NotAllowed(), Busy()),
     }
     made = snapshot(
@@ -99,7 +100,7 @@ def generate(seed):
     is_needed |= bool(facts["keys"]) and nodes in not_ours
     is_doubtful = life in ("overdue", "gone") or phase is Phase.OWED or facts["asked_at"] != NOW
     is_doubtful = is_doubtful or nodes != table(ours)
-    return made, is_needed, is_needed or (is_doubtful and facts["keys"] and not facts["is_watched"])
+    return made, is_needed, is_needed or (is_doubtful and facts["keys"] and not facts["was_quiet"])
 
 
 LEAVE_NO_TRACE = (steps.Report, steps.Adopt, steps.DeletePods, steps.Release, steps.StopKubeRayJob)

@@ -62,12 +62,6 @@ def apply(context: Context, session: Session, snapshot: Snapshot, step: steps.St
             return snapshot.with_claim(store(context, claim))
         case steps.Publish(claim):
             return snapshot.with_claim(publish(context, snapshot, claim))
-        case steps.TakeLease(claim):
-            # The write also proves that the claim was read as it now stands.
-            context.leases.put((claim.name, claim.next_attempt), True)
-            return snapshot.with_claim(store(context, claim)).learn(
-                claim, is_confirmed=True, sharers=None
-            )
         case steps.Update():
             return _update(context, snapshot, step)
         case steps.CopyCredentials(claim):
@@ -236,8 +230,6 @@ def _purge(context: Context, session: Session, snapshot: Snapshot, claim: Claim)
     from raywarden.ray import redis_state
 
     found = session.find(snapshot, claim)
-    if snapshot.facts(claim).is_watched:
-        session.require_quiet()
     if context.kube.dry_run:
         logs.info(f"dry run: would purge {claim.describe_state()}", keys=len(found.names))
     else:

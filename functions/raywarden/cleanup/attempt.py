@@ -32,15 +32,12 @@ from raywarden.cleanup.results import relocate
 from raywarden.cleanup.sharing import Need, Server, Sharer, is_recent, recent_since, strongest
 from raywarden.cleanup.snapshot import RedisService, Snapshot
 from raywarden.cleanup.steps import Step, Wait
-from raywarden.cleanup.views import view_digest
 from raywarden.platform.addresses import is_listed
 from raywarden.platform.names import Annotation, Reason
 from raywarden.platform.redis_errors import Busy, Refused, Unreachable
 from raywarden.platform.settings import Mode, RouteChoice
 from raywarden.platform.times import parse_time
 
-# Other replicas leave the claim alone this long. Two purges at once would be wasteful, not wrong.
-LEASE = 5
 # For a sharer's preflight, which may be a Job, and between looks at its result.
 _PREFLIGHT_TAKES, _LOOK_FOR_IT = 120, 15
 _OBSTACLES: dict[checks.Check, Obstacle] = {
@@ -53,7 +50,7 @@ _OBSTACLES: dict[checks.Check, Obstacle] = {
 
 def attempt(snapshot: Snapshot, claim: Claim, objection: Objection | None, now: float) -> Step:
     facts = snapshot.facts(claim)
-    has_begun = facts.is_confirmed or facts.is_watched or claim.name in snapshot.own_leases
+    has_begun = facts.is_confirmed or facts.is_watched
     is_due = has_begun or claim.is_due(now) or bool(facts.job and facts.job.awaits_go_ahead(now))
     if not (is_due or claim.job):
         return Wait(messages.next_attempt(claim, now))
@@ -75,13 +72,12 @@ def _ask(snapshot: Snapshot, claim: Claim, now: float, *, is_due: bool) -> Step:
     if facts.users is None:
         return steps.NeedUsers(claim)
     if is_due and not facts.is_confirmed:
+        # Of two claims that end at once, one must see that of the other. And of two replicas that
+        # have watched the keys, one goes on. A timely first attempt is known by its cluster.
+        if claim.is_unsaved and (claim.attempts or checks.is_late(snapshot, claim, now)):
+            return steps.Store(claim)
         counted = replace(claim, attempts=claim.attempts + (not facts.is_watched))
-        # A first attempt in good time is over before another replica could notice a lease.
-        if not (claim.attempts or claim.job or checks.is_late(snapshot, claim, now)):
-            return steps.NeedSharers(counted, may_dial=True, confirms=True)
-        leased = counted.due_at(now + LEASE + snapshot.settings.writer_watch)
-        # Or another replica would publish the lease, and its write would spoil every attempt.
-        return steps.TakeLease(replace(leased, published=view_digest(leased, snapshot.settings)))
+        return steps.NeedSharers(counted, may_dial=True, confirms=True)
     if facts.sharers is None:
         return steps.NeedSharers(claim, may_dial=is_due)
     # Between attempts, all of that was only to see whether the Job may go on.
@@ -116,6 +112,8 @@ def _purge(snapshot: Snapshot, claim: Claim, objection: Objection | None, now: f
     elif facts.failure is None:
         if facts.keys is None:
             return steps.NeedKeys(claim)
+        if objection and facts.is_watched:
+            return relocate(snapshot, claim) or steps.EndWatch(claim)
         if objection:
             is_idle = checks.may_have_idle_head(snapshot, claim, now)
             return steps.WatchForWriters(claim, snapshot.settings.writer_watch if is_idle else 0)

@@ -87,7 +87,7 @@ def writer(snapshot: Snapshot, claim: Claim, now: float) -> bool | None:
         return has_keys
     is_stale = not 0 <= now - facts.asked_at <= _ANSWER_LASTS
     is_doubtful = is_stale or may_have_idle_head(snapshot, claim, now)
-    return None if is_doubtful and not facts.is_watched else False
+    return None if (is_doubtful or facts.is_watched) and not facts.was_quiet else False
 
 
 CHECKS: list[Check] = [

@@ -81,7 +81,6 @@ class Claim(Spec, frozen=True):
     # Not zero while the keys may carry a TTL of ours.
     key_ttl: int = field(default=0, name="keyTTLSeconds")
     key_ttl_failed: bool = field(default=False, name="keyTTLFailed")
-    service_missing_since: str = ""
     jobs_started: int = 0
     job: Job | None = None
     conditions: tuple[Condition, ...] = ()
@@ -104,7 +103,7 @@ class Claim(Spec, frozen=True):
     # When the state was last said to be kept, and how it has since been found missing.
     kept_at: str = ""
     lost: str = ""
-    # A digest of the view as it was last written. It waits while an attempt holds a lease.
+    # A digest of the view as it was last written.
     published: str = ""
     name: str = ""
     stored: Obj = {}

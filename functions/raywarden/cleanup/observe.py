@@ -58,8 +58,7 @@ from raywarden.ray.head_settings import Head
 def observe(context: Context, namespace: str, name: str) -> Snapshot:
     snapshot = with_pods(context, look_up(context, namespace, name))
     snapshot = with_manifest(context, with_namespaces(context, snapshot)).with_all_recorded()
-    leases = (c.name for c in snapshot.claims if context.leases.get((c.name, c.next_attempt)))
-    return replace(snapshot, kuberay=_kuberay_job(context, snapshot), own_leases=frozenset(leases))
+    return replace(snapshot, kuberay=_kuberay_job(context, snapshot))
 
 
 def read(
@@ -112,6 +111,9 @@ def read(
             return snapshot.learn(
                 claim, is_watched=True, users=None, sharers=None, is_confirmed=False
             )
+        case steps.EndWatch(claim):
+            session.end_watch()
+            return snapshot.learn(claim, was_quiet=True)
     return None
 
 

@@ -16,7 +16,7 @@ from raywarden.cleanup.snapshot import Facts, RedisService, Snapshot
 from raywarden.cleanup.steps import Step
 from raywarden.platform.names import Reason
 from raywarden.platform.redis_errors import Busy, Unreachable
-from raywarden.platform.times import HOUR, format_time, growing_interval
+from raywarden.platform.times import HOUR, growing_interval
 
 # While a cluster waits for its deadline, every sweep is worth another attempt.
 _LONGEST_WAIT_WHILE_CLEANING = 15
@@ -75,13 +75,9 @@ def write_off(snapshot: Snapshot, claim: Claim, now: float) -> Step | None:
         return None
     if found is None:
         return steps.NeedService(claim)
-    since = "" if found is RedisService.PRESENT else claim.service_missing_since or format_time(now)
     if found is not RedisService.GONE_WITH_NAMESPACE:
         is_back = found is RedisService.PRESENT and claim.obstacle == Obstacle.SERVICE_GONE
-        noted = replace(
-            claim, service_missing_since=since, obstacle="" if is_back else claim.obstacle
-        )
-        return None if noted == claim else steps.Update(noted)
+        return steps.Update(replace(claim, obstacle="")) if is_back else None
     label = f"Service {claim.service.namespace}/{claim.service.name}"
     said = f"Gave up on {claim.describe_state()}: {label} is gone with its namespace."
     return cancel_job(claim) or settle(steps.WriteOff, claim, Reason.SKIPPED, said)

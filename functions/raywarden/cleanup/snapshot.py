@@ -68,7 +68,9 @@ class Facts(Struct, frozen=True):
     nodes: NodeTable = NodeTable()
     # When the containers started, if the Service still has its selector and only one pod.
     redis_starts: tuple[float, ...] | None = None
+    # A watch for writers has begun, and has ended without a write.
     is_watched: bool = False
+    was_quiet: bool = False
     probe: Probe | None = None
     probe_job: ProbeJob | None = None
     eviction_policies: frozenset[str] | None = None
@@ -111,8 +113,6 @@ class Snapshot(Struct, frozen=True):
     has_namesakes: bool | None = None
     # Why the API server would not store a claim.
     refusal: str = ""
-    # The claims whose lease this process took, in an attempt that a failed write cut short.
-    own_leases: frozenset[str] = frozenset()
     learnt: dict[str, Facts] = {}
     done: frozenset[tuple[object, ...]] = frozenset()
 

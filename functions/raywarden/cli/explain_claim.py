@@ -25,7 +25,7 @@ from raywarden.platform.redis_errors import Unreachable
 from raywarden.platform.settings import RouteChoice
 
 _NEXT: dict[type[Step], str] = {
-    steps.TakeLease: "an attempt to purge, at the next sweep",
+    steps.NeedSharers: "an attempt to purge, at the next sweep",
     steps.Retain: "the keys are kept, and the claim becomes Retained",
     steps.HandOver: "the keys are kept, and the other claim accounts for them",
     steps.CancelJob: "its Job is deleted, since the keys are to stay for now",
@@ -52,9 +52,9 @@ def explain_claim(context: Context, snapshot: Snapshot, claim: Claim) -> Obj:
             steps.Announce,
         ):
             snapshot = snapshot.with_claim(current := step.claim)
+        elif isinstance(step, steps.Store) and step.claim.stored:
+            snapshot = snapshot.with_claim(current := Claim.read(step.claim.body("")))
         elif isinstance(step, steps.NeedSharers) and step.confirms:
-            # To its user, a first attempt is one like any other.
-            step = steps.TakeLease(current)
             break
         elif isinstance(
             step, steps.NeedUsers | steps.NeedSharers | steps.NeedPeers | steps.NeedService

@@ -22,7 +22,6 @@ from raywarden.platform.kube import (
     Stale,
     connect,
 )
-from raywarden.platform.memo import Memo
 from raywarden.platform.names import Function, is_object_name
 from raywarden.platform.objects import Obj, mapping
 from raywarden.platform.recorder import Recorder
@@ -43,8 +42,6 @@ class Context:
         self.real_kube = kube
         self.kube = kube.as_dry_run() if settings.dry_run else kube
         self.recorder = Recorder(self.kube, bus)
-        # By claim name and end: the leases that this process has taken, or tried to.
-        self.leases: Memo[bool] = Memo(1000, 600)
         self._indexes: dict[Resource, Index] = {}
 
     def index(

@@ -143,7 +143,8 @@ class Session:
         if seconds:
             self._watch.linger(seconds)
 
-    def require_quiet(self) -> None:
+    def end_watch(self) -> None:
+        """Raises `InUse` if the keys were written to."""
         if self._watch is None:
             raise Busy("the watch for writers was interrupted")
         self._watch.require_quiet()
