@@ -405,11 +405,14 @@ compare() {
   exit $status
 }
 
-# Whether anything still carries a finalizer, a label or a TTL of ours.
+# Whether anything still carries a finalizer, a label or a TTL of ours, or is being drained.
 is_attached() {
-  local marks=''
+  local marks
+  marks=$(kube get controllerrevisions -A -l raywarden.dev/worker-groups \
+    -o 'jsonpath={.items[*].metadata.annotations.raywarden\.dev/baseline}') ||
+    die "cannot list the worker-group baselines"
   if serves rayclusters.ray.io; then
-    marks=$(kube get rayclusters.ray.io,rayservices.ray.io,rayjobs.ray.io -A \
+    marks+=$(kube get rayclusters.ray.io,rayservices.ray.io,rayjobs.ray.io -A \
       -o 'jsonpath={range .items[*]}{.metadata.finalizers} claimed={.metadata.labels.raywarden\.dev/claimed}{"\n"}{end}') ||
       die "cannot list the Ray objects"
   fi
@@ -417,67 +420,49 @@ is_attached() {
     marks+=$(kube -n "$namespace" get redisclaims -o 'jsonpath={range .items[*]} ttl={.status.keyTTLSeconds}{end}') ||
       die "cannot list the claims"
   fi
-  [[ $marks == *"$FINALIZER"* || $marks =~ claimed=[a-z]|ttl=[0-9] ]]
-}
-
-detach() {
-  local deadline=$((SECONDS + timeout))
-  kube -n "$namespace" delete job raywarden-detach --ignore-not-found --cascade=foreground >/dev/null
-  kustomize <<YAML | kube create -f - >/dev/null
-namespace: '$namespace'
-resources: [../infra/detach]
-images: [{name: raywarden, newName: '${image:-$(installed_image)}'}]
-YAML
-  until [[ -n $(kube -n "$namespace" get job raywarden-detach -o 'jsonpath={.status.succeeded}{.status.failed}') ]]; do
-    ((SECONDS < deadline)) || { say "The Job raywarden-detach has not finished."; return; }
-    sleep 1
-  done
-  kube -n "$namespace" get pods -l job-name=raywarden-detach \
-    -o 'jsonpath={.items[*].status.containerStatuses[*].state.terminated.message}{"\n"}' >&2
+  [[ $marks == *"$FINALIZER"* || $marks =~ claimed=[a-z]|ttl=[0-9]|drains\":\ \[\{|holds\":\ \{\"|has_marked_pods\":\ true ]]
 }
 
 remove() { kube delete --ignore-not-found --timeout="${timeout}s" "$@" >&2; }
 
-unkeep() { kube label -A -l "$SELECTOR,raywarden.dev/keep" "$1" raywarden.dev/keep- >/dev/null; }
+# The uninstaller may be deleting the same objects.
+unkeep() { kube label -A -l "$SELECTOR,raywarden.dev/keep" "$1" raywarden.dev/keep- >/dev/null 2>&1 || true; }
 
-# Only the guard can end a drain, or give a hidden pod its label back.
-refuse_while_draining() {
-  local baselines busy
-  baselines=$(kube get controllerrevisions -A -l raywarden.dev/worker-groups \
-    -o 'jsonpath={range .items[*]}{.metadata.namespace}/{.metadata.ownerReferences[0].name} {.metadata.annotations.raywarden\.dev/baseline}{"\n"}{end}') ||
-    die "cannot list the worker-group baselines"
-  busy=$(sed -nE '/"drains": \[\{|"has_marked_pods": true/s/ .*//p' <<<"$baselines")
-  [[ -z $busy ]] || die "nothing was changed, since worker groups of these clusters are being drained:
-$busy
-Let that end, or call it off; 'raywarden explain' shows the pods. --force leaves them as they are."
+# As after `helm uninstall`: it starts once that account has gone, and deletes itself when it is done.
+await_uninstaller() {
+  local deadline=$((SECONDS + timeout))
+  say "Waiting for the uninstaller to remove finalizers, labels and TTLs, and to end any drain..."
+  remove -n "$namespace" serviceaccount raywarden-finalizer-cleanup
+  while [[ -n $(kube -n "$namespace" get deployment raywarden-uninstaller --ignore-not-found -o name) ]]; do
+    if ((SECONDS >= deadline)); then
+      kube -n "$namespace" logs deployment/raywarden-uninstaller --tail=20 >&2 || true
+      return
+    fi
+    sleep 1
+  done
 }
 
 uninstall() {
   local answer
   connect
   list_resources
-  [[ $force == true ]] || refuse_while_draining
   if [[ $yes == false && -t 0 ]]; then
     read -rp "Remove raywarden from namespace $namespace? [y/N] " answer
     [[ $answer == [yY]* ]] || die "nothing was changed"
   fi
   # First, so that nothing puts a finalizer back.
   say "Stopping the functions..."
-  # This script does the uninstaller's work itself, so that it can wait for it and say what is left.
-  unkeep deployments,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings
   if serves triggers.eventing.knative.dev; then remove -n "$namespace" -l "$SELECTOR" "$FEEDS"; fi
-  if serves services.serving.knative.dev; then remove -n "$namespace" -l "$SELECTOR" "$WORKLOADS"; fi
+  if serves services.serving.knative.dev; then remove -n "$namespace" -l "$SELECTOR,!raywarden.dev/keep" "$WORKLOADS"; fi
   remove -n "$namespace" -l "$SELECTOR,app.kubernetes.io/component=function" pods
   remove -A -l raywarden.dev/cleanup-job jobs
 
-  if [[ -n $installed_in ]] && is_attached; then
-    say "Removing finalizers, labels and TTLs..."
-    detach
-  fi
+  if is_attached; then await_uninstaller; fi
   if is_attached && [[ $force == false ]]; then
-    die "finalizers, labels or TTLs are left, so its rights were kept. Mend the cause or run
-'raywarden detach', then uninstall again; or add --force."
+    die "finalizers, labels, TTLs or drains are left. The uninstaller, if it runs, keeps trying. Mend the
+cause or run 'raywarden detach', then uninstall again; or add --force."
   fi
+  unkeep deployments,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings
   if serves redisclaims.raywarden.dev; then
     kube -n "$namespace" get redisclaims -o 'jsonpath={range .items[?(@.status.phase!="Active")]}{.status.phase}{"\t"}{.spec.cluster.namespace}/{.spec.cluster.name}{"\t"}{.spec.redis}{"\t"}{.spec.storageNamespace}{"\n"}{end}' >"$work/owed"
     if [[ -s $work/owed ]]; then
@@ -494,7 +479,7 @@ uninstall() {
 
   remove -A -l raywarden.dev/worker-groups controllerrevisions
   if serves triggers.eventing.knative.dev; then remove -n "$namespace" -l "$SELECTOR" "$(wiring)"; fi
-  remove -n "$namespace" -l "$SELECTOR" networkpolicies,jobs,configmaps,roles,serviceaccounts
+  remove -n "$namespace" -l "$SELECTOR" deployments,networkpolicies,jobs,configmaps,roles,serviceaccounts
   remove -A -l "$SELECTOR" rolebindings
   remove -l "$SELECTOR" "$CLUSTER_WIDE"
   if [[ $delete_claims == true ]]; then

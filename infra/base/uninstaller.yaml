@@ -1,5 +1,6 @@
 # Helm, Argo CD, Flux and `kubectl delete` each remove the functions and their rights at once, and
-# share no hook. So this stays behind. It notices the removal, takes raywarden's finalizers, holds and
+# share no hook. So this stays behind, also for deploy.sh.
+# It notices the removal, takes raywarden's finalizers, holds and
 # TTLs off everything, sees the drains that are under way to their end, and then deletes itself.
 apiVersion: v1
 kind: List

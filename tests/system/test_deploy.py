@@ -129,9 +129,7 @@ def test_every_overlay_and_component_passes_strict_validation(box):
     manifests = [
         box.plane.kubectl("kustomize", each) for each in (ROOT / "infra/overlays").iterdir()
     ]
-    manifests += [
-        box.plane.kubectl("kustomize", ROOT / "infra" / each) for each in ("tenant", "detach")
-    ]
+    manifests += [box.plane.kubectl("kustomize", ROOT / "infra/tenant")]
     manifests += [succeed("render", *options).stdout for options in ((), PUBSUB, EVERYTHING)]
     for manifest in manifests:
         options = (
@@ -184,8 +182,8 @@ def test_install_again_uninstall_and_install_elsewhere(box):
     group = guarded(Tenant(box))
     group.apply(annotations={Annotation.DRAIN: "old"})
     wait_for(lambda: read_progress(group.latest()), "the drain")
-    refused = deploy("uninstall", box=box)
-    assert (refused.returncode, f"{group.tenant.namespace}/ray" in refused.stderr) == (1, True)
+    waiting = deploy("uninstall", "--timeout=20", box=box)
+    assert (waiting.returncode, "drains are left" in waiting.stderr) == (1, True), waiting.stderr
     group.apply(annotations={Annotation.DRAIN_TIMEOUT: "0s"})
     group.tenant.event("ray", "WorkerGroupDrained")
     group.tenant.remove()

@@ -16,15 +16,8 @@ def finish_drains(context: Context) -> list[str]:
     Pods that were only hidden get their label back. A drain that has begun cannot be undone, and
     autoscaler v1 would stop its pods if it saw them, so that is carried on.
     """
-    try:
-        revisions = list(context.kube.scan(REVISIONS, labels=names.BASELINE_LABEL))
-    except KubeError as error:
-        # The Job of `deploy.sh uninstall` may not read them. That script has looked itself.
-        if error.status != 403:
-            raise
-        return []
     unfinished = []
-    for revision in revisions:
+    for revision in list(context.kube.scan(REVISIONS, labels=names.BASELINE_LABEL)):
         namespace, name = namespace_of(revision), text(owner_of(revision, "RayCluster"), "name")
         baseline = read_baseline(revision)
         is_busy = baseline and (baseline.is_busy or baseline.holds)
