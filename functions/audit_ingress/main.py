@@ -4,8 +4,8 @@ import flask
 import functions_framework
 
 from raywarden.audit.handler import AuditIngress
-from raywarden.platform.bus import Bus
-from raywarden.platform.http import endpoint
+from raywarden.platform.eventing.bus import Bus
+from raywarden.platform.eventing.http import endpoint
 from raywarden.platform.startup import load_settings
 
 _answer = endpoint(AuditIngress(load_settings(), Bus(os.environ)))

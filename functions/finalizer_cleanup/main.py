@@ -3,9 +3,9 @@ import functions_framework
 
 from raywarden.cleanup.handler import FinalizerCleanup
 from raywarden.platform.context import load_context
-from raywarden.platform.http import event_endpoint
+from raywarden.platform.eventing.http import event_endpoint
+from raywarden.platform.eventing.subscriber import subscriber
 from raywarden.platform.names import Function
-from raywarden.platform.subscriber import subscriber
 
 _context = load_context()
 _answer = event_endpoint(

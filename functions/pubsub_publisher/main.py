@@ -2,7 +2,7 @@ import flask
 import functions_framework
 
 from raywarden.outcomes.handler import PubSubPublisher
-from raywarden.platform.http import event_endpoint
+from raywarden.platform.eventing.http import event_endpoint
 from raywarden.platform.startup import load_settings
 
 _answer = event_endpoint(PubSubPublisher(load_settings()))

@@ -2,9 +2,9 @@ import flask
 import functions_framework
 
 from raywarden.platform.context import load_context
-from raywarden.platform.http import event_endpoint
+from raywarden.platform.eventing.http import event_endpoint
+from raywarden.platform.eventing.subscriber import subscriber
 from raywarden.platform.names import Function
-from raywarden.platform.subscriber import subscriber
 from raywarden.serve.handler import ServeConfig
 
 _context = load_context()

@@ -2,8 +2,8 @@ import flask
 import functions_framework
 
 from raywarden.platform.context import load_context
-from raywarden.platform.delivery import DeliveryWatch
-from raywarden.platform.http import event_endpoint
+from raywarden.platform.eventing.delivery import DeliveryWatch
+from raywarden.platform.eventing.http import event_endpoint
 from raywarden.sweep.handler import Sweep
 
 _context = load_context()

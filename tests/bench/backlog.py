@@ -4,10 +4,10 @@ import itertools
 import statistics
 import time
 
-from raywarden.platform import kube as api
 from raywarden.platform import names
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import finalizers_of
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import finalizers_of
 from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.watch import Watch
 from tests.bench.common import default_install, deletions, in_parallel, ms, note, row

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from raywarden.platform import kube as api
+from raywarden.platform.kube import api
 from raywarden.sandbox import operator
 from raywarden.sandbox.containers import host_variables
 from raywarden.sandbox.knative import Tuning

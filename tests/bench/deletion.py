@@ -3,8 +3,8 @@
 import itertools
 import time
 
-from raywarden.platform import kube as api
-from raywarden.platform.objects import dig, finalizers_of, name_of
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import dig, finalizers_of, name_of
 from raywarden.sandbox.processes import wait_for
 from tests.bench.common import (
     KINDS,

@@ -9,8 +9,8 @@ from functools import partial
 
 import yaml
 
-from raywarden.platform import kube as api
-from raywarden.platform.objects import name_of
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import name_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import wait_for

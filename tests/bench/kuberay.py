@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from unittest.mock import patch
 
 from raywarden.cli.sandbox import KUBERAY_VERSION
-from raywarden.platform import kube as api
 from raywarden.platform import names
-from raywarden.platform.objects import finalizers_of, label_of, name_of, text, uid_of
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import finalizers_of, label_of, name_of, text, uid_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.knative import Tuning
 from raywarden.sandbox.kuberay import build_kuberay

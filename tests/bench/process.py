@@ -10,8 +10,8 @@ from functools import partial
 import urllib3
 
 from raywarden.cleanup.handler import FinalizerCleanup
-from raywarden.platform import kube as api
-from raywarden.platform.bus import binary_message
+from raywarden.platform.eventing.bus import binary_message
+from raywarden.platform.kube import api
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import LOOPBACK, free_port
 from tests.bench.common import (

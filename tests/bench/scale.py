@@ -5,9 +5,9 @@ import itertools
 import os
 
 from raywarden.cleanup.handler import FinalizerCleanup
-from raywarden.platform import kube as api
 from raywarden.platform import names
-from raywarden.platform.objects import name_of, reference
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import name_of, reference
 from raywarden.platform.settings import Settings
 from raywarden.sandbox.processes import wait_for
 from raywarden.serve.handler import ServeConfig

@@ -8,8 +8,8 @@ import pytest
 import urllib3
 
 from raywarden.cleanup.handler import FinalizerCleanup
-from raywarden.platform import kube as api
-from raywarden.platform.bus import new_event, revisit_event
+from raywarden.platform.eventing.bus import new_event, revisit_event
+from raywarden.platform.kube import api
 from raywarden.platform.names import Function
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import free_port, wait_for

@@ -8,7 +8,7 @@ import urllib3
 
 from raywarden.cleanup.handler import FinalizerCleanup
 from raywarden.platform import names
-from raywarden.platform.bus import new_event
+from raywarden.platform.eventing.bus import new_event
 from raywarden.platform.names import Annotation
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import wait_for

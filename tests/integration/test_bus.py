@@ -3,8 +3,8 @@
 import pytest
 import trustme
 
-from raywarden.platform.bus import Bus, BusError, new_event
-from raywarden.platform.sink_access import SinkAccess
+from raywarden.platform.eventing.bus import Bus, BusError, new_event
+from raywarden.platform.eventing.sink_access import SinkAccess
 from raywarden.sandbox.processes import LOOPBACK
 from tests.support.scripted import Scripted
 

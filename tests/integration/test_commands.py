@@ -7,10 +7,10 @@ import threading
 import pytest
 
 from raywarden.cleanup.handler import CleanupDeadline, FinalizerCleanup
-from raywarden.platform import kube as api
 from raywarden.platform import names
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import finalizers_of, is_deleting, name_of, version_of
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import finalizers_of, is_deleting, name_of, version_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import wait_for

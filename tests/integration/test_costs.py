@@ -9,11 +9,11 @@ import pytest
 
 from raywarden.cleanup.handler import FinalizerCleanup
 from raywarden.cleanup.routes import limits
-from raywarden.platform import kube as api
 from raywarden.platform import names
-from raywarden.platform.bus import new_event
+from raywarden.platform.eventing.bus import new_event
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import dig, name_of
 from raywarden.platform.names import Annotation, Function
-from raywarden.platform.objects import dig, name_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 from raywarden.sweep.handler import Sweep

@@ -6,7 +6,7 @@ import secrets
 import pytest
 
 from raywarden.cleanup.handler import FinalizerCleanup
-from raywarden.platform import kube as api
+from raywarden.platform.kube import api
 from raywarden.platform.names import Annotation
 from raywarden.sandbox.processes import wait_for
 from tests.support.in_process import context_for, revisit

@@ -6,11 +6,11 @@ import time
 import pytest
 
 from raywarden.cleanup.claim_parts import JobStage
-from raywarden.platform import kube as api
 from raywarden.platform import names
 from raywarden.platform.context import until_fresh
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import finalizers_of, is_deleting, name_of, text, version_of
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import finalizers_of, is_deleting, name_of, text, version_of
 from raywarden.platform.times import WEEK, format_time
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for

@@ -5,11 +5,17 @@ import secrets
 
 import pytest
 
-from raywarden.platform import kube as api
 from raywarden.platform import names
-from raywarden.platform.bus import new_event
+from raywarden.platform.eventing.bus import new_event
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import (
+    finalizers_of,
+    is_deleting,
+    label_of,
+    name_of,
+    version_of,
+)
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import finalizers_of, is_deleting, label_of, name_of, version_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 from tests.support.in_process import watch_event

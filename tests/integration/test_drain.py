@@ -8,10 +8,10 @@ import grpc
 import pytest
 
 from raywarden.cli.drain_uninstall import finish_drains
-from raywarden.platform import kube as api
 from raywarden.platform import names
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import annotations_of, label_of, name_of, version_of
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import annotations_of, label_of, name_of, version_of
 from raywarden.ray.gcs_messages import message
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import LOOPBACK, wait_for

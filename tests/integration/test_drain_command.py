@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
-from raywarden.platform import kube as api
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import name_of, owner_reference, version_of
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import name_of, owner_reference, version_of
 from raywarden.ray.groups import group_names
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for

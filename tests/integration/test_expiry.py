@@ -2,7 +2,7 @@ import secrets
 
 import pytest
 
-from raywarden.platform import kube as api
+from raywarden.platform.kube import api
 from raywarden.platform.names import Annotation
 from raywarden.sandbox.processes import wait_for
 from tests.support.tenant import let_it_act

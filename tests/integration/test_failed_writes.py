@@ -7,10 +7,10 @@ from contextlib import suppress
 import pytest
 
 from raywarden.cleanup.handler import CleanupDeadline, FinalizerCleanup
-from raywarden.platform import kube as api
 from raywarden.platform import names
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import finalizers_of
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import finalizers_of
 from raywarden.sandbox.processes import wait_for
 from tests.support.in_process import context_for, revisit
 from tests.support.tenant import from_secret

@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from raywarden.platform import kube as api
 from raywarden.platform import names
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import annotations_of, deleted_at, label_of, name_of
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import annotations_of, deleted_at, label_of, name_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 from tests.support.in_process import deliverer

@@ -4,9 +4,9 @@ import threading
 
 import pytest
 
-from raywarden.platform import kube as api
-from raywarden.platform.index import Entry, Index
-from raywarden.platform.objects import name_of, namespace_of, uid_of, version_of
+from raywarden.platform.kube import api
+from raywarden.platform.kube.index import Entry, Index
+from raywarden.platform.kube.objects import name_of, namespace_of, uid_of, version_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 from tests.support.in_process import WatchedKube, deliverer

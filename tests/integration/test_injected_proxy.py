@@ -1,8 +1,8 @@
 """A mesh has put its proxy before Ray's container."""
 
-from raywarden.platform import kube as api
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import name_of, text
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import name_of, text
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 from tests.integration.test_serve_config import handler_for, look

@@ -2,10 +2,10 @@
 
 import pytest
 
-from raywarden.platform import kube as api
 from raywarden.platform import names
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import name_of
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import name_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 from tests.integration.test_routes import with_mutual_tls, with_password

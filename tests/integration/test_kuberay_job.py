@@ -5,10 +5,10 @@ import json
 import pytest
 
 from raywarden.cleanup.kuberay_job import NODE_TYPE, is_placeholder
-from raywarden.platform import kube as api
 from raywarden.platform import names
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import finalizers_of, owner_of, owner_reference, uid_of
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import finalizers_of, owner_of, owner_reference, uid_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 from tests.support.in_process import deliverer

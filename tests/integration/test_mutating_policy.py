@@ -5,10 +5,10 @@ from contextlib import contextmanager
 
 import pytest
 
-from raywarden.platform import kube as api
 from raywarden.platform import names
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import finalizers_of
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import finalizers_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 from tests.support.webhook import encoded, webhook

@@ -4,9 +4,9 @@ import secrets
 
 import pytest
 
-from raywarden.platform import kube as api
 from raywarden.platform import names
-from raywarden.platform.objects import finalizers_of, name_of
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import finalizers_of, name_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 from tests.support.in_process import revisit

@@ -9,7 +9,7 @@ from raywarden.cleanup import steps
 from raywarden.cleanup.handler import CleanupDeadline, FinalizerCleanup
 from raywarden.cleanup.observe import observe, read
 from raywarden.cleanup.routes.direct import Session
-from raywarden.platform import kube as api
+from raywarden.platform.kube import api
 from raywarden.platform.names import Annotation
 from raywarden.sandbox.processes import wait_for
 from tests.support.in_process import context_for, revisit

@@ -2,7 +2,7 @@
 
 import pytest
 
-from raywarden.platform import kube as api
+from raywarden.platform.kube import api
 from raywarden.platform.names import SYSTEM_NAMESPACE
 from raywarden.sandbox.processes import wait_for
 

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from raywarden.cleanup.handler import FinalizerCleanup
-from raywarden.platform import kube as api
 from raywarden.platform import names
-from raywarden.platform.objects import uid_of
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import uid_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 from tests.support.in_process import context_for, deliverer, revisit, watch_event

@@ -4,11 +4,12 @@ import json
 
 import pytest
 
-from raywarden.platform import kube as api
-from raywarden.platform import names, probes
-from raywarden.platform.bus import revisit_event
+from raywarden.platform import names
+from raywarden.platform.eventing import probes
+from raywarden.platform.eventing.bus import revisit_event
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import annotations_of
 from raywarden.platform.names import Function
-from raywarden.platform.objects import annotations_of
 from raywarden.sandbox.processes import wait_for
 from tests.support.in_process import watch_event
 from tests.support.tenant import metric, post

@@ -2,12 +2,11 @@
 
 import pytest
 
-from raywarden.platform import kube as api
-from raywarden.platform import redis_replicas
-from raywarden.platform.addresses import parse_address
-from raywarden.platform.credentials import Credentials
-from raywarden.platform.redis_errors import Unreachable
-from raywarden.platform.redis_server import open_server
+from raywarden.platform.kube import api
+from raywarden.platform.redis.addresses import parse_address
+from raywarden.platform.redis.credentials import Credentials
+from raywarden.platform.redis.errors import Unreachable
+from raywarden.platform.redis.server import open_server
 from raywarden.ray import redis_state
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for

@@ -12,10 +12,10 @@ from raywarden.cleanup.decide import abandon_step, deadline_step, next_step
 from raywarden.cleanup.handler import CleanupDeadline
 from raywarden.cleanup.observe import observe, read
 from raywarden.cleanup.routes.direct import DIRECT_FAILURES, Session
-from raywarden.platform import kube as api
 from raywarden.platform import names
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import annotations_of, reference
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import annotations_of, reference
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 from tests.support.in_process import claimed, context_for, deliverer, revisit, see_off

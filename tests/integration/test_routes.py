@@ -7,9 +7,9 @@ import threading
 import pytest
 
 from raywarden.cleanup.handler import FinalizerCleanup
-from raywarden.platform import kube as api
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import name_of, text
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import name_of, text
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 from tests.support.in_process import context_for, revisit

@@ -2,8 +2,8 @@
 
 import pytest
 
-from raywarden.platform import kube as api
 from raywarden.platform import metrics
+from raywarden.platform.kube import api
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import free_port, wait_for
 from raywarden.serve.dashboard import LARGEST_REPLY

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from raywarden.cleanup.handler import FinalizerCleanup
 from raywarden.cli import orphans
-from raywarden.platform import kube as api
+from raywarden.platform.kube import api
 from raywarden.platform.names import Annotation
 from raywarden.sandbox import operator
 from tests.support.in_process import context_for, revisit

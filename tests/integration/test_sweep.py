@@ -1,6 +1,6 @@
 """What the sweep sends again, and what it paces."""
 
-from raywarden.platform.bus import Bus
+from raywarden.platform.eventing.bus import Bus
 from raywarden.sweep.handler import Sweep
 from tests.support.in_process import context_for
 from tests.support.scripted import Scripted

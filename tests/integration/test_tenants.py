@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from raywarden.platform import kube as api
 from raywarden.platform import names
+from raywarden.platform.kube import api
 from raywarden.platform.names import Annotation
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for

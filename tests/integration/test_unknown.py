@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from raywarden.platform import kube as api
 from raywarden.platform import names
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import finalizers_of, name_of, text
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import finalizers_of, name_of, text
 from raywarden.platform.times import format_time
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for

@@ -6,10 +6,10 @@ import time
 
 import pytest
 
-from raywarden.platform import kube as api
 from raywarden.platform import names
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import finalizers_of, name_of
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import finalizers_of, name_of
 from raywarden.platform.settings import Settings
 from raywarden.platform.times import DAY
 from raywarden.sandbox import operator

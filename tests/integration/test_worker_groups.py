@@ -5,10 +5,10 @@ import random
 
 import pytest
 
-from raywarden.platform import kube as api
 from raywarden.platform import names
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import name_of, owner_reference, text
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import name_of, owner_reference, text
 from raywarden.ray.groups import SPEC_PATHS
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for

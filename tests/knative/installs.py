@@ -3,9 +3,9 @@
 import json
 from contextlib import contextmanager
 
-from raywarden.platform import knative, names
-from raywarden.platform import kube as api
-from raywarden.platform.objects import is_deleting, name_of, text, true_condition
+from raywarden.platform import names
+from raywarden.platform.kube import api, knative
+from raywarden.platform.kube.objects import is_deleting, name_of, text, true_condition
 from raywarden.sandbox.knative_release import EVENTING, build_knative
 from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.sandbox import open_sandbox

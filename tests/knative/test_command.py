@@ -5,8 +5,8 @@ import os
 import subprocess
 import sys
 
-from raywarden.platform import kube as api
-from raywarden.platform.bus import new_event
+from raywarden.platform.eventing.bus import new_event
+from raywarden.platform.kube import api
 from raywarden.sandbox.knative_release import EVENTING
 from raywarden.sandbox.processes import Process
 from tests.support.tenant import post, raywarden

@@ -10,11 +10,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from raywarden.cleanup.claim import Claim
-from raywarden.platform import knative
-from raywarden.platform import kube as api
-from raywarden.platform.bus import new_event
+from raywarden.platform.eventing.bus import new_event
+from raywarden.platform.kube import api, knative
+from raywarden.platform.kube.objects import deleted_at, is_held, name_of
 from raywarden.platform.names import REVISIT_TYPE, Annotation
-from raywarden.platform.objects import deleted_at, is_held, name_of
 from raywarden.platform.times import parse_time
 from raywarden.sandbox.processes import wait_for
 from tests.knative.installs import HOME, PATIENCE, ready_pod, schedule_sweeps

@@ -3,8 +3,7 @@
 import pytest
 import yaml
 
-from raywarden.platform import knative
-from raywarden.platform import kube as api
+from raywarden.platform.kube import api, knative
 from raywarden.sandbox.processes import wait_for
 from tests.knative.installs import (
     HOME,

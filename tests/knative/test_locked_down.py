@@ -5,12 +5,11 @@ import ssl
 import pytest
 import urllib3
 
-from raywarden.platform import knative
-from raywarden.platform import kube as api
-from raywarden.platform.bus import binary_message, new_event
 from raywarden.platform.context import secret_data, secret_fields
+from raywarden.platform.eventing.bus import binary_message, new_event
+from raywarden.platform.kube import api, knative
+from raywarden.platform.kube.objects import text
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import text
 from raywarden.sandbox.knative_release import EVENTING
 from raywarden.sandbox.processes import wait_for
 from tests.knative.installs import HOME, PATIENCE, await_delivery, problems

@@ -2,8 +2,8 @@
 
 import json
 
-from raywarden.platform import kube as api
-from raywarden.platform.objects import name_of, version_of
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import name_of, version_of
 from raywarden.sandbox.processes import wait_for
 from tests.kuberay.pools import Pools, group
 from tests.kuberay.team import PATIENCE

@@ -7,11 +7,11 @@ from pathlib import Path
 import trustme
 import urllib3
 
-from raywarden.platform import kube as api
 from raywarden.platform import names
 from raywarden.platform.context import secret_data
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import is_deleting, name_of, text, true_condition, uid_of
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import is_deleting, name_of, text, true_condition, uid_of
 from raywarden.sandbox.processes import is_listening, wait_for
 from raywarden.worker_groups.account import ACCOUNT, takes_kubernetes_tokens
 from raywarden.worker_groups.baseline import read_baseline

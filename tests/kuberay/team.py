@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from raywarden.platform import kube as api
 from raywarden.platform import names
-from raywarden.platform.objects import (
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import (
     finalizers_of,
     is_deleting,
     is_owned_by,

@@ -6,10 +6,10 @@ import re
 import pytest
 
 from raywarden.cleanup import kuberay_job
-from raywarden.platform import kube as api
 from raywarden.platform import names
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import finalizers_of, name_of, uid_of, version_of
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import finalizers_of, name_of, uid_of, version_of
 from raywarden.sandbox.pod_network import NODE_IP
 from raywarden.sandbox.processes import wait_for
 from tests.kuberay.team import PATIENCE, only_off, only_on, switch_cleanup

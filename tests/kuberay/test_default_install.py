@@ -5,7 +5,7 @@ import os
 import pytest
 
 from raywarden.cleanup import kuberay_job
-from raywarden.platform import kube as api
+from raywarden.platform.kube import api
 from raywarden.platform.names import Annotation
 from raywarden.sandbox.processes import wait_for
 from tests.kuberay.team import PATIENCE, only_on

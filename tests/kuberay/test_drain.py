@@ -9,9 +9,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from raywarden.platform import kube as api
 from raywarden.platform import names
-from raywarden.platform.objects import (
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import (
     annotations_of,
     entries,
     name_of,

@@ -1,7 +1,7 @@
 """Ray's own NODE table, as real heads write it beside every operator that is tested."""
 
-from raywarden.platform import kube as api
-from raywarden.platform.objects import name_of
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import name_of
 from raywarden.sandbox.pod_network import NODE_IP
 from raywarden.sandbox.processes import wait_for
 from tests.kuberay.team import PATIENCE, only_off, only_on, switch_cleanup

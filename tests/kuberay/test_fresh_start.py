@@ -5,10 +5,10 @@ from contextlib import suppress
 
 import pytest
 
-from raywarden.platform import kube as api
 from raywarden.platform import names
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import created_at, deleted_at, label_of, name_of, uid_of
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import created_at, deleted_at, label_of, name_of, uid_of
 from raywarden.sandbox.pod_network import NODE_IP
 from raywarden.sandbox.processes import wait_for
 from tests.kuberay.team import PATIENCE, only_off, only_on

@@ -1,9 +1,9 @@
 """What the current operator does with clusters, and which keys each story must leave."""
 
-from raywarden.platform import kube as api
 from raywarden.platform import names
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import annotations_of, finalizers_of, name_of, text, uid_of
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import annotations_of, finalizers_of, name_of, text, uid_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 from tests.kuberay.team import PATIENCE, Team, only_off, only_on

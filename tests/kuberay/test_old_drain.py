@@ -2,7 +2,7 @@
 
 import pytest
 
-from raywarden.platform.objects import name_of
+from raywarden.platform.kube.objects import name_of
 from tests.kuberay.pools import Pools, group
 from tests.kuberay.team import only_off
 from tests.kuberay.versions import IS_CURRENT

@@ -7,9 +7,9 @@ import sys
 
 import redis
 
-from raywarden.platform import kube as api
 from raywarden.platform import names
-from raywarden.platform.objects import finalizers_of, true_condition
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import finalizers_of, true_condition
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import Process, wait_for
 from tests.kuberay.team import PATIENCE

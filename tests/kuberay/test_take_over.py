@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from raywarden.platform import kube as api
+from raywarden.platform.kube import api
 from raywarden.platform.names import Annotation
 from raywarden.sandbox.processes import wait_for
 from tests.kuberay.team import only_on

@@ -5,7 +5,7 @@ import json
 import pytest
 import urllib3
 
-from raywarden.platform import kube as api
+from raywarden.platform.kube import api
 from raywarden.platform.names import Annotation
 from raywarden.platform.settings import Settings
 from raywarden.sandbox.processes import free_port, is_listening, wait_for

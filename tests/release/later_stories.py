@@ -2,10 +2,10 @@
 
 import time
 
-from raywarden.platform import kube as api
 from raywarden.platform import names
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import annotations_of, label_of, name_of, uid_of
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import annotations_of, label_of, name_of, uid_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 from raywarden.worker_groups.progress import read_progress

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from raywarden.platform import kube as api
 from raywarden.platform import names
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import finalizers_of, name_of, uid_of
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import finalizers_of, name_of, uid_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.knative import Tuning
 from raywarden.sandbox.processes import wait_for

@@ -6,10 +6,10 @@ import uuid
 from msgspec.structs import replace
 
 from raywarden.cleanup.claim import Claim
-from raywarden.platform import kube as api
 from raywarden.platform import names
-from raywarden.platform.addresses import parse_address
-from raywarden.platform.objects import name_of, text, uid_of
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import name_of, text, uid_of
+from raywarden.platform.redis.addresses import parse_address
 from raywarden.ray.fault_tolerance import State
 from raywarden.sandbox import operator
 from tests.soak.life import Life

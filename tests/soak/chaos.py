@@ -6,8 +6,8 @@ from contextlib import contextmanager, suppress
 
 import urllib3
 
-from raywarden.platform import kube as api
-from raywarden.platform.objects import uid_of
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import uid_of
 from tests.support.in_process import watch_event
 from tests.support.tenant import post
 

@@ -15,7 +15,7 @@ from raywarden.cleanup import checks, decide
 from raywarden.cleanup.claim_parts import Outcome
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.steps import Succeed
-from raywarden.platform.kube import Kube
+from raywarden.platform.kube.api import Kube
 
 FAULT_RATE = 0.02
 

@@ -3,10 +3,16 @@
 import time
 from contextlib import suppress
 
-from raywarden.platform import kube as api
 from raywarden.platform import names
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import (
+    annotations_of,
+    is_deleting,
+    is_owned_by,
+    name_of,
+    uid_of,
+)
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import annotations_of, is_deleting, is_owned_by, name_of, uid_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import free_port
 from tests.soak.life import TIMEOUT, Life

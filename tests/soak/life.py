@@ -4,10 +4,9 @@ import time
 from contextlib import suppress
 
 from raywarden.cleanup.claim import Claim, cluster_selector
-from raywarden.platform import kube as api
 from raywarden.platform import names
-from raywarden.platform.names import Annotation
-from raywarden.platform.objects import (
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import (
     finalizers_of,
     is_deleting,
     is_held,
@@ -15,6 +14,7 @@ from raywarden.platform.objects import (
     namespace_of,
     uid_of,
 )
+from raywarden.platform.names import Annotation
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import SandboxError, wait_for
 from tests.support.tenant import HOLD, from_secret

@@ -14,10 +14,10 @@ from pathlib import Path
 from raywarden.cleanup.claim import Claim
 from raywarden.cleanup.claim_parts import Obstacle, Phase
 from raywarden.cli.sandbox import KUBERAY_VERSION
-from raywarden.platform import kube as api
 from raywarden.platform import names
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import name_of, namespace_of
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import name_of, namespace_of
 from raywarden.ray import keys
 from raywarden.sandbox.knative import Tuning
 from raywarden.sandbox.kuberay import build_kuberay

@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 
 import redis
 
-from raywarden.platform import kube as api
-from raywarden.platform.objects import name_of
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import name_of
 from raywarden.sandbox import operator
 
 

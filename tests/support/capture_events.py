@@ -4,7 +4,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from raywarden.platform import kube as api
+from raywarden.platform.kube import api
 from raywarden.platform.names import Annotation
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import wait_for

@@ -12,10 +12,9 @@ from contextlib import ExitStack
 import pytest
 import urllib3
 
-from raywarden.platform import knative
-from raywarden.platform import kube as api
-from raywarden.platform.bus import binary_message, new_event
-from raywarden.platform.objects import true_condition
+from raywarden.platform.eventing.bus import binary_message, new_event
+from raywarden.platform.kube import api, knative
+from raywarden.platform.kube.objects import true_condition
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 from tests.support.scripted import Scripted

@@ -1,11 +1,11 @@
 """The handlers in this process, with their own ServiceAccounts, for tests that choose each step."""
 
 from raywarden.cleanup.handler import FinalizerCleanup
-from raywarden.platform import kube as api
 from raywarden.platform import names
-from raywarden.platform.bus import Bus, new_event, revisit_event
 from raywarden.platform.context import Context
-from raywarden.platform.objects import name_of
+from raywarden.platform.eventing.bus import Bus, new_event, revisit_event
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import name_of
 from raywarden.platform.settings import parse_settings
 from raywarden.sandbox.processes import wait_for
 

@@ -1,7 +1,7 @@
 """A cluster whose worker group `old` is to leave. No Ray runs, so no pod is ever seen empty."""
 
-from raywarden.platform import kube as api
-from raywarden.platform.objects import annotations_of, is_deleting, name_of, text
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import annotations_of, is_deleting, name_of, text
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import free_port, wait_for
 

@@ -2,8 +2,8 @@
 
 import json
 
-from raywarden.platform import kube as api
-from raywarden.platform.objects import generation_of, name_of
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import generation_of, name_of
 from raywarden.sandbox import operator
 from tests.support.tenant import head_container
 

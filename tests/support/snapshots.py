@@ -9,7 +9,7 @@ from raywarden.cleanup.sharing import Server, Sharer
 from raywarden.cleanup.snapshot import Facts, Manifest, Snapshot
 from raywarden.cleanup.views import view_digest
 from raywarden.platform import names
-from raywarden.platform.addresses import parse_address
+from raywarden.platform.redis.addresses import parse_address
 from raywarden.platform.settings import Preflight, Settings
 from raywarden.platform.times import format_time
 from raywarden.ray.fault_tolerance import State

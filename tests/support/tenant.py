@@ -15,11 +15,11 @@ import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
 from raywarden.cleanup.claim import Claim, cluster_selector
-from raywarden.platform import kube as api
 from raywarden.platform import names
-from raywarden.platform.bus import binary_message
 from raywarden.platform.context import until_fresh
-from raywarden.platform.objects import finalizers_of, name_of, namespace_of, text, uid_of
+from raywarden.platform.eventing.bus import binary_message
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import finalizers_of, name_of, namespace_of, text, uid_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
 

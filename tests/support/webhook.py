@@ -4,7 +4,7 @@ import base64
 import json
 from contextlib import contextmanager
 
-from raywarden.platform import kube as api
+from raywarden.platform.kube import api
 from tests.support.scripted import Scripted
 
 WEBHOOKS = api.Resource(

@@ -7,10 +7,10 @@ import shutil
 import pytest
 import yaml
 
-from raywarden.platform import knative, names
-from raywarden.platform import kube as api
+from raywarden.platform import names
+from raywarden.platform.kube import api, knative
+from raywarden.platform.kube.objects import finalizers_of, generation_of, label_of, name_of
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import finalizers_of, generation_of, label_of, name_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import wait_for

@@ -6,10 +6,10 @@ from functools import partial
 
 import pytest
 
-from raywarden.platform import knative, names
-from raywarden.platform import kube as api
+from raywarden.platform import names
+from raywarden.platform.kube import api, knative
+from raywarden.platform.kube.objects import finalizers_of, label_of
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import finalizers_of, label_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.knative import Tuning

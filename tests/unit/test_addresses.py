@@ -1,7 +1,7 @@
 import pytest
 
 from raywarden.cleanup.routes.allowed import NotAllowed, direct_target
-from raywarden.platform.addresses import (
+from raywarden.platform.redis.addresses import (
     Address,
     BadAddress,
     Dial,

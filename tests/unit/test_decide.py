@@ -18,10 +18,10 @@ from raywarden.cleanup.routes.job_status import JobReport, NoJob, ProbeJob, Prog
 from raywarden.cleanup.sharing import Need, Server, Sharer
 from raywarden.cleanup.snapshot import Manifest, RedisService
 from raywarden.platform import names
-from raywarden.platform.environment import Unreadable
-from raywarden.platform.identity import ServerIdentity
+from raywarden.platform.kube.environment import Unreadable
 from raywarden.platform.names import Annotation
-from raywarden.platform.redis_errors import Busy, InUse, Refused, Unreachable
+from raywarden.platform.redis.errors import Busy, InUse, Refused, Unreachable
+from raywarden.platform.redis.identity import ServerIdentity
 from raywarden.platform.settings import Preflight, Settings
 from raywarden.platform.times import DAY, WEEK, format_time
 from raywarden.ray.ownership import NodeTable

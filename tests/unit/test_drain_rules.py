@@ -8,7 +8,7 @@ import trustme
 from cryptography import x509
 from msgspec.json import encode
 
-from raywarden.platform.environment import Unreadable
+from raywarden.platform.kube.environment import Unreadable
 from raywarden.ray.certificates import with_certificate
 from raywarden.ray.cluster_state import Node
 from raywarden.ray.groups import runs_autoscaler_v1

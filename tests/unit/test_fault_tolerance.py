@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from raywarden.cleanup.access import assemble, describe_access
-from raywarden.platform.environment import Unreadable
+from raywarden.platform.kube.environment import Unreadable
 from raywarden.ray.fault_tolerance import uses_redis
 from raywarden.ray.head_settings import Head
 

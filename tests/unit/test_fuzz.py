@@ -10,22 +10,17 @@ from hypothesis import strategies as st
 from raywarden.audit import decide as audit
 from raywarden.audit.record import AuditRecord
 from raywarden.cleanup.access import describe_access
-from raywarden.platform.addresses import BadAddress, parse_address, parse_host_patterns
-from raywarden.platform.bus import parse_event
-from raywarden.platform.environment import Unreadable
-from raywarden.platform.hints import Malformed, read_hint
+from raywarden.platform.eventing.bus import parse_event
+from raywarden.platform.eventing.hints import Malformed, read_hint
+from raywarden.platform.kube.environment import Unreadable
 from raywarden.platform.names import is_object_name
+from raywarden.platform.redis.addresses import BadAddress, parse_address, parse_host_patterns
 from raywarden.platform.times import parse_duration
 from raywarden.ray import keys
 from raywarden.ray.head_settings import Head
 from raywarden.sandbox.files import ROOT
 from raywarden.serve import config as serve
-from raywarden.worker_groups.baseline import (
-    Baseline,
-    Removal,
-    read_baseline,
-    revision_holding,
-)
+from raywarden.worker_groups.baseline import Baseline, Removal, read_baseline, revision_holding
 from raywarden.worker_groups.decide import credit
 from raywarden.worker_groups.manifests import BadManifest, ray_objects
 from tests.support import gke

@@ -5,7 +5,7 @@ import pytest
 from raywarden.cleanup import kept
 from raywarden.cleanup.claim_parts import Obstacle, Phase
 from raywarden.cleanup.evidence import Finding, Probe
-from raywarden.platform.identity import ServerIdentity
+from raywarden.platform.redis.identity import ServerIdentity
 from tests.support.snapshots import snapshot
 
 FIRST, SECOND = ServerIdentity(("first",)), ServerIdentity(("second",))

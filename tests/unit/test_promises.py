@@ -15,7 +15,7 @@ from raywarden.cleanup.sharing import Need, Server
 from raywarden.cleanup.views import view_digest
 from raywarden.platform import names
 from raywarden.platform.names import Annotation
-from raywarden.platform.redis_errors import Busy, InUse, Refused, Unreachable
+from raywarden.platform.redis.errors import Busy, InUse, Refused, Unreachable
 from raywarden.platform.times import format_time
 from raywarden.ray.ownership import NodeTable
 from tests.support.snapshots import NOW, head, row, sharer, snapshot, stored, table

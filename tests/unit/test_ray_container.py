@@ -2,7 +2,7 @@
 
 import pytest
 
-from raywarden.platform.objects import ray_container
+from raywarden.platform.kube.objects import ray_container
 from raywarden.ray.fault_tolerance import cluster_behind
 from raywarden.ray.head import auth_token, tls_of
 from raywarden.ray.head_settings import Head

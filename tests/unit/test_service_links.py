@@ -2,8 +2,8 @@
 
 import pytest
 
-from raywarden.platform.environment import Missing, Unreadable
-from raywarden.platform.service_links import service_variables
+from raywarden.platform.kube.environment import Missing, Unreadable
+from raywarden.platform.kube.service_links import service_variables
 from raywarden.ray.head_settings import Head
 from raywarden.sandbox import operator
 

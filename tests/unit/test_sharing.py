@@ -5,7 +5,7 @@ from raywarden.cleanup.claim import Claim
 from raywarden.cleanup.claim_parts import Ref
 from raywarden.cleanup.sharing import Server, compare_identities, compare_servers
 from raywarden.cleanup.snapshot import Snapshot
-from raywarden.platform.identity import ServerIdentity
+from raywarden.platform.redis.identity import ServerIdentity
 from raywarden.platform.settings import Settings
 
 

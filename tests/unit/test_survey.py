@@ -7,7 +7,7 @@ import pytest
 from raywarden.cleanup.claim import Claim
 from raywarden.cleanup.views import view_digest
 from raywarden.platform import names
-from raywarden.platform.addresses import Address
+from raywarden.platform.redis.addresses import Address
 from raywarden.platform.settings import Settings
 from raywarden.platform.times import format_time
 from raywarden.ray.fault_tolerance import State, head_digest

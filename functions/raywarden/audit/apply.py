@@ -2,7 +2,7 @@
 
 from raywarden.audit.record import AuditRecord
 from raywarden.platform import logs, names
-from raywarden.platform.bus import Bus, new_event
+from raywarden.platform.eventing.bus import Bus, new_event
 from raywarden.platform.times import format_time
 
 

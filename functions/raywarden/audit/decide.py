@@ -10,9 +10,8 @@ from dataclasses import replace
 from urllib.parse import parse_qs
 
 from raywarden.audit.record import AuditRecord, printable_user
-from raywarden.platform.hints import Malformed
-from raywarden.platform.names import is_object_name
-from raywarden.platform.objects import (
+from raywarden.platform.eventing.hints import Malformed
+from raywarden.platform.kube.objects import (
     Obj,
     dig,
     digest,
@@ -25,6 +24,7 @@ from raywarden.platform.objects import (
     text,
     uid_of,
 )
+from raywarden.platform.names import is_object_name
 from raywarden.platform.times import parse_time
 from raywarden.ray.groups import group_names
 

@@ -10,10 +10,10 @@ from raywarden.audit import decide
 from raywarden.audit.apply import forward
 from raywarden.audit.record import AuditRecord
 from raywarden.platform import logs, metrics
-from raywarden.platform.bus import Bus
-from raywarden.platform.hints import Malformed
-from raywarden.platform.http import Rejected, read_body
-from raywarden.platform.objects import dig, mapping
+from raywarden.platform.eventing.bus import Bus
+from raywarden.platform.eventing.hints import Malformed
+from raywarden.platform.eventing.http import Rejected, read_body
+from raywarden.platform.kube.objects import dig, mapping
 from raywarden.platform.settings import Settings
 
 if TYPE_CHECKING:

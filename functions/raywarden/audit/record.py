@@ -2,8 +2,8 @@
 
 from dataclasses import asdict, dataclass
 
-from raywarden.platform.hints import Hint
-from raywarden.platform.objects import Obj, integer, strings, text
+from raywarden.platform.eventing.hints import Hint
+from raywarden.platform.kube.objects import Obj, integer, strings, text
 
 
 @dataclass(frozen=True)

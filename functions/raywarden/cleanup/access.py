@@ -11,23 +11,19 @@ from contextlib import suppress
 
 import msgspec
 
-from raywarden.platform.addresses import BadAddress, parse_address
-from raywarden.platform.credentials import Credentials
-from raywarden.platform.environment import (
+from raywarden.platform.kube.environment import (
     KEY_REFS,
     Missing,
     describe_source,
     plain,
     read_source,
 )
-from raywarden.platform.objects import Obj, mapping, text
-from raywarden.platform.stored import Stored
-from raywarden.platform.volumes import file_source
-from raywarden.ray.fault_tolerance import (
-    ADDRESS_VARIABLE,
-    PASSWORD_VARIABLE,
-    USERNAME_VARIABLE,
-)
+from raywarden.platform.kube.objects import Obj, mapping, text
+from raywarden.platform.kube.stored import Stored
+from raywarden.platform.kube.volumes import file_source
+from raywarden.platform.redis.addresses import BadAddress, parse_address
+from raywarden.platform.redis.credentials import Credentials
+from raywarden.ray.fault_tolerance import ADDRESS_VARIABLE, PASSWORD_VARIABLE, USERNAME_VARIABLE
 from raywarden.ray.head_settings import Head
 
 Material = dict[str, str]

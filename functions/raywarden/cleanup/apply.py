@@ -19,7 +19,7 @@ from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.store import ClaimRefused, store
 from raywarden.platform import logs, metrics, names
 from raywarden.platform.context import Context, secret_data, secret_fields, until_fresh
-from raywarden.platform.kube import (
+from raywarden.platform.kube.api import (
     CLAIMS,
     EVENTS,
     JOBS,
@@ -33,8 +33,7 @@ from raywarden.platform.kube import (
     NamespaceGone,
     Stale,
 )
-from raywarden.platform.names import Function
-from raywarden.platform.objects import (
+from raywarden.platform.kube.objects import (
     Obj,
     annotations_of,
     deleted_at,
@@ -49,6 +48,7 @@ from raywarden.platform.objects import (
     text,
     uid_of,
 )
+from raywarden.platform.names import Function
 
 _DELETER_ANNOTATION = "raywarden.dev/deleted-by"
 

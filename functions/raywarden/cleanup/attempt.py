@@ -32,9 +32,9 @@ from raywarden.cleanup.results import relocate
 from raywarden.cleanup.sharing import Need, Server, Sharer, is_recent, recent_since, strongest
 from raywarden.cleanup.snapshot import RedisService, Snapshot
 from raywarden.cleanup.steps import Step, Wait
-from raywarden.platform.addresses import is_listed
 from raywarden.platform.names import Annotation, Reason
-from raywarden.platform.redis_errors import Busy, Refused, Unreachable
+from raywarden.platform.redis.addresses import is_listed
+from raywarden.platform.redis.errors import Busy, Refused, Unreachable
 from raywarden.platform.settings import Mode, RouteChoice
 from raywarden.platform.times import parse_time
 

@@ -9,9 +9,9 @@ from raywarden.cleanup.apply import name_deleter
 from raywarden.cleanup.lookups import look_up
 from raywarden.cleanup.store import store
 from raywarden.platform.context import Context
-from raywarden.platform.kube import EVENTS
-from raywarden.platform.objects import Obj, created_at, text, uid_of
-from raywarden.platform.recorder import COMPONENT
+from raywarden.platform.eventing.recorder import COMPONENT
+from raywarden.platform.kube.api import EVENTS
+from raywarden.platform.kube.objects import Obj, created_at, text, uid_of
 
 # Timestamps on objects are cut to the second, and two clocks are involved.
 _CLOCK_SLACK = 2

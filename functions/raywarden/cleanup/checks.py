@@ -10,7 +10,7 @@ from typing import NamedTuple
 from raywarden.cleanup.claim import Claim
 from raywarden.cleanup.claim_parts import Phase
 from raywarden.cleanup.snapshot import Snapshot
-from raywarden.platform.redis_errors import InUse
+from raywarden.platform.redis.errors import InUse
 from raywarden.platform.settings import Mode
 from raywarden.ray.ownership import Verdict
 

@@ -22,10 +22,7 @@ from raywarden.cleanup.claim_parts import (
     Spec,
 )
 from raywarden.cleanup.policy import Policy, decide_policy
-from raywarden.platform.addresses import ServiceName, parse_address, service_name
-from raywarden.platform.identity import ServerIdentity
-from raywarden.platform.names import CLAIM_FINALIZER, derived_name
-from raywarden.platform.objects import (
+from raywarden.platform.kube.objects import (
     Obj,
     created_at,
     digest,
@@ -38,8 +35,11 @@ from raywarden.platform.objects import (
     text,
     uid_of,
 )
+from raywarden.platform.kube.stored import encode_over
+from raywarden.platform.names import CLAIM_FINALIZER, derived_name
+from raywarden.platform.redis.addresses import ServiceName, parse_address, service_name
+from raywarden.platform.redis.identity import ServerIdentity
 from raywarden.platform.settings import Mode, Settings
-from raywarden.platform.stored import encode_over
 from raywarden.platform.times import DAY, format_time, parse_time
 from raywarden.ray.fault_tolerance import State, head_digest
 from raywarden.ray.ownership import KnownHead, OwnHeads, any_head_of

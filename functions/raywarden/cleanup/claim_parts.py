@@ -5,8 +5,8 @@ from enum import Enum, StrEnum, auto
 from msgspec import field
 
 from raywarden.cleanup.access import Access
-from raywarden.platform.identity import ServerIdentity
-from raywarden.platform.stored import Stored
+from raywarden.platform.kube.stored import Stored
+from raywarden.platform.redis.identity import ServerIdentity
 from raywarden.ray.ownership import KnownHead
 
 

@@ -7,10 +7,10 @@ from raywarden.cleanup.access import Material, assemble
 from raywarden.cleanup.claim import Claim
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.platform.context import Context, secret_data
-from raywarden.platform.credentials import Credentials
-from raywarden.platform.environment import read_source
-from raywarden.platform.kube import NAMESPACES, SECRETS
-from raywarden.platform.objects import Obj, uid_of
+from raywarden.platform.kube.api import NAMESPACES, SECRETS
+from raywarden.platform.kube.environment import read_source
+from raywarden.platform.kube.objects import Obj, uid_of
+from raywarden.platform.redis.credentials import Credentials
 
 
 def read_namespace(context: Context, claim: Claim) -> Obj | None:

@@ -27,8 +27,8 @@ from raywarden.cleanup.retention import keep, retain
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.steps import Step, Wait
 from raywarden.cleanup.views import view_digest
+from raywarden.platform.kube.objects import deleted_at, finalizers_of, is_deleting, is_owned_by
 from raywarden.platform.names import Reason
-from raywarden.platform.objects import deleted_at, finalizers_of, is_deleting, is_owned_by
 from raywarden.platform.settings import Mode
 from raywarden.platform.times import format_time
 

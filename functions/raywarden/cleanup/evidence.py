@@ -5,10 +5,10 @@ from typing import Self
 
 import msgspec
 
-from raywarden.platform import redis_errors
-from raywarden.platform.identity import ServerIdentity
-from raywarden.platform.objects import digest
-from raywarden.platform.stored import Stored
+from raywarden.platform.kube.objects import digest
+from raywarden.platform.kube.stored import Stored
+from raywarden.platform.redis import errors
+from raywarden.platform.redis.identity import ServerIdentity
 
 # Seconds for which a Job may act on a function's word that nobody needs the state.
 GO_AHEAD_LASTS = 10
@@ -59,10 +59,10 @@ class Probe(Stored, frozen=True):
     @classmethod
     def of_failure(cls, error: Exception) -> Self:
         findings: dict[type, Finding] = {
-            redis_errors.Untrusted: Finding.UNTRUSTED,
-            redis_errors.Unreachable: Finding.UNREACHABLE,
-            redis_errors.Denied: Finding.DENIED,
-            redis_errors.Refused: Finding.REFUSED,
+            errors.Untrusted: Finding.UNTRUSTED,
+            errors.Unreachable: Finding.UNREACHABLE,
+            errors.Denied: Finding.DENIED,
+            errors.Refused: Finding.REFUSED,
         }
         return cls(findings.get(type(error), Finding.BAD_SETTINGS), str(error)[:300])
 

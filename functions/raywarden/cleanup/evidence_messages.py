@@ -6,9 +6,9 @@ from raywarden.cleanup.evidence import Finding, Probe
 from raywarden.cleanup.messages import deleted_by
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.steps import Report
-from raywarden.platform.identity import ServerIdentity
+from raywarden.platform.kube.objects import listing
 from raywarden.platform.names import Reason
-from raywarden.platform.objects import listing
+from raywarden.platform.redis.identity import ServerIdentity
 from raywarden.platform.times import format_duration, format_time, parse_time
 
 _REMEDIES = {

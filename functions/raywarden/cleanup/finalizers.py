@@ -8,8 +8,8 @@ from raywarden.cleanup.policy import Policy
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.steps import Step, Wait
 from raywarden.platform import names
+from raywarden.platform.kube.objects import Obj, finalizers_of, is_deleting, is_head, is_held
 from raywarden.platform.names import Reason
-from raywarden.platform.objects import Obj, finalizers_of, is_deleting, is_head, is_held
 from raywarden.platform.settings import Mode, Settings
 
 _OURS = (names.FINALIZER,)

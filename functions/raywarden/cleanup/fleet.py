@@ -14,10 +14,10 @@ from raywarden.cleanup.sharing import User
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.platform import names
 from raywarden.platform.context import Context
-from raywarden.platform.environment import Environment, Lookup, Unreadable
-from raywarden.platform.index import Entry, Index
-from raywarden.platform.kube import PODS, RAY_CLUSTERS
-from raywarden.platform.objects import (
+from raywarden.platform.kube.api import PODS, RAY_CLUSTERS
+from raywarden.platform.kube.environment import Environment, Lookup, Unreadable
+from raywarden.platform.kube.index import Entry, Index
+from raywarden.platform.kube.objects import (
     Obj,
     entries,
     first_container,

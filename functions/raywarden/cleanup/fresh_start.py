@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from raywarden.cleanup.claim import Claim
 from raywarden.cleanup.claim_parts import Obstacle, Phase, Sharing
 from raywarden.platform import names
-from raywarden.platform.objects import Obj, created_at, mapping
+from raywarden.platform.kube.objects import Obj, created_at, mapping
 from raywarden.platform.settings import Mode, NextStart, Settings
 from raywarden.platform.times import format_time, parse_time
 

@@ -16,7 +16,7 @@ from raywarden.cleanup.store import refile
 from raywarden.cleanup.wishes import recorded_annotations
 from raywarden.platform import logs, names
 from raywarden.platform.context import Context, until_fresh
-from raywarden.platform.hints import (
+from raywarden.platform.eventing.hints import (
     CLAIM_KIND,
     VIEW_KIND,
     Cause,
@@ -24,9 +24,9 @@ from raywarden.platform.hints import (
     departing_namespace,
     read_hint,
 )
-from raywarden.platform.kube import OWNERS
-from raywarden.platform.memo import Memo
-from raywarden.platform.objects import (
+from raywarden.platform.eventing.turns import Turns
+from raywarden.platform.kube.api import OWNERS
+from raywarden.platform.kube.objects import (
     Obj,
     annotations_of,
     dig,
@@ -39,8 +39,8 @@ from raywarden.platform.objects import (
     true_condition,
     uid_of,
 )
+from raywarden.platform.memo import Memo
 from raywarden.platform.times import DAY
-from raywarden.platform.turns import Turns
 from raywarden.ray.fault_tolerance import head_digest, may_name_redis, wants_claim
 
 _FINISHED = "finished"

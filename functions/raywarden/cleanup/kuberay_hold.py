@@ -10,8 +10,8 @@ from raywarden.cleanup.claim_parts import Outcome
 from raywarden.cleanup.kuberay_job import Stage, is_allowed
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.steps import Step
-from raywarden.platform.objects import dig, owner_of
-from raywarden.platform.redis_errors import Refused
+from raywarden.platform.kube.objects import dig, owner_of
+from raywarden.platform.redis.errors import Refused
 from raywarden.platform.settings import Mode
 from raywarden.platform.times import parse_time
 

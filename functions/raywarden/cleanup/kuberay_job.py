@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from raywarden.platform import names
-from raywarden.platform.objects import (
+from raywarden.platform.kube.objects import (
     Obj,
     deleted_at,
     dig,

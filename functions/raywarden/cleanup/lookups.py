@@ -8,18 +8,8 @@ from raywarden.cleanup.claim import Claim, cluster_selector
 from raywarden.cleanup.snapshot import Snapshot, is_owner
 from raywarden.platform import names
 from raywarden.platform.context import Context
-from raywarden.platform.kube import (
-    CLAIMS,
-    OWNERS,
-    PODS,
-    RAY_CLUSTERS,
-)
-from raywarden.platform.objects import (
-    Obj,
-    is_deleting,
-    uid_of,
-    version_of,
-)
+from raywarden.platform.kube.api import CLAIMS, OWNERS, PODS, RAY_CLUSTERS
+from raywarden.platform.kube.objects import Obj, is_deleting, uid_of, version_of
 from raywarden.ray.lineage import owner_named
 from raywarden.ray.pods import list_pods
 

@@ -10,14 +10,10 @@ from raywarden.cleanup.claim import Claim, claim_name
 from raywarden.cleanup.claim_parts import ServiceRef
 from raywarden.cleanup.routes.allowed import has_selector
 from raywarden.cleanup.snapshot import Manifest, Snapshot
-from raywarden.platform.addresses import ServiceName, service_name
 from raywarden.platform.context import Context
-from raywarden.platform.environment import Unreadable
-from raywarden.platform.kube import (
-    NAMESPACES,
-    SERVICES,
-)
-from raywarden.platform.objects import (
+from raywarden.platform.kube.api import NAMESPACES, SERVICES
+from raywarden.platform.kube.environment import Unreadable
+from raywarden.platform.kube.objects import (
     Obj,
     created_at,
     digest,
@@ -26,6 +22,7 @@ from raywarden.platform.objects import (
     text,
     uid_of,
 )
+from raywarden.platform.redis.addresses import ServiceName, service_name
 from raywarden.platform.times import parse_time
 from raywarden.ray.fault_tolerance import (
     State,

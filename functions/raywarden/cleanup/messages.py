@@ -9,9 +9,8 @@ from raywarden.cleanup.sharing import Need, Sharer
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.steps import Report
 from raywarden.cleanup.wishes import recorded_annotations
-from raywarden.platform.environment import Missing
-from raywarden.platform.names import Annotation, Reason
-from raywarden.platform.objects import (
+from raywarden.platform.kube.environment import Missing
+from raywarden.platform.kube.objects import (
     Obj,
     created_at,
     finalizers_of,
@@ -23,6 +22,7 @@ from raywarden.platform.objects import (
     reference,
     uid_of,
 )
+from raywarden.platform.names import Annotation, Reason
 from raywarden.platform.settings import Mode, Settings
 from raywarden.platform.times import format_duration, format_time, parse_time
 from raywarden.ray.fault_tolerance import pins_storage, uses_redis

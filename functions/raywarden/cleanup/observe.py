@@ -24,8 +24,7 @@ from raywarden.cleanup.snapshot import RedisService, Snapshot
 from raywarden.cleanup.users import has_namesakes, with_peers, with_sharers
 from raywarden.platform import names
 from raywarden.platform.context import Context
-from raywarden.platform.environment import Unreadable
-from raywarden.platform.kube import (
+from raywarden.platform.kube.api import (
     CLAIMS,
     EVENTS,
     JOBS,
@@ -34,7 +33,8 @@ from raywarden.platform.kube import (
     RAY_CLUSTERS,
     SERVICES,
 )
-from raywarden.platform.objects import (
+from raywarden.platform.kube.environment import Unreadable
+from raywarden.platform.kube.objects import (
     Obj,
     entries,
     finalizers_of,
@@ -47,11 +47,9 @@ from raywarden.platform.objects import (
     uid_of,
     version_of,
 )
-from raywarden.platform.redis_errors import Busy
+from raywarden.platform.redis.errors import Busy
 from raywarden.platform.times import parse_time
-from raywarden.ray.fault_tolerance import (
-    cluster_behind,
-)
+from raywarden.ray.fault_tolerance import cluster_behind
 from raywarden.ray.head_settings import Head
 
 

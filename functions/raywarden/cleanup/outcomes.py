@@ -2,12 +2,7 @@
 
 from msgspec.structs import replace
 
-from raywarden.cleanup import (
-    evidence_messages,
-    expiry,
-    messages,
-    steps,
-)
+from raywarden.cleanup import evidence_messages, expiry, messages, steps
 from raywarden.cleanup.claim import Claim
 from raywarden.cleanup.claim_parts import Obstacle, Outcome, Phase
 from raywarden.cleanup.fresh_start import with_hold
@@ -15,7 +10,7 @@ from raywarden.cleanup.routes.job_status import Progress
 from raywarden.cleanup.snapshot import Facts, RedisService, Snapshot
 from raywarden.cleanup.steps import Step
 from raywarden.platform.names import Reason
-from raywarden.platform.redis_errors import Busy, Unreachable
+from raywarden.platform.redis.errors import Busy, Unreachable
 from raywarden.platform.times import HOUR, growing_interval
 
 # While a cluster waits for its deadline, every sweep is worth another attempt.

@@ -9,8 +9,8 @@ from raywarden.cleanup.evidence import Finding, Probe, storage_tag
 from raywarden.cleanup.routes.job_status import JobReport, Progress
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.steps import Step
-from raywarden.platform.environment import Missing
-from raywarden.platform.objects import created_at, digest, text, true_condition, uid_of
+from raywarden.platform.kube.environment import Missing
+from raywarden.platform.kube.objects import created_at, digest, text, true_condition, uid_of
 from raywarden.platform.settings import Preflight, RouteChoice
 from raywarden.platform.times import format_time, growing_interval, parse_time
 

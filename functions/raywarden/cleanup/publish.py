@@ -12,9 +12,9 @@ from raywarden.cleanup.store import store
 from raywarden.cleanup.views import Request, granted, view_digest, view_of
 from raywarden.platform import logs
 from raywarden.platform.context import Context
-from raywarden.platform.kube import CLAIMS, VIEWS, Gone, KubeError, Stale
+from raywarden.platform.kube.api import CLAIMS, VIEWS, Gone, KubeError, Stale
+from raywarden.platform.kube.objects import label_of, owner_reference
 from raywarden.platform.names import REQUEST_LABEL
-from raywarden.platform.objects import label_of, owner_reference
 
 
 def publish(context: Context, snapshot: Snapshot, claim: Claim) -> Claim:

@@ -17,10 +17,10 @@ from raywarden.cleanup.steps import Adopt, ClaimStep, Finish, NeedUsers, Release
 from raywarden.cleanup.store import ClaimRefused, store
 from raywarden.platform import logs
 from raywarden.platform.context import Context
-from raywarden.platform.kube import KubeError, Stale
+from raywarden.platform.kube.api import KubeError, Stale
+from raywarden.platform.kube.objects import Obj, is_deleting, is_held, namespace_of
 from raywarden.platform.names import Function
-from raywarden.platform.objects import Obj, is_deleting, is_held, namespace_of
-from raywarden.platform.redis_errors import Busy
+from raywarden.platform.redis.errors import Busy
 
 Decide = Callable[[Snapshot, float], Step]
 

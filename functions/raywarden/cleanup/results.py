@@ -2,27 +2,17 @@
 
 from msgspec.structs import replace
 
-from raywarden.cleanup import (
-    evidence_messages,
-    messages,
-    steps,
-)
+from raywarden.cleanup import evidence_messages, messages, steps
 from raywarden.cleanup.claim import Claim
 from raywarden.cleanup.claim_parts import JobStage, Obstacle, Outcome, Phase
 from raywarden.cleanup.evidence import Exit, Finding, Result
-from raywarden.cleanup.outcomes import (
-    cancel_job,
-    fail,
-    settle,
-    stay_owed,
-    succeed,
-)
+from raywarden.cleanup.outcomes import cancel_job, fail, settle, stay_owed, succeed
 from raywarden.cleanup.routes.job_status import Progress
 from raywarden.cleanup.sharing import Server, compare_servers
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.steps import Step
-from raywarden.platform.identity import ServerIdentity
 from raywarden.platform.names import Reason
+from raywarden.platform.redis.identity import ServerIdentity
 from raywarden.platform.times import parse_time
 
 _OBSTACLES: dict[int | None, Obstacle] = {

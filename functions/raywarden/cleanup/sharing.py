@@ -8,9 +8,9 @@ from msgspec import Struct
 from raywarden.cleanup.claim import Claim
 from raywarden.cleanup.claim_parts import Phase
 from raywarden.cleanup.policy import Policy
-from raywarden.platform.addresses import ip_of
-from raywarden.platform.identity import ServerIdentity
-from raywarden.platform.objects import Obj, dig, is_deleting, text
+from raywarden.platform.kube.objects import Obj, dig, is_deleting, text
+from raywarden.platform.redis.addresses import ip_of
+from raywarden.platform.redis.identity import ServerIdentity
 from raywarden.platform.settings import Mode, Settings
 from raywarden.platform.times import format_time
 from raywarden.ray.fault_tolerance import State

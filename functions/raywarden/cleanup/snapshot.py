@@ -19,9 +19,8 @@ from raywarden.cleanup.sharing import Sharer, User
 from raywarden.cleanup.steps import Report, Step
 from raywarden.cleanup.wishes import lost_annotations, recorded_annotations, remembered
 from raywarden.platform import names
-from raywarden.platform.environment import Unreadable
-from raywarden.platform.identity import ServerIdentity
-from raywarden.platform.objects import (
+from raywarden.platform.kube.environment import Unreadable
+from raywarden.platform.kube.objects import (
     Obj,
     created_at,
     deleted_at,
@@ -36,6 +35,7 @@ from raywarden.platform.objects import (
     true_condition,
     uid_of,
 )
+from raywarden.platform.redis.identity import ServerIdentity
 from raywarden.platform.settings import Settings
 from raywarden.ray.fault_tolerance import is_our_business, wants_claim
 from raywarden.ray.lineage import belongs_to

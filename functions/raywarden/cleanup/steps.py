@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 from raywarden.cleanup.claim import Claim
+from raywarden.platform.kube.objects import Obj
 from raywarden.platform.names import Reason
-from raywarden.platform.objects import Obj
 
 
 class Step(Struct, frozen=True):

@@ -2,9 +2,9 @@
 
 from raywarden.cleanup.claim import Claim
 from raywarden.platform.context import Context, until_fresh
-from raywarden.platform.kube import CLAIMS, KubeError, Stale
+from raywarden.platform.kube.api import CLAIMS, KubeError, Stale
+from raywarden.platform.kube.objects import finalizers_of
 from raywarden.platform.names import CLAIM_FINALIZER
-from raywarden.platform.objects import finalizers_of
 
 
 class ClaimRefused(KubeError):

@@ -8,8 +8,8 @@ from raywarden.cleanup.claim_parts import Sharing
 from raywarden.cleanup.messages import describe_head, whose
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.steps import Report
+from raywarden.platform.kube.objects import Obj, reference, uid_of
 from raywarden.platform.names import Annotation, Reason
-from raywarden.platform.objects import Obj, reference, uid_of
 from raywarden.platform.settings import Mode
 from raywarden.platform.times import format_time
 

@@ -29,11 +29,11 @@ from raywarden.cleanup.sharing import (
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.steps import NeedSharers
 from raywarden.cleanup.wishes import recorded_annotations
-from raywarden.platform.addresses import Address
 from raywarden.platform.context import Context
-from raywarden.platform.environment import Unreadable
-from raywarden.platform.kube import CLAIMS, Stale
-from raywarden.platform.objects import created_at, is_deleting, uid_of, version_of
+from raywarden.platform.kube.api import CLAIMS, Stale
+from raywarden.platform.kube.environment import Unreadable
+from raywarden.platform.kube.objects import created_at, is_deleting, uid_of, version_of
+from raywarden.platform.redis.addresses import Address
 from raywarden.platform.settings import RouteChoice
 from raywarden.ray.fault_tolerance import State, uses_redis
 from raywarden.ray.head_settings import Head

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from raywarden.cleanup.claim import API_VERSION, Claim
 from raywarden.cleanup.claim_parts import Obstacle, Phase
-from raywarden.platform.addresses import is_listed
-from raywarden.platform.hints import VIEW_KIND
+from raywarden.platform.eventing.hints import VIEW_KIND
+from raywarden.platform.kube.objects import Obj, digest, uid_of
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import Obj, digest, uid_of
+from raywarden.platform.redis.addresses import is_listed
 from raywarden.platform.settings import RouteChoice, Settings
 
 

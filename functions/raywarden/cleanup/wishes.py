@@ -3,8 +3,8 @@
 import re
 
 from raywarden.platform import names
+from raywarden.platform.kube.objects import Obj, annotations_of, mapping
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import Obj, annotations_of, mapping
 from raywarden.platform.settings import Mode, Settings, parse_retention
 
 Wishes = dict[str, str]

@@ -7,7 +7,7 @@ import click
 
 from raywarden.audit.handler import AuditIngress
 from raywarden.platform import logs
-from raywarden.platform.bus import Bus, BusError
+from raywarden.platform.eventing.bus import Bus, BusError
 from raywarden.platform.startup import load_settings
 
 # Pub/Sub sends a refused message again at once, unless its subscription has a retry policy.
@@ -29,7 +29,7 @@ def audit_pull() -> None:
     settings, bus = load_settings(), Bus(os.environ)
     if not (settings.pubsub_subscription and bus.sink):
         raise click.UsageError("RAYWARDEN_PUBSUB_SUBSCRIPTION and K_SINK must both be set")
-    from raywarden.platform import pubsub
+    from raywarden.platform.eventing import pubsub
 
     ingress = AuditIngress(settings, bus)
 

@@ -15,9 +15,10 @@ from raywarden.cli.finding import REINSTALL, Finding
 from raywarden.cli.kuberay_switch import read_switch
 from raywarden.cli.output import output_option, print_json, printable
 from raywarden.cli.round_trip import round_trip
-from raywarden.platform import knative, kube, names
-from raywarden.platform.kube import KubeError, Resource
-from raywarden.platform.objects import (
+from raywarden.platform import names
+from raywarden.platform.kube import api, knative
+from raywarden.platform.kube.api import KubeError, Resource
+from raywarden.platform.kube.objects import (
     Obj,
     annotations_of,
     entries,
@@ -47,21 +48,21 @@ _EXPECTED = {
 }
 # One verb of each role is enough to show that the role is bound.
 _PERMISSIONS = (
-    ("finalizer-cleanup", "patch", kube.RAY_CLUSTERS),
-    ("finalizer-cleanup", "delete", kube.PODS),
-    ("finalizer-cleanup", "create", kube.CLAIMS),
-    ("cleanup-deadline", "patch", kube.RAY_CLUSTERS),
-    ("cleanup-deadline", "create", kube.EVENTS),
-    ("cleanup-deadline", "update", kube.CLAIMS),
-    ("worker-group-guard", "get", kube.RAY_CLUSTERS),
-    ("worker-group-guard", "create", kube.REVISIONS),
-    ("serve-config", "get", kube.RAY_SERVICES),
-    ("serve-config", "create", kube.EVENTS),
-    ("sweep", "list", kube.RAY_CLUSTERS),
-    ("sweep", "list", kube.CLAIMS),
+    ("finalizer-cleanup", "patch", api.RAY_CLUSTERS),
+    ("finalizer-cleanup", "delete", api.PODS),
+    ("finalizer-cleanup", "create", api.CLAIMS),
+    ("cleanup-deadline", "patch", api.RAY_CLUSTERS),
+    ("cleanup-deadline", "create", api.EVENTS),
+    ("cleanup-deadline", "update", api.CLAIMS),
+    ("worker-group-guard", "get", api.RAY_CLUSTERS),
+    ("worker-group-guard", "create", api.REVISIONS),
+    ("serve-config", "get", api.RAY_SERVICES),
+    ("serve-config", "create", api.EVENTS),
+    ("sweep", "list", api.RAY_CLUSTERS),
+    ("sweep", "list", api.CLAIMS),
     # Knative is told not to check these, and its adapter stops if one is missing.
-    *(("source", "watch", each) for each in (kube.RAY_CLUSTERS, *kube.OWNERS.values())),
-    *(("source", "watch", each) for each in (kube.PODS, kube.JOBS, kube.VIEWS, kube.NAMESPACES)),
+    *(("source", "watch", each) for each in (api.RAY_CLUSTERS, *api.OWNERS.values())),
+    *(("source", "watch", each) for each in (api.PODS, api.JOBS, api.VIEWS, api.NAMESPACES)),
 )
 _OVERDUE = 300
 # The first whose in-memory channel can acknowledge an event before it delivers it.
@@ -183,7 +184,7 @@ def _kubernetes(version: Obj) -> Finding:
 
 def _prerequisites(connection: Connection) -> Iterator[Finding]:
     for product, resources, remedy in (
-        ("KubeRay", (kube.RAY_CLUSTERS, *kube.OWNERS.values()), "Install KubeRay 1.0 or later."),
+        ("KubeRay", (api.RAY_CLUSTERS, *api.OWNERS.values()), "Install KubeRay 1.0 or later."),
         ("Knative Serving", knative.KNATIVE[:1], "Install Knative Serving and a networking layer."),
         (
             "Knative Eventing",
@@ -196,7 +197,7 @@ def _prerequisites(connection: Connection) -> Iterator[Finding]:
 
 
 def _eventing_version(connection: Connection) -> Iterator[Finding]:
-    definition = connection.kube.get(kube.DEFINITIONS, "", "brokers.eventing.knative.dev")
+    definition = connection.kube.get(api.DEFINITIONS, "", "brokers.eventing.knative.dev")
     if definition is None:
         return
     version, oldest = label_of(definition, knative.VERSION_LABEL), "{}.{}".format(*_OLDEST_EVENTING)
@@ -243,7 +244,7 @@ def _kuberay_cleanup(connection: Connection) -> Iterator[Finding]:
 
 
 def _settings(connection: Connection) -> Iterator[Finding]:
-    is_served = _is_served(connection, kube.CLAIMS)
+    is_served = _is_served(connection, api.CLAIMS)
     yield _verdict(
         is_served, "the RedisClaim CRD is installed", "the RedisClaim CRD is missing", REINSTALL
     )
@@ -332,7 +333,7 @@ def _policy(connection: Connection) -> Iterator[Finding]:
 
 
 def _uninstaller(connection: Connection) -> Iterator[Finding]:
-    found = connection.kube.get(kube.DEPLOYMENTS, _home(connection), uninstaller.NAME)
+    found = connection.kube.get(api.DEPLOYMENTS, _home(connection), uninstaller.NAME)
     yield _verdict(
         found,
         "the uninstaller is there",
@@ -359,7 +360,7 @@ def _permissions(connection: Connection) -> Iterator[Finding]:
     home, refused = _home(connection), []
     for account, verb, resource in _PERMISSIONS:
         watched = sorted(connection.settings.namespaces) or [""]
-        for namespace in [home] if resource is kube.CLAIMS else watched:
+        for namespace in [home] if resource is api.CLAIMS else watched:
             group = resource.api_version.rpartition("/")[0]
             asked = {
                 "namespace": namespace,
@@ -384,7 +385,7 @@ def _permissions(connection: Connection) -> Iterator[Finding]:
 def _sweeping(connection: Connection) -> Iterator[Finding]:
     cutoff, claims = (
         time.time() - _OVERDUE,
-        connection.kube.scan_if_served(kube.CLAIMS, _home(connection)),
+        connection.kube.scan_if_served(api.CLAIMS, _home(connection)),
     )
     overdue = [
         each.name for each in map(Claim.read, claims) if each.next_attempt and each.is_due(cutoff)

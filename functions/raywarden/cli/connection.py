@@ -14,11 +14,11 @@ from kubernetes import config
 
 from raywarden.cleanup.claim import Claim
 from raywarden.platform import logs, names
-from raywarden.platform.bus import Bus
 from raywarden.platform.context import Context
-from raywarden.platform.knative import KNATIVE_SERVICES
-from raywarden.platform.kube import CLAIMS, CONFIG_MAPS, VIEWS, Kube, KubeError, connect
-from raywarden.platform.objects import (
+from raywarden.platform.eventing.bus import Bus
+from raywarden.platform.kube.api import CLAIMS, CONFIG_MAPS, VIEWS, Kube, KubeError, connect
+from raywarden.platform.kube.knative import KNATIVE_SERVICES
+from raywarden.platform.kube.objects import (
     Obj,
     entries,
     first_container,

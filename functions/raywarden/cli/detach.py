@@ -28,8 +28,8 @@ from raywarden.cli.output import (
 from raywarden.cli.uninstaller import stand_by
 from raywarden.platform import names
 from raywarden.platform.context import Context, until_fresh
-from raywarden.platform.kube import OWNERS, RAY_CLUSTERS, KubeError, Resource
-from raywarden.platform.objects import (
+from raywarden.platform.kube.api import OWNERS, RAY_CLUSTERS, KubeError, Resource
+from raywarden.platform.kube.objects import (
     Obj,
     counted,
     finalizers_of,

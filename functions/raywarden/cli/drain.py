@@ -12,11 +12,16 @@ from raywarden.cli.drain_preview import CannotAsk, work_on
 from raywarden.cli.drain_watch import Follower
 from raywarden.cli.output import confirm, output_option, print_json, printable, say, yes_option
 from raywarden.platform import names
-from raywarden.platform.bus import Bus
 from raywarden.platform.context import Context, until_fresh
-from raywarden.platform.kube import RAY_CLUSTERS, REVISIONS, SERVICE_ACCOUNTS, KubeError, Resource
-from raywarden.platform.names import Annotation
-from raywarden.platform.objects import (
+from raywarden.platform.eventing.bus import Bus
+from raywarden.platform.kube.api import (
+    RAY_CLUSTERS,
+    REVISIONS,
+    SERVICE_ACCOUNTS,
+    KubeError,
+    Resource,
+)
+from raywarden.platform.kube.objects import (
     Obj,
     annotations_of,
     counted,
@@ -26,6 +31,7 @@ from raywarden.platform.objects import (
     namespace_of,
     owner_of,
 )
+from raywarden.platform.names import Annotation
 from raywarden.platform.settings import Settings
 from raywarden.platform.times import format_duration
 from raywarden.ray.groups import group_names, multi_host_groups

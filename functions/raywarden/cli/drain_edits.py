@@ -3,8 +3,8 @@
 import copy
 
 from raywarden.platform import names
+from raywarden.platform.kube.objects import Obj, annotations_of, entries, text
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import Obj, annotations_of, entries, text
 from raywarden.ray.groups import group_names, worker_groups
 from raywarden.worker_groups.consent import USED, Way, fold, has_gate, listed
 from raywarden.worker_groups.timeouts import with_timeout, written_timeouts

@@ -6,9 +6,9 @@ from collections import Counter
 import urllib3
 
 from raywarden.platform.context import Context
-from raywarden.platform.environment import Unreadable
-from raywarden.platform.kube import PODS, KubeError
-from raywarden.platform.objects import Obj, entries, listing, name_of, namespace_of, text
+from raywarden.platform.kube.api import PODS, KubeError
+from raywarden.platform.kube.environment import Unreadable
+from raywarden.platform.kube.objects import Obj, entries, listing, name_of, namespace_of, text
 from raywarden.ray.cluster_state import Node
 from raywarden.ray.head import auth_token, running_head
 from raywarden.serve.config import dashboard_port

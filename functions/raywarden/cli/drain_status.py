@@ -1,8 +1,8 @@
 """The pods of worker groups that are leaving, as `drain` and `explain` show them."""
 
 from raywarden.platform.context import Context
+from raywarden.platform.kube.objects import Obj, is_deleting, name_of
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import Obj, is_deleting, name_of
 from raywarden.platform.times import format_time
 from raywarden.ray.groups import group_names
 from raywarden.worker_groups.consent import given, way_of

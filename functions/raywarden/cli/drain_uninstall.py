@@ -4,8 +4,8 @@ from functools import partial
 
 from raywarden.platform import names
 from raywarden.platform.context import Context, until_fresh
-from raywarden.platform.kube import REVISIONS, KubeError
-from raywarden.platform.objects import listing, namespace_of, owner_of, text
+from raywarden.platform.kube.api import REVISIONS, KubeError
+from raywarden.platform.kube.objects import listing, namespace_of, owner_of, text
 from raywarden.worker_groups.baseline import read_baseline
 from raywarden.worker_groups.handler import look
 

@@ -9,9 +9,8 @@ import click
 from raywarden.cli.drain_status import NOT_SEEN, describe_pod, leaving_pods
 from raywarden.cli.output import say
 from raywarden.platform.context import Context
-from raywarden.platform.kube import EVENTS, RAY_CLUSTERS, KubeError
-from raywarden.platform.names import Reason
-from raywarden.platform.objects import (
+from raywarden.platform.kube.api import EVENTS, RAY_CLUSTERS, KubeError
+from raywarden.platform.kube.objects import (
     Obj,
     annotations_of,
     is_deleting,
@@ -21,6 +20,7 @@ from raywarden.platform.objects import (
     text,
     uid_of,
 )
+from raywarden.platform.names import Reason
 from raywarden.ray.groups import group_names
 from raywarden.worker_groups.consent import READY, fold, listed
 from raywarden.worker_groups.progress import GROUP_ANNOTATION

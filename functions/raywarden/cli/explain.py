@@ -17,13 +17,8 @@ from raywarden.cli.output import output_option, print_json, printable
 from raywarden.cli.targets import find_target, second_word
 from raywarden.platform import names
 from raywarden.platform.context import Context
-from raywarden.platform.kube import NAMESPACES
-from raywarden.platform.objects import (
-    Obj,
-    finalizers_of,
-    listing,
-    name_of,
-)
+from raywarden.platform.kube.api import NAMESPACES
+from raywarden.platform.kube.objects import Obj, finalizers_of, listing, name_of
 from raywarden.platform.settings import Mode
 from raywarden.ray.fault_tolerance import is_managed_elsewhere, uses_redis
 

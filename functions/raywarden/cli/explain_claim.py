@@ -18,10 +18,8 @@ from raywarden.cleanup.snapshot import RedisService, Snapshot
 from raywarden.cleanup.steps import Step, Wait
 from raywarden.platform import names
 from raywarden.platform.context import Context
-from raywarden.platform.objects import (
-    Obj,
-)
-from raywarden.platform.redis_errors import Unreachable
+from raywarden.platform.kube.objects import Obj
+from raywarden.platform.redis.errors import Unreachable
 from raywarden.platform.settings import RouteChoice
 
 _NEXT: dict[type[Step], str] = {

@@ -9,7 +9,7 @@ from raywarden.cleanup.store import unguard
 from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.output import confirm, output_option, print_json, printable, say, yes_option
 from raywarden.platform.context import until_fresh
-from raywarden.platform.kube import CLAIMS
+from raywarden.platform.kube.api import CLAIMS
 from raywarden.platform.names import Annotation
 from raywarden.platform.times import format_duration
 

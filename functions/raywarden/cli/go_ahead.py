@@ -6,7 +6,7 @@ from pathlib import Path
 
 from raywarden.cleanup.evidence import GO_AHEAD_LASTS
 from raywarden.cli.output import say
-from raywarden.platform.redis_errors import RedisFailure
+from raywarden.platform.redis.errors import RedisFailure
 from raywarden.platform.times import parse_time
 
 

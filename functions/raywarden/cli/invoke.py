@@ -18,13 +18,13 @@ from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.output import Journal, output_option, print_json
 from raywarden.outcomes.handler import PubSubPublisher
 from raywarden.platform import logs, names
-from raywarden.platform.bus import Bus, binary_message, parse_event
 from raywarden.platform.context import Context
-from raywarden.platform.hints import Malformed, read_hint
-from raywarden.platform.kube import EVENTS, KubeError
+from raywarden.platform.eventing.bus import Bus, binary_message, parse_event
+from raywarden.platform.eventing.hints import Malformed, read_hint
+from raywarden.platform.eventing.recorder import COMPONENT
+from raywarden.platform.kube.api import EVENTS, KubeError
+from raywarden.platform.kube.objects import dig, mapping, text
 from raywarden.platform.names import Function
-from raywarden.platform.objects import dig, mapping, text
-from raywarden.platform.recorder import COMPONENT
 from raywarden.serve.handler import ServeConfig
 from raywarden.sweep.handler import Sweep
 from raywarden.worker_groups.handler import WorkerGroupGuard

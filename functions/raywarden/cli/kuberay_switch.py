@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from raywarden.cli.connection import Connection
 from raywarden.platform import names
-from raywarden.platform.environment import Environment, Unreadable, plain
-from raywarden.platform.kube import DEPLOYMENTS, RAY_CLUSTERS
-from raywarden.platform.objects import (
+from raywarden.platform.kube.api import DEPLOYMENTS, RAY_CLUSTERS
+from raywarden.platform.kube.environment import Environment, Unreadable, plain
+from raywarden.platform.kube.objects import (
     Obj,
     created_at,
     entries,

@@ -8,10 +8,10 @@ from raywarden.cleanup.claim_parts import Obstacle, Phase
 from raywarden.cleanup.policy import decide_policy
 from raywarden.cleanup.wishes import recorded_annotations
 from raywarden.cli.connection import Connection
-from raywarden.platform.environment import Unreadable
-from raywarden.platform.identity import ServerIdentity
-from raywarden.platform.kube import RAY_CLUSTERS
-from raywarden.platform.objects import is_deleting, name_of, namespace_of, uid_of
+from raywarden.platform.kube.api import RAY_CLUSTERS
+from raywarden.platform.kube.environment import Unreadable
+from raywarden.platform.kube.objects import is_deleting, name_of, namespace_of, uid_of
+from raywarden.platform.redis.identity import ServerIdentity
 from raywarden.platform.settings import Mode
 from raywarden.ray.fault_tolerance import may_name_redis, uses_redis
 from raywarden.ray.head_settings import Head

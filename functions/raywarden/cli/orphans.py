@@ -21,18 +21,21 @@ from raywarden.cli.redis_options import (
     watch_seconds_option,
 )
 from raywarden.platform import names
-from raywarden.platform.environment import Unreadable
-from raywarden.platform.kube import OWNERS, PODS, RAY_CLUSTERS
-from raywarden.platform.objects import Obj, counted, listing, name_of, namespace_of, text, uid_of
-from raywarden.platform.redis_errors import InUse, RedisFailure
-from raywarden.platform.redis_server import Server, open_server
-from raywarden.ray import redis_census, redis_state
-from raywarden.ray.fault_tolerance import (
-    cluster_behind,
-    may_name_redis,
-    pins_storage,
-    uses_redis,
+from raywarden.platform.kube.api import OWNERS, PODS, RAY_CLUSTERS
+from raywarden.platform.kube.environment import Unreadable
+from raywarden.platform.kube.objects import (
+    Obj,
+    counted,
+    listing,
+    name_of,
+    namespace_of,
+    text,
+    uid_of,
 )
+from raywarden.platform.redis.errors import InUse, RedisFailure
+from raywarden.platform.redis.server import Server, open_server
+from raywarden.ray import redis_census, redis_state
+from raywarden.ray.fault_tolerance import cluster_behind, may_name_redis, pins_storage, uses_redis
 from raywarden.ray.head_settings import CannotStart, Head
 from raywarden.ray.lineage import next_cluster_of
 from raywarden.ray.nodes import last_head

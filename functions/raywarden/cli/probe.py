@@ -15,8 +15,8 @@ from raywarden.cli.redis_options import (
     read_redis_settings,
     timeout_option,
 )
-from raywarden.platform.redis_errors import RedisFailure, Refused
-from raywarden.platform.redis_server import open_server
+from raywarden.platform.redis.errors import RedisFailure, Refused
+from raywarden.platform.redis.server import open_server
 
 # Long enough for a mesh's proxy to start.
 _RETRY_FOR = 8

@@ -22,12 +22,11 @@ from raywarden.cli.redis_options import (
     timeout_option,
     watch_seconds_option,
 )
-from raywarden.platform.addresses import Address
-from raywarden.platform.credentials import Credentials
 from raywarden.platform.errors import Unavailable
-from raywarden.platform.identity import ServerIdentity
 from raywarden.platform.names import TROUBLESHOOTING_GUIDE
-from raywarden.platform.redis_errors import (
+from raywarden.platform.redis.addresses import Address
+from raywarden.platform.redis.credentials import Credentials
+from raywarden.platform.redis.errors import (
     BadCertificates,
     InUse,
     RedisFailure,
@@ -35,7 +34,8 @@ from raywarden.platform.redis_errors import (
     TakenOver,
     Unreachable,
 )
-from raywarden.platform.redis_server import open_server
+from raywarden.platform.redis.identity import ServerIdentity
+from raywarden.platform.redis.server import open_server
 from raywarden.platform.times import parse_time
 from raywarden.ray import redis_state
 from raywarden.ray.fault_tolerance import STORAGE_VARIABLE

@@ -12,9 +12,9 @@ import click
 from raywarden.cleanup import access
 from raywarden.cleanup.access import credentials_from
 from raywarden.cli.output import say
-from raywarden.platform.addresses import Address, BadAddress, parse_address
-from raywarden.platform.credentials import Credentials
-from raywarden.platform.redis_errors import Unreachable
+from raywarden.platform.redis.addresses import Address, BadAddress, parse_address
+from raywarden.platform.redis.credentials import Credentials
+from raywarden.platform.redis.errors import Unreachable
 from raywarden.ray.fault_tolerance import ADDRESS_VARIABLE, PASSWORD_VARIABLE, USERNAME_VARIABLE
 
 T = TypeVar("T")

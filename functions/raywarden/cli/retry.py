@@ -12,9 +12,9 @@ from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.output import confirm, output_option, print_json, yes_option
 from raywarden.cli.targets import find_target, second_word
 from raywarden.platform.context import until_fresh
-from raywarden.platform.kube import RAY_CLUSTERS, VIEWS
+from raywarden.platform.kube.api import RAY_CLUSTERS, VIEWS
+from raywarden.platform.kube.objects import listing, uid_of
 from raywarden.platform.names import REQUEST_LABEL
-from raywarden.platform.objects import listing, uid_of
 
 
 @click.command()

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from raywarden.cli.finding import REINSTALL, Finding
-from raywarden.platform import names, probes
-from raywarden.platform.kube import CONFIG_MAPS, NAMESPACES, Gone, Kube, KubeError
+from raywarden.platform import names
+from raywarden.platform.eventing import probes
+from raywarden.platform.kube.api import CONFIG_MAPS, NAMESPACES, Gone, Kube, KubeError
+from raywarden.platform.kube.objects import Obj, listing, mapping, text
 from raywarden.platform.names import Function
-from raywarden.platform.objects import Obj, listing, mapping, text
 
 _LOOK_EVERY = 0.25
 # The source's adapter misses what changes while it restarts.

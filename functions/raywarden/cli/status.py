@@ -13,8 +13,8 @@ from raywarden.cleanup.wishes import recorded_annotations
 from raywarden.cli.connection import Connection, with_connection
 from raywarden.cli.output import output_option, print_json, print_table, say
 from raywarden.cli.targets import find_target, second_word
-from raywarden.platform.kube import RAY_CLUSTERS
-from raywarden.platform.objects import (
+from raywarden.platform.kube.api import RAY_CLUSTERS
+from raywarden.platform.kube.objects import (
     Obj,
     deleted_at,
     is_deleting,

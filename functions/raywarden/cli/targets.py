@@ -6,8 +6,8 @@ import click
 
 from raywarden.cleanup.claim import Claim
 from raywarden.cli.connection import Connection
-from raywarden.platform.kube import OWNERS, RAY_CLUSTERS
-from raywarden.platform.objects import Obj, listing, name_of, namespace_of, owner_of
+from raywarden.platform.kube.api import OWNERS, RAY_CLUSTERS
+from raywarden.platform.kube.objects import Obj, listing, name_of, namespace_of, owner_of
 
 _KINDS = {
     spelling: resource.kind

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from raywarden.cli.output import say
 from raywarden.platform.context import Context
-from raywarden.platform.kube import DEPLOYMENTS, SERVICE_ACCOUNTS, KubeError, Resource
-from raywarden.platform.objects import is_deleting, namespace_of, owner_reference
+from raywarden.platform.kube.api import DEPLOYMENTS, SERVICE_ACCOUNTS, KubeError, Resource
+from raywarden.platform.kube.objects import is_deleting, namespace_of, owner_reference
 
 NAME = "raywarden-uninstaller"
 # The guard's rights, with which it ends the drains that are under way.

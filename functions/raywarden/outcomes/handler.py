@@ -9,7 +9,7 @@ from raywarden.platform import logs, names
 from raywarden.platform.settings import Settings
 
 if TYPE_CHECKING:
-    from raywarden.platform.pubsub import Publisher
+    from raywarden.platform.eventing.pubsub import Publisher
 
 
 class PubSubPublisher:
@@ -32,7 +32,7 @@ class PubSubPublisher:
 
     def _publish(self, topic: str, event: CloudEvent) -> None:
         # Not at start-up: the server forks after loading this module, and gRPC does not survive it.
-        from raywarden.platform import pubsub
+        from raywarden.platform.eventing import pubsub
 
         with self._lock:
             self._publisher = self._publisher or pubsub.Publisher(topic)

@@ -9,10 +9,9 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from raywarden.platform import logs
-from raywarden.platform.bus import Bus, revisit_event
-from raywarden.platform.environment import Lookup
-from raywarden.platform.index import Entry, Index
-from raywarden.platform.kube import (
+from raywarden.platform.eventing.bus import Bus, revisit_event
+from raywarden.platform.eventing.recorder import Recorder
+from raywarden.platform.kube.api import (
     CONFIG_MAPS,
     SECRETS,
     SERVICES,
@@ -22,10 +21,11 @@ from raywarden.platform.kube import (
     Stale,
     connect,
 )
+from raywarden.platform.kube.environment import Lookup
+from raywarden.platform.kube.index import Entry, Index
+from raywarden.platform.kube.objects import Obj, mapping
+from raywarden.platform.kube.service_links import service_variables
 from raywarden.platform.names import Function, is_object_name
-from raywarden.platform.objects import Obj, mapping
-from raywarden.platform.recorder import Recorder
-from raywarden.platform.service_links import service_variables
 from raywarden.platform.settings import Settings
 from raywarden.platform.startup import load_settings
 

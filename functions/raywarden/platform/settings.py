@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from raywarden.platform import names
-from raywarden.platform.addresses import HostPattern, normal_host, parse_host_patterns
 from raywarden.platform.misspellings import is_service_variable, meant_setting
+from raywarden.platform.redis.addresses import HostPattern, normal_host, parse_host_patterns
 from raywarden.platform.times import parse_duration
 
 PREFIX = "RAYWARDEN_"

@@ -7,7 +7,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-from raywarden.platform.environment import Unreadable
+from raywarden.platform.kube.environment import Unreadable
 from raywarden.ray.head import Tls
 
 # Either way from now, for a clock that is off. The key never leaves this process.

@@ -3,12 +3,7 @@
 from dataclasses import dataclass
 
 from raywarden.platform import names
-from raywarden.platform.addresses import (
-    Address,
-    is_listed,
-    is_loopback,
-)
-from raywarden.platform.objects import (
+from raywarden.platform.kube.objects import (
     Obj,
     annotations_of,
     dig,
@@ -26,6 +21,7 @@ from raywarden.platform.objects import (
     text,
     uid_of,
 )
+from raywarden.platform.redis.addresses import Address, is_listed, is_loopback
 from raywarden.platform.settings import Settings
 from raywarden.platform.times import parse_time
 

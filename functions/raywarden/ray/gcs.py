@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
-from raywarden.platform.environment import Lookup
-from raywarden.platform.objects import Obj
+from raywarden.platform.kube.environment import Lookup
+from raywarden.platform.kube.objects import Obj
 from raywarden.ray import gcs_holds, gcs_messages
 from raywarden.ray.cluster_state import Node, Owners, hold_key
 from raywarden.ray.gcs_channel import TIMEOUT, Channel, GcsError, credentials_of

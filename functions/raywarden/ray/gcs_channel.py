@@ -10,8 +10,8 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError
 
-from raywarden.platform.environment import Lookup, Unreadable
-from raywarden.platform.objects import Obj, text
+from raywarden.platform.kube.environment import Lookup, Unreadable
+from raywarden.platform.kube.objects import Obj, text
 from raywarden.ray.gcs_messages import message
 from raywarden.ray.head import Tls, auth_token, tls_of
 

@@ -2,7 +2,7 @@
 
 import re
 
-from raywarden.platform.objects import (
+from raywarden.platform.kube.objects import (
     Obj,
     dig,
     entries,

@@ -3,8 +3,8 @@
 import posixpath
 from dataclasses import dataclass, field
 
-from raywarden.platform.environment import Environment, Lookup, Unreadable, plain, read_source
-from raywarden.platform.objects import (
+from raywarden.platform.kube.environment import Environment, Lookup, Unreadable, plain, read_source
+from raywarden.platform.kube.objects import (
     Obj,
     entries,
     is_deleting,
@@ -15,7 +15,7 @@ from raywarden.platform.objects import (
     ray_container,
     text,
 )
-from raywarden.platform.volumes import file_source, mounted_at
+from raywarden.platform.kube.volumes import file_source, mounted_at
 from raywarden.ray.lineage import belongs_to
 
 _DEFAULT_GCS_PORT = 6379

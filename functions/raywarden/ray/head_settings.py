@@ -5,8 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from raywarden.platform import names
-from raywarden.platform.addresses import Address, BadAddress, parse_address, qualify
-from raywarden.platform.environment import (
+from raywarden.platform.kube.environment import (
     Environment,
     Lookup,
     Missing,
@@ -16,7 +15,7 @@ from raywarden.platform.environment import (
     plain,
     read_source,
 )
-from raywarden.platform.objects import (
+from raywarden.platform.kube.objects import (
     Obj,
     annotations_of,
     dig,
@@ -30,7 +29,8 @@ from raywarden.platform.objects import (
     text,
     uid_of,
 )
-from raywarden.platform.volumes import Mounted, file_source, mounted_at
+from raywarden.platform.kube.volumes import Mounted, file_source, mounted_at
+from raywarden.platform.redis.addresses import Address, BadAddress, parse_address, qualify
 from raywarden.ray.fault_tolerance import (
     ADDRESS_VARIABLE,
     PASSWORD_VARIABLE,

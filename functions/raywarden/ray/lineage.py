@@ -1,6 +1,6 @@
 """What belongs to what. KubeRay goes by labels, and a backup tool may drop owner references."""
 
-from raywarden.platform.objects import Obj, is_owned_by, label_of, mapping, owner_of, uid_of
+from raywarden.platform.kube.objects import Obj, is_owned_by, label_of, mapping, owner_of, uid_of
 
 OWNER_KINDS = ("RayService", "RayJob")
 

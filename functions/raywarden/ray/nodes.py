@@ -6,7 +6,7 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from raywarden.platform.redis_errors import Denied
+from raywarden.platform.redis.errors import Denied
 from raywarden.ray import keys as layouts
 from raywarden.ray.ownership import HeadRecord, NodeTable
 from raywarden.ray.redis_state import Found, hash_pages

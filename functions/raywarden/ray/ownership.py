@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
-from raywarden.platform.stored import Stored
+from raywarden.platform.kube.stored import Stored
 from raywarden.platform.times import format_time
 
 # A head stamps its start with its own node's clock.

@@ -2,8 +2,8 @@
 
 from raywarden.platform import names
 from raywarden.platform.context import Context
-from raywarden.platform.kube import PODS
-from raywarden.platform.objects import Obj, is_head, is_owned_by, owner_of, text
+from raywarden.platform.kube.api import PODS
+from raywarden.platform.kube.objects import Obj, is_head, is_owned_by, owner_of, text
 
 
 def list_pods(

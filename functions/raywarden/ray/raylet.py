@@ -4,7 +4,7 @@ from contextlib import closing
 
 from google.protobuf.message import DecodeError
 
-from raywarden.platform.objects import Obj
+from raywarden.platform.kube.objects import Obj
 from raywarden.ray.cluster_state import Owners
 from raywarden.ray.gcs_channel import Channel, Credentials, GcsError
 from raywarden.ray.gcs_messages import message

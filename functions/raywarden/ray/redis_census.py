@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from raywarden.platform.redis_node import Node, is_denied
-from raywarden.platform.redis_server import Server
+from raywarden.platform.redis.node import Node, is_denied
+from raywarden.platform.redis.server import Server
 from raywarden.ray import keys as layouts
 from raywarden.ray.redis_state import Found, holds_single_hash, scan
 

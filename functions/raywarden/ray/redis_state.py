@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-from raywarden.platform.objects import counted
-from raywarden.platform.redis_errors import Denied, InUse, RedisFailure, Unreachable
-from raywarden.platform.redis_node import Node, is_denied, is_elsewhere, is_read_only
-from raywarden.platform.redis_replicas import await_replicas
-from raywarden.platform.redis_server import Server
+from raywarden.platform.kube.objects import counted
+from raywarden.platform.redis.errors import Denied, InUse, RedisFailure, Unreachable
+from raywarden.platform.redis.node import Node, is_denied, is_elsewhere, is_read_only
+from raywarden.platform.redis.replicas import await_replicas
+from raywarden.platform.redis.server import Server
 from raywarden.ray import keys as layouts
 
 # About 3 ms of Redis's time for each SCAN, and half the total time that COUNT 1000 takes.

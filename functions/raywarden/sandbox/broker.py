@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 import aiohttp
 from aiohttp import web
 
-from raywarden.platform.bus import binary_message, parse_event
-from raywarden.platform.hints import Malformed
-from raywarden.platform.objects import Obj, integer, text
+from raywarden.platform.eventing.bus import binary_message, parse_event
+from raywarden.platform.eventing.hints import Malformed
+from raywarden.platform.kube.objects import Obj, integer, text
 from raywarden.sandbox.processes import LOOPBACK, SandboxError, free_port
 
 T = TypeVar("T")

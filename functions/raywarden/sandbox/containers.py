@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 
 from raywarden.platform.context import read_data
-from raywarden.platform.environment import Environment, Unreadable, plain
-from raywarden.platform.kube import SERVICES, Kube
-from raywarden.platform.objects import Obj, entries, mapping, name_of, namespace_of, text
-from raywarden.platform.volumes import volume_sources
+from raywarden.platform.kube.api import SERVICES, Kube
+from raywarden.platform.kube.environment import Environment, Unreadable, plain
+from raywarden.platform.kube.objects import Obj, entries, mapping, name_of, namespace_of, text
+from raywarden.platform.kube.volumes import volume_sources
 from raywarden.sandbox.files import RESOLVER
 
 _METADATA_FIELDS = ("name", "namespace", "uid")

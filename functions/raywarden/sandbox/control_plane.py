@@ -7,8 +7,8 @@ from pathlib import Path
 
 import trustme
 
-from raywarden.platform import kube
-from raywarden.platform.objects import Obj, namespace_of, text
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import Obj, namespace_of, text
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import LOOPBACK, Process, SandboxError, free_port
 from raywarden.sandbox.tools import find_tool
@@ -58,7 +58,7 @@ class ControlPlane:
         manager_config, webhook_config = state / "manager.kubeconfig", state / "audit.kubeconfig"
         self._write_kubeconfig(manager_config, self.url, tokens["system:kube-controller-manager"])
         self._write_kubeconfig(webhook_config, audit_url, audit_token)
-        self.kube = kube.connect(str(kubeconfig))
+        self.kube = api.connect(str(kubeconfig))
 
         self.etcd = Process(
             [
@@ -152,7 +152,7 @@ class ControlPlane:
 
     def _token(self, namespace: str, account: str) -> str:
         request = {"spec": {"expirationSeconds": 30 * 86_400}}
-        path = kube.SERVICE_ACCOUNTS.path(namespace, account)
+        path = api.SERVICE_ACCOUNTS.path(namespace, account)
         return text(self.kube.request("POST", f"{path}/token", request), "status", "token")
 
     def _write_kubeconfig(self, path: Path, server: str, token: str) -> None:
@@ -171,6 +171,6 @@ class ControlPlane:
     def _is_ready(self) -> bool:
         try:
             is_up = self.kube.send("GET", "/readyz").status == 200
-            return bool(is_up and self.kube.get(kube.NAMESPACES, "", "default"))
-        except kube.KubeError:
+            return bool(is_up and self.kube.get(api.NAMESPACES, "", "default"))
+        except api.KubeError:
             return False

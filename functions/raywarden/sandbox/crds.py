@@ -1,8 +1,8 @@
 """Small stand-ins for KubeRay's and Knative's CRDs: the real names, and no schema."""
 
-from raywarden.platform.knative import VERSION_LABEL
-from raywarden.platform.kube import RAY_CLUSTERS, RAY_JOBS, RAY_SERVICES, Resource
-from raywarden.platform.objects import Obj
+from raywarden.platform.kube.api import RAY_CLUSTERS, RAY_JOBS, RAY_SERVICES, Resource
+from raywarden.platform.kube.knative import VERSION_LABEL
+from raywarden.platform.kube.objects import Obj
 from raywarden.sandbox.knative_release import VERSION
 
 RAY = (RAY_CLUSTERS, RAY_SERVICES, RAY_JOBS)

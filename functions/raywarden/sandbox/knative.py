@@ -6,9 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from raywarden.platform import kube
-from raywarden.platform.environment import Unreadable
-from raywarden.platform.knative import (
+from raywarden.platform.kube import api
+from raywarden.platform.kube.api import KubeError, Resource
+from raywarden.platform.kube.environment import Unreadable
+from raywarden.platform.kube.knative import (
     API_SOURCES,
     BROKERS,
     KNATIVE,
@@ -17,8 +18,7 @@ from raywarden.platform.knative import (
     SINK_BINDINGS,
     TRIGGERS,
 )
-from raywarden.platform.kube import KubeError, Resource
-from raywarden.platform.objects import (
+from raywarden.platform.kube.objects import (
     Obj,
     annotations_of,
     digest,
@@ -243,7 +243,7 @@ class Knative:
                 self._sources[key] = PingSource(source, sink, self._tuning.sweep_period)
             else:
                 account = source["spec"].get("serviceAccountName", "default")
-                own = kube.connect(str(self._plane.kubeconfig_for(namespace_of(source), account)))
+                own = api.connect(str(self._plane.kubeconfig_for(namespace_of(source), account)))
                 self._sources[key] = ApiServerSource(source, sink, own, self._plane.kube)
         return bool(sink)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from raywarden.platform.objects import Obj
+from raywarden.platform.kube.objects import Obj
 from raywarden.sandbox import bubblewrap
 from raywarden.sandbox.knative_release import KnativeRelease
 from raywarden.sandbox.real_pod import Launch

@@ -8,7 +8,7 @@ import trustme
 import yaml
 
 from raywarden.platform.context import secret_fields
-from raywarden.platform.objects import Obj, first_container, mapping, text
+from raywarden.platform.kube.objects import Obj, first_container, mapping, text
 from raywarden.sandbox.go import build_module
 from raywarden.sandbox.tools import cached_once, find_tool
 

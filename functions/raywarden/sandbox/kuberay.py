@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 
 from raywarden.platform import names
-from raywarden.platform.objects import Obj, first_container
+from raywarden.platform.kube.objects import Obj, first_container
 from raywarden.sandbox.go import build_module
 from raywarden.sandbox.processes import LOOPBACK, free_port
 from raywarden.sandbox.tools import cached_once

@@ -17,9 +17,9 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from raywarden.platform.environment import Unreadable
-from raywarden.platform.kube import PODS, SERVICES, Gone, KubeError
-from raywarden.platform.objects import (
+from raywarden.platform.kube.api import PODS, SERVICES, Gone, KubeError
+from raywarden.platform.kube.environment import Unreadable
+from raywarden.platform.kube.objects import (
     Obj,
     entries,
     finalizers_of,

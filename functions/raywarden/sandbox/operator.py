@@ -6,8 +6,8 @@ import time
 import redis
 
 from raywarden.platform import names
-from raywarden.platform.kube import NAMESPACES, PODS, RAY_CLUSTERS, SERVICE_ACCOUNTS, Kube
-from raywarden.platform.objects import (
+from raywarden.platform.kube.api import NAMESPACES, PODS, RAY_CLUSTERS, SERVICE_ACCOUNTS, Kube
+from raywarden.platform.kube.objects import (
     Obj,
     annotations_of,
     entries,

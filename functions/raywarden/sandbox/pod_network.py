@@ -13,8 +13,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from raywarden.platform.kube import SERVICES, Kube
-from raywarden.platform.objects import Obj, annotations_of, mapping, name_of, namespace_of, text
+from raywarden.platform.kube.api import SERVICES, Kube
+from raywarden.platform.kube.objects import (
+    Obj,
+    annotations_of,
+    mapping,
+    name_of,
+    namespace_of,
+    text,
+)
 from raywarden.sandbox.isolation import is_isolated, run_tool, system_tool
 from raywarden.sandbox.processes import Process, SandboxError
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from raywarden.platform import names
-from raywarden.platform.objects import Obj, first_container, label_of, text
+from raywarden.platform.kube.objects import Obj, first_container, label_of, text
 from raywarden.sandbox.ray_image import HOME, RayImage
 from raywarden.sandbox.real_pod import Launch
 

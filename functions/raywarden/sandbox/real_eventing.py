@@ -4,9 +4,9 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
-from raywarden.platform.knative import BROKERS, KNATIVE, KNATIVE_SERVICES
-from raywarden.platform.kube import CONFIG_MAPS, DEPLOYMENTS, SECRETS, SERVICES, Resource
-from raywarden.platform.objects import (
+from raywarden.platform.kube.api import CONFIG_MAPS, DEPLOYMENTS, SECRETS, SERVICES, Resource
+from raywarden.platform.kube.knative import BROKERS, KNATIVE, KNATIVE_SERVICES
+from raywarden.platform.kube.objects import (
     Obj,
     entries,
     first_container,

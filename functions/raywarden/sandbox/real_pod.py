@@ -13,16 +13,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from raywarden.platform.environment import Unreadable
-from raywarden.platform.kube import KubeError
-from raywarden.platform.objects import (
-    Obj,
-    entries,
-    mapping,
-    name_of,
-    namespace_of,
-    text,
-)
+from raywarden.platform.kube.api import KubeError
+from raywarden.platform.kube.environment import Unreadable
+from raywarden.platform.kube.objects import Obj, entries, mapping, name_of, namespace_of, text
 from raywarden.platform.times import format_time
 from raywarden.sandbox.containers import Container, terminated
 from raywarden.sandbox.control_plane import ControlPlane

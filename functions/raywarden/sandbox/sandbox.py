@@ -14,9 +14,9 @@ from urllib.parse import urlsplit
 import yaml
 
 from raywarden.platform import names
-from raywarden.platform.knative import EVENT_POLICIES, KNATIVE
-from raywarden.platform.kube import DEFINITIONS, SERVICE_ACCOUNTS, Kube
-from raywarden.platform.objects import Obj, name_of, text, true_condition
+from raywarden.platform.kube.api import DEFINITIONS, SERVICE_ACCOUNTS, Kube
+from raywarden.platform.kube.knative import EVENT_POLICIES, KNATIVE
+from raywarden.platform.kube.objects import Obj, name_of, text, true_condition
 from raywarden.platform.settings import PREFIX, BadSettings, parse_settings
 from raywarden.sandbox.broker import Broker
 from raywarden.sandbox.control_plane import ControlPlane

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from raywarden.platform.kube import Kube, KubeError, Resource
-from raywarden.platform.objects import Obj, entries, name_of, namespace_of, text
+from raywarden.platform.kube.api import Kube, KubeError, Resource
+from raywarden.platform.kube.objects import Obj, entries, name_of, namespace_of, text
 from raywarden.sandbox.isolation import relay
 
 Address = tuple[str, int]

@@ -8,8 +8,8 @@ import uuid
 import urllib3
 
 from raywarden.platform import names
-from raywarden.platform.kube import NAMESPACES, Kube, Resource
-from raywarden.platform.objects import Obj, entries, mapping, name_of, namespace_of, text
+from raywarden.platform.kube.api import NAMESPACES, Kube, Resource
+from raywarden.platform.kube.objects import Obj, entries, mapping, name_of, namespace_of, text
 from raywarden.platform.times import format_time
 from raywarden.sandbox.watch import Watch
 

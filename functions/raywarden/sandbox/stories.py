@@ -7,9 +7,9 @@ from collections.abc import Callable
 from raywarden.cleanup.claim import Claim, cluster_selector
 from raywarden.cleanup.claim_parts import Phase
 from raywarden.platform import names
-from raywarden.platform.kube import CLAIMS, EVENTS, PODS, RAY_CLUSTERS
+from raywarden.platform.kube.api import CLAIMS, EVENTS, PODS, RAY_CLUSTERS
+from raywarden.platform.kube.objects import Obj, finalizers_of, is_deleting, name_of, text, uid_of
 from raywarden.platform.names import Annotation, Reason
-from raywarden.platform.objects import Obj, finalizers_of, is_deleting, name_of, text, uid_of
 from raywarden.sandbox import operator
 from raywarden.sandbox.processes import SandboxError, free_port, wait_for
 from raywarden.sandbox.sandbox import Sandbox

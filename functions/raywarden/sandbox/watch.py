@@ -3,8 +3,8 @@
 import threading
 from collections.abc import Callable
 
-from raywarden.platform.kube import Kube, KubeError, Resource
-from raywarden.platform.objects import Obj, version_of
+from raywarden.platform.kube.api import Kube, KubeError, Resource
+from raywarden.platform.kube.objects import Obj, version_of
 
 
 class Watch:

@@ -2,9 +2,9 @@
 
 from raywarden.platform import logs
 from raywarden.platform.context import Context
-from raywarden.platform.kube import RAY_SERVICES
+from raywarden.platform.kube.api import RAY_SERVICES
+from raywarden.platform.kube.objects import name_of, namespace_of, reference, uid_of
 from raywarden.platform.names import Reason
-from raywarden.platform.objects import name_of, namespace_of, reference, uid_of
 from raywarden.serve.config import service_digest
 from raywarden.serve.dashboard import Dashboard, DashboardError, DashboardRefused
 from raywarden.serve.decide import Plan, Report, Snapshot, not_let_in

@@ -4,8 +4,7 @@ import json
 from contextlib import suppress
 from dataclasses import dataclass
 
-from raywarden.platform.names import Annotation
-from raywarden.platform.objects import (
+from raywarden.platform.kube.objects import (
     Obj,
     annotations_of,
     dig,
@@ -21,6 +20,7 @@ from raywarden.platform.objects import (
     text,
     true_condition,
 )
+from raywarden.platform.names import Annotation
 from raywarden.platform.safe_yaml import BadYaml, load_documents
 from raywarden.platform.settings import ServeMode, parse_choice
 

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException
 
 from raywarden.platform import metrics
-from raywarden.platform.objects import Obj
+from raywarden.platform.kube.objects import Obj
 
 LARGEST_REPLY = 16 * 2**20
 _PATH = "/api/serve/applications/"

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from raywarden.platform.kube.objects import Obj, digest
 from raywarden.platform.names import Annotation, Reason
-from raywarden.platform.objects import Obj, digest
 from raywarden.platform.settings import ServeMode
 from raywarden.platform.times import HOUR
 from raywarden.serve.config import Drift, active_cluster, has_seen_spec

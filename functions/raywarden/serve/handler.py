@@ -6,13 +6,11 @@ from cloudevents.http import CloudEvent
 
 from raywarden.platform import logs, metrics
 from raywarden.platform.context import Context
-from raywarden.platform.hints import Cause, Hint, read_hint
-from raywarden.platform.kube import RAY_SERVICES
+from raywarden.platform.eventing.hints import Cause, Hint, read_hint
+from raywarden.platform.eventing.turns import Turns
+from raywarden.platform.kube.api import RAY_SERVICES
+from raywarden.platform.kube.objects import uid_of
 from raywarden.platform.memo import Memo
-from raywarden.platform.objects import (
-    uid_of,
-)
-from raywarden.platform.turns import Turns
 from raywarden.serve.apply import apply
 from raywarden.serve.config import service_digest
 from raywarden.serve.decide import Suspect, Version, decide

@@ -4,10 +4,9 @@ from msgspec.structs import replace
 
 from raywarden.platform import logs, metrics
 from raywarden.platform.context import Context
-from raywarden.platform.environment import Unreadable
-from raywarden.platform.kube import RAY_CLUSTERS
-from raywarden.platform.names import is_object_name
-from raywarden.platform.objects import (
+from raywarden.platform.kube.api import RAY_CLUSTERS
+from raywarden.platform.kube.environment import Unreadable
+from raywarden.platform.kube.objects import (
     Obj,
     dig,
     entries,
@@ -18,6 +17,7 @@ from raywarden.platform.objects import (
     text,
     uid_of,
 )
+from raywarden.platform.names import is_object_name
 from raywarden.platform.settings import ServeMode
 from raywarden.ray.head import auth_token, running_head
 from raywarden.ray.pods import list_pods

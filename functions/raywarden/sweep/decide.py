@@ -16,8 +16,7 @@ from raywarden.cleanup.snapshot import Snapshot, is_owner
 from raywarden.cleanup.steps import Wait
 from raywarden.cleanup.wishes import recorded_annotations
 from raywarden.platform import names
-from raywarden.platform.names import Function, Reason
-from raywarden.platform.objects import (
+from raywarden.platform.kube.objects import (
     Obj,
     digest,
     finalizers_of,
@@ -30,6 +29,7 @@ from raywarden.platform.objects import (
     text,
     uid_of,
 )
+from raywarden.platform.names import Function, Reason
 from raywarden.platform.settings import Mode, ServeMode, Settings
 from raywarden.ray.fault_tolerance import may_name_redis
 from raywarden.ray.lineage import owner_named

@@ -12,11 +12,12 @@ from concurrent.futures import ThreadPoolExecutor
 from cloudevents.http import CloudEvent
 
 from raywarden.cleanup.claim_parts import Phase
-from raywarden.platform import kube, logs, metrics, names
-from raywarden.platform.bus import BusError, revisit_event
+from raywarden.platform import logs, metrics, names
 from raywarden.platform.context import Context
+from raywarden.platform.eventing.bus import BusError, revisit_event
+from raywarden.platform.kube import api
+from raywarden.platform.kube.objects import Obj
 from raywarden.platform.memo import Memo
-from raywarden.platform.objects import Obj
 from raywarden.platform.settings import Mode
 from raywarden.platform.times import HOUR, growing_interval
 from raywarden.sweep.decide import Revisit, Survey, Urgency
@@ -87,29 +88,29 @@ class Sweep:
 
     def _overdue(self, survey: Survey) -> Iterator[Revisit]:
         api = self._context.kube
-        for body in api.scan(kube.CLAIMS, self._context.settings.namespace):
+        for body in api.scan(api.CLAIMS, self._context.settings.namespace):
             survey.add_claim(body)
-        claimed = api.scan(kube.RAY_CLUSTERS, labels=names.CLAIMED_LABEL, metadata_only=True)
+        claimed = api.scan(api.RAY_CLUSTERS, labels=names.CLAIMED_LABEL, metadata_only=True)
         return filter(None, map(survey.overdue, claimed))
 
     def _survey(self, survey: Survey) -> None:
         # None of these may keep the other deadlines from being found.
-        self._try(survey.add_baseline, kube.REVISIONS, names.BASELINE_LABEL)
-        self._try(survey.add_request, kube.VIEWS, names.REQUEST_LABEL)
-        self._try(survey.add_head, kube.PODS, names.HEAD_SELECTOR)
-        self._try(survey.add_owner, kube.RAY_SERVICES)
-        self._try(survey.add_owner, kube.RAY_JOBS)
-        for cluster in self._context.kube.scan(kube.RAY_CLUSTERS):
+        self._try(survey.add_baseline, api.REVISIONS, names.BASELINE_LABEL)
+        self._try(survey.add_request, api.VIEWS, names.REQUEST_LABEL)
+        self._try(survey.add_head, api.PODS, names.HEAD_SELECTOR)
+        self._try(survey.add_owner, api.RAY_SERVICES)
+        self._try(survey.add_owner, api.RAY_JOBS)
+        for cluster in self._context.kube.scan(api.RAY_CLUSTERS):
             survey.add_cluster(cluster)
 
-    def _try(self, add: Callable[[Obj], None], resource: kube.Resource, labels: str = "") -> None:
-        needs_spec = resource is kube.RAY_SERVICES
+    def _try(self, add: Callable[[Obj], None], resource: api.Resource, labels: str = "") -> None:
+        needs_spec = resource is api.RAY_SERVICES
         try:
             for obj in self._context.kube.scan(
                 resource, labels=labels, metadata_only=not needs_spec
             ):
                 add(obj)
-        except kube.KubeError as error:
+        except api.KubeError as error:
             logs.warning(f"swept without the {resource.plural}: {error}")
 
     def _is_due(self, revisit: Revisit, now: float) -> bool:

@@ -5,9 +5,9 @@ the cluster's namespace, which the cluster's author could have mounted in a pod.
 """
 
 from raywarden.platform.context import Context
-from raywarden.platform.environment import Unreadable
-from raywarden.platform.kube import SERVICE_ACCOUNTS, KubeError
-from raywarden.platform.objects import Obj, dig, entries, mapping, namespace_of, text
+from raywarden.platform.kube.api import SERVICE_ACCOUNTS, KubeError
+from raywarden.platform.kube.environment import Unreadable
+from raywarden.platform.kube.objects import Obj, dig, entries, mapping, namespace_of, text
 
 ACCOUNT = "raywarden-drain"
 NO_ACCOUNT = (

@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from raywarden.platform import logs, metrics, names
 from raywarden.platform.context import Context
-from raywarden.platform.kube import EVENTS, PODS, RAY_CLUSTERS, REVISIONS, KubeError, Stale
+from raywarden.platform.eventing.recorder import event_name
+from raywarden.platform.kube.api import EVENTS, PODS, RAY_CLUSTERS, REVISIONS, KubeError, Stale
+from raywarden.platform.kube.objects import Obj, label_of, name_of, namespace_of, reference, text
 from raywarden.platform.names import Function, Reason
-from raywarden.platform.objects import Obj, label_of, name_of, namespace_of, reference, text
-from raywarden.platform.recorder import event_name
 from raywarden.worker_groups.baseline import revision_holding
 from raywarden.worker_groups.drains import cannot_drain
 from raywarden.worker_groups.progress import GROUP_ANNOTATION, PROGRESS, State, read_progress

@@ -10,8 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from raywarden.platform import names
-from raywarden.platform.names import Annotation
-from raywarden.platform.objects import (
+from raywarden.platform.kube.objects import (
     Obj,
     annotations_of,
     digest,
@@ -21,6 +20,7 @@ from raywarden.platform.objects import (
     text,
     uid_of,
 )
+from raywarden.platform.names import Annotation
 from raywarden.ray.groups import group_names, groups_that_may_have_pods, is_suspended
 from raywarden.worker_groups.consent import DRAINING, READY, USED, gated_groups, listed
 

@@ -3,8 +3,8 @@
 from enum import StrEnum
 
 from raywarden.platform import names
+from raywarden.platform.kube.objects import Obj, annotations_of, entries, integer, mapping, text
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import Obj, annotations_of, entries, integer, mapping, text
 from raywarden.ray.groups import worker_groups
 
 # The guard writes these three, since an admission policy has no memory and sees no pod.

@@ -4,8 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from raywarden.audit.record import AuditRecord
-from raywarden.platform.names import Annotation, Reason
-from raywarden.platform.objects import (
+from raywarden.platform.kube.objects import (
     Obj,
     generation_of,
     integer,
@@ -13,6 +12,7 @@ from raywarden.platform.objects import (
     listing,
     uid_of,
 )
+from raywarden.platform.names import Annotation, Reason
 from raywarden.ray.fault_tolerance import is_managed_elsewhere
 from raywarden.ray.groups import group_names, is_suspended
 from raywarden.worker_groups.baseline import (

@@ -3,8 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from raywarden.platform.names import Annotation, Reason
-from raywarden.platform.objects import (
+from raywarden.platform.kube.objects import (
     Obj,
     counted,
     digest,
@@ -14,6 +13,7 @@ from raywarden.platform.objects import (
     name_of,
     uid_of,
 )
+from raywarden.platform.names import Annotation, Reason
 from raywarden.platform.times import format_duration, format_time
 from raywarden.ray.cluster_state import hold_key
 from raywarden.ray.groups import group_names, is_suspended, multi_host_groups, runs_autoscaler_v1

@@ -9,14 +9,11 @@ from msgspec.structs import replace
 from raywarden.audit.record import AuditRecord
 from raywarden.platform import logs
 from raywarden.platform.context import Context, until_fresh
-from raywarden.platform.hints import Cause, Hint, read_hint
+from raywarden.platform.eventing.hints import Cause, Hint, read_hint
+from raywarden.platform.eventing.turns import Turns
+from raywarden.platform.kube.objects import is_deleting, uid_of
 from raywarden.platform.memo import Memo
-from raywarden.platform.objects import (
-    is_deleting,
-    uid_of,
-)
 from raywarden.platform.times import DAY
-from raywarden.platform.turns import Turns
 from raywarden.worker_groups.apply import apply
 from raywarden.worker_groups.baseline import watched_digest
 from raywarden.worker_groups.decide import decide

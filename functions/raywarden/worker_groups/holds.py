@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from raywarden.platform.objects import Obj, label_of, name_of
+from raywarden.platform.kube.objects import Obj, label_of, name_of
 from raywarden.ray.cluster_state import Node, Owners, hold_key
 from raywarden.worker_groups.baseline import Hold
 from raywarden.worker_groups.pod_step import Roster

@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Iterator
 
-from raywarden.platform.hints import RAY_KINDS
-from raywarden.platform.objects import Obj, dig, name_of, namespace_of, text
+from raywarden.platform.eventing.hints import RAY_KINDS
+from raywarden.platform.kube.objects import Obj, dig, name_of, namespace_of, text
 from raywarden.platform.safe_yaml import BadYaml, load_documents
 from raywarden.ray.groups import SPEC_PATHS
 

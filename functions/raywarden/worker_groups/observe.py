@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from raywarden.platform import names
 from raywarden.platform.context import Context
-from raywarden.platform.environment import Unreadable
-from raywarden.platform.kube import PODS, RAY_CLUSTERS, REVISIONS, Stale
-from raywarden.platform.objects import (
+from raywarden.platform.kube.api import PODS, RAY_CLUSTERS, REVISIONS, Stale
+from raywarden.platform.kube.environment import Unreadable
+from raywarden.platform.kube.objects import (
     Obj,
     generation_of,
     is_owned_by,

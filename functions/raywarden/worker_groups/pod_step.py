@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from raywarden.platform.objects import (
+from raywarden.platform.kube.objects import (
     Obj,
     dig,
     entries,

@@ -4,8 +4,8 @@ from enum import StrEnum
 
 import msgspec
 
-from raywarden.platform.objects import Obj, annotations_of, text
-from raywarden.platform.stored import Stored
+from raywarden.platform.kube.objects import Obj, annotations_of, text
+from raywarden.platform.kube.stored import Stored
 
 PROGRESS = "raywarden.dev/drain-progress"
 # On a drain's Events.

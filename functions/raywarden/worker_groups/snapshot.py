@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 from raywarden.platform import names
+from raywarden.platform.kube.objects import Obj, is_owned_by, label_of, uid_of
 from raywarden.platform.names import Reason
-from raywarden.platform.objects import Obj, is_owned_by, label_of, uid_of
 from raywarden.ray.cluster_state import Node
 from raywarden.worker_groups.baseline import Baseline
 from raywarden.worker_groups.progress import Progress

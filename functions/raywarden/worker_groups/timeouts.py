@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from raywarden.platform.kube.objects import Obj, annotations_of, text
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import Obj, annotations_of, text
 from raywarden.platform.times import parse_duration
 from raywarden.worker_groups.consent import fold
 

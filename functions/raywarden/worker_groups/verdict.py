@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from raywarden.platform import names
+from raywarden.platform.kube.objects import Obj, name_of, namespace_of, owner_of, text, uid_of
 from raywarden.platform.names import Annotation
-from raywarden.platform.objects import Obj, name_of, namespace_of, owner_of, text, uid_of
 from raywarden.ray.groups import (
     group_names,
     groups_that_may_have_pods,

@@ -6,8 +6,8 @@ or what an administrator has listed.
 
 from dataclasses import dataclass
 
-from raywarden.platform.addresses import Address, Dial, ServiceName, is_listed, service_name
-from raywarden.platform.objects import Obj, entries, is_deleting, mapping, text
+from raywarden.platform.kube.objects import Obj, entries, is_deleting, mapping, text
+from raywarden.platform.redis.addresses import Address, Dial, ServiceName, is_listed, service_name
 from raywarden.platform.settings import Settings
 
 

@@ -10,15 +10,15 @@ from raywarden.cleanup.credentials import Keyring
 from raywarden.cleanup.routes.allowed import DialPod, NotAllowed, direct_target, pod_address
 from raywarden.cleanup.routes.limits import spare_thread, until_first_answer
 from raywarden.cleanup.snapshot import Snapshot
-from raywarden.platform.addresses import Address, Dial, qualify, service_name
 from raywarden.platform.context import Context
-from raywarden.platform.environment import Unreadable
-from raywarden.platform.kube import NAMESPACES, PODS, SERVICES
-from raywarden.platform.objects import uid_of
-from raywarden.platform.redis_errors import Busy, RedisFailure, Refused, Unreachable
+from raywarden.platform.kube.api import NAMESPACES, PODS, SERVICES
+from raywarden.platform.kube.environment import Unreadable
+from raywarden.platform.kube.objects import uid_of
+from raywarden.platform.redis.addresses import Address, Dial, qualify, service_name
+from raywarden.platform.redis.errors import Busy, RedisFailure, Refused, Unreachable
 
 if TYPE_CHECKING:
-    from raywarden.platform.redis_server import Server
+    from raywarden.platform.redis.server import Server
     from raywarden.ray.redis_state import Found, WriterWatch
 
 # Every way in which `connect`, or work on its server, can fail to get the job done.
@@ -70,7 +70,7 @@ def connect(context: Context, snapshot: Snapshot, claim: Claim) -> Iterator["Ser
     address, timeout = claim.state.address, context.settings.redis_timeout
     entry = direct_entry(context, snapshot, claim)
     # The Redis client takes a fifth of a cold start, and most events need no Redis.
-    from raywarden.platform.redis_server import open_server
+    from raywarden.platform.redis.server import open_server
 
     def locate_hop(hop: Address) -> Dial:
         return entry if hop == address else locate(context, snapshot, claim, hop)

@@ -9,16 +9,10 @@ from raywarden.cleanup.access import SERVER_NAME, Access, KeyRef, Material, Piec
 from raywarden.cleanup.claim import Claim, ownership_options
 from raywarden.cleanup.evidence import GO_AHEAD_VARIABLE
 from raywarden.platform import names
-from raywarden.platform.environment import escape_for_kubelet
-from raywarden.platform.objects import (
-    Obj,
-    digest,
-    entries,
-    mapping,
-    uid_of,
-)
+from raywarden.platform.kube.environment import escape_for_kubelet
+from raywarden.platform.kube.objects import Obj, digest, entries, mapping, uid_of
+from raywarden.platform.kube.volumes import mounted_at
 from raywarden.platform.settings import Settings
-from raywarden.platform.volumes import mounted_at
 from raywarden.ray.ownership import OwnHeads
 
 CONTAINER = "purge"

@@ -8,7 +8,7 @@ from raywarden.cleanup.claim_parts import Job
 from raywarden.cleanup.evidence import GO_AHEAD_LASTS, Exit, Result
 from raywarden.cleanup.routes.job_spec import CONTAINER, LAST_SECONDS
 from raywarden.platform import names
-from raywarden.platform.objects import (
+from raywarden.platform.kube.objects import (
     Obj,
     annotations_of,
     created_at,

@@ -17,7 +17,7 @@ from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.store import store
 from raywarden.platform import logs, names
 from raywarden.platform.context import Context, secret_fields
-from raywarden.platform.kube import (
+from raywarden.platform.kube.api import (
     CLAIMS,
     JOBS,
     PODS,
@@ -27,7 +27,7 @@ from raywarden.platform.kube import (
     KubeError,
     Stale,
 )
-from raywarden.platform.objects import (
+from raywarden.platform.kube.objects import (
     Obj,
     is_deleting,
     name_of,

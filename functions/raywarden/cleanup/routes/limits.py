@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from raywarden.cleanup.claim import HAS_JOB_LABEL, Claim
-from raywarden.platform.addresses import Address
 from raywarden.platform.context import Context
-from raywarden.platform.kube import CLAIMS
+from raywarden.platform.kube.api import CLAIMS
+from raywarden.platform.kube.objects import Obj
 from raywarden.platform.memo import Memo
-from raywarden.platform.objects import Obj
-from raywarden.platform.redis_errors import Busy, Unreachable
+from raywarden.platform.redis.addresses import Address
+from raywarden.platform.redis.errors import Busy, Unreachable
 from raywarden.platform.times import parse_time
 
 # Half of the function's 32 threads stay free for deletions that are in good time.

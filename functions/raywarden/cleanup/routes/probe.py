@@ -3,8 +3,8 @@
 from itertools import compress
 
 from raywarden.cleanup.evidence import Finding, Probe
-from raywarden.platform.redis_errors import Denied
-from raywarden.platform.redis_server import Server
+from raywarden.platform.redis.errors import Denied
+from raywarden.platform.redis.server import Server
 from raywarden.ray import keys as layouts
 from raywarden.ray import redis_state
 

@@ -12,10 +12,10 @@ from cloudevents.http import CloudEvent, from_http
 
 from raywarden.platform import logs, names
 from raywarden.platform.errors import Unavailable
-from raywarden.platform.hints import Malformed
+from raywarden.platform.eventing.hints import Malformed
+from raywarden.platform.eventing.sink_access import SinkAccess
+from raywarden.platform.kube.objects import mapping
 from raywarden.platform.names import Function
-from raywarden.platform.objects import mapping
-from raywarden.platform.sink_access import SinkAccess
 
 _TIMEOUT = urllib3.Timeout(connect=2, read=5)
 _RETRIES = urllib3.Retry(total=1, redirect=False, respect_retry_after_header=False)

@@ -12,9 +12,9 @@ from cloudevents.http import CloudEvent
 from werkzeug.exceptions import HTTPException
 
 from raywarden.platform import logs, metrics
-from raywarden.platform.bus import parse_event
 from raywarden.platform.errors import Unavailable
-from raywarden.platform.hints import Malformed
+from raywarden.platform.eventing.bus import parse_event
+from raywarden.platform.eventing.hints import Malformed
 
 # etcd stores at most 1.5 MiB an object, which grows a little as JSON.
 LARGEST_EVENT = 8 * 2**20

@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 
-from raywarden.platform.redis_errors import Unreachable
-from raywarden.platform.redis_node import Command, Node
+from raywarden.platform.redis.errors import Unreachable
+from raywarden.platform.redis.node import Command, Node
 
 # A replica reports its offset once a second, and at once when WAIT asks.
 _PATIENCE = 2.0

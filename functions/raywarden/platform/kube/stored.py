@@ -2,7 +2,7 @@
 
 import msgspec
 
-from raywarden.platform.objects import Obj
+from raywarden.platform.kube.objects import Obj
 
 
 class Stored(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):

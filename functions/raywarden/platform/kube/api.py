@@ -18,7 +18,7 @@ from kubernetes import client, config
 
 from raywarden.platform import logs
 from raywarden.platform.errors import Unavailable
-from raywarden.platform.objects import (
+from raywarden.platform.kube.objects import (
     Obj,
     entries,
     integer,

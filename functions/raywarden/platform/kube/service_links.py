@@ -2,7 +2,7 @@
 
 import re
 
-from raywarden.platform.objects import Obj, entries, integer, name_of, text
+from raywarden.platform.kube.objects import Obj, entries, integer, name_of, text
 
 _SUFFIX = re.compile(r"(?=_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT(_\d+_[A-Z_]+)?)$)")
 _STEM = re.compile(r"[A-Z0-9]([A-Z0-9_]{0,61}[A-Z0-9])?")

@@ -1,6 +1,6 @@
 """Which Redis server answered. An address does not say: it may be pointed elsewhere, or a proxy."""
 
-from raywarden.platform.stored import Stored
+from raywarden.platform.kube.stored import Stored
 
 
 class ServerIdentity(Stored, frozen=True):

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Hashable
 
-from raywarden.platform.hints import Hint
+from raywarden.platform.eventing.hints import Hint
 
 _MOST_REMEMBERED = 8
 

@@ -14,9 +14,9 @@ from redis.backoff import NoBackoff
 from redis.connection import Connection
 from redis.retry import Retry
 
-from raywarden.platform.addresses import Dial
-from raywarden.platform.credentials import Credentials
-from raywarden.platform.redis_errors import (
+from raywarden.platform.redis.addresses import Dial
+from raywarden.platform.redis.credentials import Credentials
+from raywarden.platform.redis.errors import (
     BadCertificates,
     Denied,
     RedisFailure,

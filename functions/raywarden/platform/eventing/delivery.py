@@ -6,15 +6,16 @@ from collections.abc import Iterable
 
 from cloudevents.http import CloudEvent
 
-from raywarden.platform import logs, metrics, names, probes
-from raywarden.platform.bus import BusError
+from raywarden.platform import logs, metrics, names
 from raywarden.platform.context import Context
-from raywarden.platform.http import EventHandler
-from raywarden.platform.kube import CONFIG_MAPS, KubeError
+from raywarden.platform.eventing import probes
+from raywarden.platform.eventing.bus import BusError
+from raywarden.platform.eventing.http import EventHandler
+from raywarden.platform.eventing.probes import PROBED, Probe
+from raywarden.platform.eventing.subscriber import is_for
+from raywarden.platform.kube.api import CONFIG_MAPS, KubeError
+from raywarden.platform.kube.objects import Obj, mapping, text
 from raywarden.platform.names import Function
-from raywarden.platform.objects import Obj, mapping, text
-from raywarden.platform.probes import PROBED, Probe
-from raywarden.platform.subscriber import is_for
 
 # Anyone may send a ping. Both are shorter than the PingSource's period.
 _LOOK_EVERY = 0.5

@@ -8,8 +8,8 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from raywarden.platform.objects import Obj, entries, mapping, text
-from raywarden.platform.service_links import host_variable, services_behind
+from raywarden.platform.kube.objects import Obj, entries, mapping, text
+from raywarden.platform.kube.service_links import host_variable, services_behind
 
 # Gives the data of a "Secret" or "ConfigMap" in the pod's namespace, or the variables of a
 # "Service" there. None if there is none.

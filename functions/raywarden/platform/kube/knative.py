@@ -1,6 +1,6 @@
 """The Knative resources that an install consists of."""
 
-from raywarden.platform.kube import Resource
+from raywarden.platform.kube.api import Resource
 
 KNATIVE_SERVICES = Resource("serving.knative.dev/v1", "Service", "services")
 BROKERS = Resource("eventing.knative.dev/v1", "Broker", "brokers")

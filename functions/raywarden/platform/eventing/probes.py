@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from cloudevents.http import CloudEvent
 
 from raywarden.platform import names
-from raywarden.platform.bus import revisit_event
+from raywarden.platform.eventing.bus import revisit_event
+from raywarden.platform.kube.objects import annotations_of, name_of, text
 from raywarden.platform.names import Function
-from raywarden.platform.objects import annotations_of, name_of, text
 
 # `raywarden check` puts a request's id in this ConfigMap. The sweep copies it to a key for each
 # function that answers, and to PING, WATCH and REFUSED.

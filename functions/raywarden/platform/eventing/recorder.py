@@ -3,11 +3,11 @@
 import time
 
 from raywarden.platform import logs, metrics, names
-from raywarden.platform.bus import Bus, new_event
-from raywarden.platform.kube import EVENTS, Kube, KubeError, Stale
+from raywarden.platform.eventing.bus import Bus, new_event
+from raywarden.platform.kube.api import EVENTS, Kube, KubeError, Stale
+from raywarden.platform.kube.objects import Obj, digest, integer, text
 from raywarden.platform.memo import Memo
 from raywarden.platform.names import Reason
-from raywarden.platform.objects import Obj, digest, integer, text
 from raywarden.platform.times import format_time, parse_time
 
 COMPONENT = "raywarden"

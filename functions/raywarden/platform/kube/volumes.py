@@ -3,8 +3,8 @@
 import posixpath
 from typing import NamedTuple
 
-from raywarden.platform.environment import Lookup, read_source
-from raywarden.platform.objects import Obj, entries, mapping, text
+from raywarden.platform.kube.environment import Lookup, read_source
+from raywarden.platform.kube.objects import Obj, entries, mapping, text
 
 
 class Mounted(NamedTuple):

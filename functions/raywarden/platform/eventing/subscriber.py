@@ -7,12 +7,12 @@ that one function acts on for another may then cause the next, without end.
 from cloudevents.http import CloudEvent
 
 from raywarden.platform import logs, names
-from raywarden.platform.bus import BusError
 from raywarden.platform.context import Context
-from raywarden.platform.http import EventHandler
+from raywarden.platform.eventing.bus import BusError
+from raywarden.platform.eventing.http import EventHandler
+from raywarden.platform.eventing.probes import WATCH, Probe, read_probe, watched_request
+from raywarden.platform.kube.objects import is_deleting, text
 from raywarden.platform.names import Function
-from raywarden.platform.objects import is_deleting, text
-from raywarden.platform.probes import WATCH, Probe, read_probe, watched_request
 
 
 def is_for(function: Function, event: CloudEvent) -> bool:

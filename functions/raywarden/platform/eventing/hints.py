@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from raywarden.platform import names
-from raywarden.platform.objects import (
+from raywarden.platform.kube.objects import (
     Obj,
     annotations_of,
     is_deleting,

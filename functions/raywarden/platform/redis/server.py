@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from raywarden.platform.addresses import Address, Dial, normal_host
-from raywarden.platform.credentials import Credentials
-from raywarden.platform.identity import ServerIdentity
-from raywarden.platform.redis_errors import RedisFailure, Unreachable
-from raywarden.platform.redis_node import Node, is_denied, tls_context
+from raywarden.platform.redis.addresses import Address, Dial, normal_host
+from raywarden.platform.redis.credentials import Credentials
+from raywarden.platform.redis.errors import RedisFailure, Unreachable
+from raywarden.platform.redis.identity import ServerIdentity
+from raywarden.platform.redis.node import Node, is_denied, tls_context
 from raywarden.platform.times import format_time
 
 Locate = Callable[[Address], Dial]

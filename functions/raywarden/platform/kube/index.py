@@ -12,8 +12,8 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from raywarden.platform import logs
-from raywarden.platform.kube import PAGE_SIZE, Kube, KubeError, Resource
-from raywarden.platform.objects import Obj, uid_of, version_of
+from raywarden.platform.kube.api import PAGE_SIZE, Kube, KubeError, Resource
+from raywarden.platform.kube.objects import Obj, uid_of, version_of
 
 # The API server says how far a quiet watch has come only shortly before that watch ends.
 _WATCH_LASTS = 4

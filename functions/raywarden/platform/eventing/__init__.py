@@ -1,0 +1,1 @@
+"""CloudEvents in and out: HTTP, the broker, Pub/Sub and Kubernetes Events."""

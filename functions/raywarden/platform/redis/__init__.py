@@ -1,0 +1,1 @@
+"""Addresses of Redis servers, and connections to them."""
