@@ -11,9 +11,9 @@ import yaml
 
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import name_of
-from raywarden.sandbox import operator
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.standins import operator
 from tests.bench.common import (
     FUNCTIONS,
     KINDS,

@@ -9,13 +9,13 @@ from raywarden.cli.sandbox import KUBERAY_VERSION
 from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import finalizers_of, label_of, name_of, text, uid_of
-from raywarden.sandbox import operator
-from raywarden.sandbox.knative import Tuning
-from raywarden.sandbox.kuberay import build_kuberay
+from raywarden.sandbox.node.ray_image import find_ray_image
+from raywarden.sandbox.node.ray_pod import RayRuntime
 from raywarden.sandbox.processes import wait_for
-from raywarden.sandbox.ray_image import find_ray_image
-from raywarden.sandbox.ray_pod import RayRuntime
+from raywarden.sandbox.real.kuberay import build_kuberay
 from raywarden.sandbox.sandbox import open_sandbox
+from raywarden.sandbox.standins import operator
+from raywarden.sandbox.standins.knative import Tuning
 from tests.bench.common import FUNCTIONS, OPTIONAL, deletions, in_parallel, medians, speedup
 from tests.kuberay.team import Team
 from tests.support.ray_head import CURRENT

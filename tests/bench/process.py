@@ -12,8 +12,8 @@ import urllib3
 from raywarden.cleanup.handler import FinalizerCleanup
 from raywarden.platform.eventing.bus import binary_message
 from raywarden.platform.kube import api
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import LOOPBACK, free_port
+from raywarden.sandbox.standins import operator
 from tests.bench.common import (
     HERE,
     KINDS,

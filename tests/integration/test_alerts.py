@@ -10,7 +10,7 @@ import urllib3
 from raywarden.platform.names import PING_TYPE, REVISIT_TYPE, Annotation
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import LOOPBACK, Process, free_port, wait_for
-from raywarden.sandbox.tools import find_tool
+from raywarden.sandbox.real.tools import find_tool
 
 
 @pytest.fixture

@@ -11,9 +11,9 @@ from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import finalizers_of, is_deleting, name_of, version_of
 from raywarden.platform.names import Annotation
-from raywarden.sandbox import operator
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.standins import operator
 from raywarden.worker_groups.handler import WorkerGroupGuard
 from tests.support.in_process import context_for, revisit
 from tests.support.tenant import HOLD, from_secret, raywarden

@@ -14,8 +14,8 @@ from raywarden.platform.eventing.bus import new_event
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import dig, name_of
 from raywarden.platform.names import Annotation, Function
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.standins import operator
 from raywarden.sweep.handler import Sweep
 from raywarden.worker_groups.handler import WorkerGroupGuard
 from tests.support.in_process import context_for, deliverer, revisit, watch_event

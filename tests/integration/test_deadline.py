@@ -12,8 +12,8 @@ from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import finalizers_of, is_deleting, name_of, text, version_of
 from raywarden.platform.names import Annotation
 from raywarden.platform.times import WEEK, format_time
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.standins import operator
 from raywarden.sandbox.watch import Watch
 from tests.support.tenant import HOLD, RESUME, from_secret, head_container, let_it_act
 

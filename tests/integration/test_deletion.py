@@ -16,8 +16,8 @@ from raywarden.platform.kube.objects import (
     version_of,
 )
 from raywarden.platform.names import Annotation
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.standins import operator
 from tests.support.in_process import watch_event
 from tests.support.servers import OTHER_IP
 from tests.support.tenant import HOLD, RESUME, Tenant, from_secret, head_container, let_it_act, post

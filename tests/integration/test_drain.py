@@ -13,8 +13,8 @@ from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import annotations_of, label_of, name_of, version_of
 from raywarden.platform.names import Annotation
 from raywarden.ray.gcs_messages import message
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import LOOPBACK, wait_for
+from raywarden.sandbox.standins import operator
 from raywarden.worker_groups.account import ACCOUNT
 from raywarden.worker_groups.consent import READY, USED
 from raywarden.worker_groups.handler import WorkerGroupGuard

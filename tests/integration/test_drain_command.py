@@ -12,8 +12,8 @@ from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import name_of, owner_reference, version_of
 from raywarden.platform.names import Annotation
 from raywarden.ray.groups import group_names
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.standins import operator
 from tests.support.leaving import V1, Leaving, guarded
 from tests.support.tenant import raywarden
 

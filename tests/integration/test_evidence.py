@@ -11,8 +11,8 @@ from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import name_of
 from raywarden.platform.names import Annotation
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.standins import operator
 from tests.soak.chaos import repeating
 from tests.support.in_process import deliverer
 from tests.support.restore import restored

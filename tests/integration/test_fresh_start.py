@@ -8,8 +8,8 @@ from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import annotations_of, deleted_at, label_of, name_of
 from raywarden.platform.names import Annotation
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.standins import operator
 from tests.support.in_process import deliverer
 from tests.support.tenant import RESUME, Tenant, head_container, let_it_act
 

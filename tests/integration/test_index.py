@@ -7,8 +7,8 @@ import pytest
 from raywarden.platform.kube import api
 from raywarden.platform.kube.index import Entry, Index
 from raywarden.platform.kube.objects import name_of, namespace_of, uid_of, version_of
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.standins import operator
 from tests.support.in_process import WatchedKube, deliverer
 from tests.support.tenant import RESUME, from_secret, head_container
 

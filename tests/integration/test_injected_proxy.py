@@ -3,8 +3,8 @@
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import name_of, text
 from raywarden.platform.names import Annotation
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.standins import operator
 from tests.integration.test_serve_config import handler_for, look
 from tests.support.in_process import deliverer
 from tests.support.scripted import ScriptedDashboard

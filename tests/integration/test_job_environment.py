@@ -6,8 +6,8 @@ from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import name_of
 from raywarden.platform.names import Annotation
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.standins import operator
 from tests.integration.test_routes import with_mutual_tls, with_password
 from tests.support.in_process import deliverer
 from tests.support.tenant import Cluster, from_secret, head_container, head_pod

@@ -7,8 +7,8 @@ import pytest
 from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import finalizers_of, name_of
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.standins import operator
 from tests.support.in_process import revisit
 from tests.support.tenant import HOLD, Tenant, from_secret, let_it_act, post
 

@@ -8,8 +8,8 @@ from raywarden.cleanup.handler import FinalizerCleanup
 from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import uid_of
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.standins import operator
 from tests.support.in_process import context_for, deliverer, revisit, watch_event
 from tests.support.tenant import from_secret, head_container, head_pod, let_it_act, metric
 

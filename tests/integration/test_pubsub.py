@@ -12,7 +12,7 @@ from google.auth.credentials import AnonymousCredentials
 from google.cloud import pubsub_v1
 
 from raywarden.platform.eventing.bus import new_event
-from raywarden.sandbox.containers import host_variables, python_module
+from raywarden.sandbox.node.containers import host_variables, python_module
 from raywarden.sandbox.processes import LOOPBACK, Process, free_port, is_listening, wait_for
 from tests.support import gke
 from tests.support.functions import running_function

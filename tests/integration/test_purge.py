@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from raywarden.ray.keys import scan_pattern
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import free_port
+from raywarden.sandbox.standins import operator
 from tests.support.tenant import raywarden
 
 

@@ -8,8 +8,8 @@ from raywarden.platform.redis.credentials import Credentials
 from raywarden.platform.redis.errors import Unreachable
 from raywarden.platform.redis.server import open_server
 from raywarden.ray import redis_state
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.standins import operator
 from tests.support.in_process import deliverer
 
 

@@ -16,8 +16,8 @@ from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import annotations_of, reference
 from raywarden.platform.names import Annotation
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.standins import operator
 from tests.support.in_process import claimed, context_for, deliverer, revisit, see_off
 from tests.support.tenant import HOLD, from_secret
 from tests.unit.test_decide import NOW, TABLE

@@ -10,8 +10,8 @@ from raywarden.cleanup.handler import FinalizerCleanup
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import name_of, text
 from raywarden.platform.names import Annotation
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.standins import operator
 from tests.support.in_process import context_for, revisit
 from tests.support.servers import OTHER_IP
 from tests.support.tenant import Cluster, Tenant, from_secret, head_container

@@ -4,8 +4,8 @@ import pytest
 
 from raywarden.platform import metrics
 from raywarden.platform.kube import api
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import free_port, wait_for
+from raywarden.sandbox.standins import operator
 from raywarden.serve.dashboard import LARGEST_REPLY
 from raywarden.serve.handler import ServeConfig
 from tests.support.in_process import context_for, revisit, watch_event

@@ -10,7 +10,7 @@ from raywarden.cleanup.handler import FinalizerCleanup
 from raywarden.cli import orphans
 from raywarden.platform.kube import api
 from raywarden.platform.names import Annotation
-from raywarden.sandbox import operator
+from raywarden.sandbox.standins import operator
 from tests.support.in_process import context_for, revisit
 from tests.support.tenant import RESUME
 

@@ -7,8 +7,8 @@ import pytest
 from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.names import Annotation
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.standins import operator
 from tests.support.tenant import Tenant, from_secret, let_it_act, metric
 
 

@@ -9,8 +9,8 @@ from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import finalizers_of, name_of, text
 from raywarden.platform.names import Annotation
 from raywarden.platform.times import format_time
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.standins import operator
 from tests.support.in_process import claimed, deliverer, make_due, see_off
 from tests.support.servers import OTHER_IP
 from tests.support.tenant import RESUME, Tenant, from_secret, head_container, metric

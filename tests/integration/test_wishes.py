@@ -12,8 +12,8 @@ from raywarden.platform.kube.objects import finalizers_of, name_of
 from raywarden.platform.names import Annotation
 from raywarden.platform.settings import Settings
 from raywarden.platform.times import DAY
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.standins import operator
 from tests.support.in_process import claimed, deliverer, make_due, see_off
 from tests.support.restore import restored
 from tests.support.tenant import Tenant, raywarden

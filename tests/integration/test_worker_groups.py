@@ -10,8 +10,8 @@ from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import name_of, owner_reference, text
 from raywarden.platform.names import Annotation
 from raywarden.ray.groups import SPEC_PATHS
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.standins import operator
 from raywarden.worker_groups.consent import DRAINING, READY, USED, Way
 from raywarden.worker_groups.handler import WorkerGroupGuard
 from raywarden.worker_groups.verdict import Decision, judge

@@ -6,8 +6,8 @@ import pytest
 
 from raywarden.cli.sandbox import KUBERAY_VERSION
 from raywarden.platform import names
-from raywarden.sandbox.kuberay import build_kuberay
-from raywarden.sandbox.ray_image import find_ray_image
+from raywarden.sandbox.node.ray_image import find_ray_image
+from raywarden.sandbox.real.kuberay import build_kuberay
 from tests.knative.installs import QUICK_SWEEPS, installed
 from tests.support.ray_head import APPS, CURRENT
 

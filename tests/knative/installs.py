@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from raywarden.platform import names
 from raywarden.platform.kube import api, knative
 from raywarden.platform.kube.objects import is_deleting, name_of, text, true_condition
-from raywarden.sandbox.knative_release import EVENTING, build_knative
 from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.real.knative_release import EVENTING, build_knative
 from raywarden.sandbox.sandbox import open_sandbox
 from tests.support.helm import CHART, helm
 from tests.support.tenant import raywarden

@@ -1,7 +1,7 @@
 """Builds and fetches what these tests need, while there is still a network."""
 
-from raywarden.sandbox.knative_release import build_knative
-from raywarden.sandbox.tools import find_tool
+from raywarden.sandbox.real.knative_release import build_knative
+from raywarden.sandbox.real.tools import find_tool
 
 if __name__ == "__main__":
     build_knative()

@@ -7,8 +7,8 @@ import sys
 
 from raywarden.platform.eventing.bus import new_event
 from raywarden.platform.kube import api
-from raywarden.sandbox.knative_release import EVENTING
 from raywarden.sandbox.processes import Process
+from raywarden.sandbox.real.knative_release import EVENTING
 from tests.support.tenant import post, raywarden
 
 

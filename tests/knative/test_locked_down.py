@@ -10,8 +10,8 @@ from raywarden.platform.eventing.bus import binary_message, new_event
 from raywarden.platform.kube import api, knative
 from raywarden.platform.kube.objects import text
 from raywarden.platform.names import Annotation
-from raywarden.sandbox.knative_release import EVENTING
 from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.real.knative_release import EVENTING
 from tests.knative.installs import HOME, PATIENCE, await_delivery, problems
 from tests.support.tenant import metric, post
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from raywarden.sandbox.kuberay import build_kuberay
-from raywarden.sandbox.ray_image import find_ray_image
+from raywarden.sandbox.node.ray_image import find_ray_image
+from raywarden.sandbox.real.kuberay import build_kuberay
 from raywarden.sandbox.sandbox import open_sandbox
 from tests.kuberay.team import Team, switch_cleanup
 from tests.kuberay.versions import OPERATOR, RAY_VENV

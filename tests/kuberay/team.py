@@ -16,8 +16,8 @@ from raywarden.platform.kube.objects import (
     true_condition,
     uid_of,
 )
-from raywarden.sandbox import kuberay
 from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.real import kuberay
 from raywarden.sandbox.watch import Watch
 from tests.kuberay.versions import IS_CURRENT, RAY_VERSION
 from tests.support.ray_head import Head

@@ -19,7 +19,7 @@ from raywarden.platform.kube.objects import (
     true_condition,
     uid_of,
 )
-from raywarden.sandbox.pod_network import PROXIED
+from raywarden.sandbox.node.pod_network import PROXIED
 from raywarden.sandbox.processes import wait_for
 from raywarden.worker_groups.account import ACCOUNT
 from raywarden.worker_groups.consent import READY

@@ -2,7 +2,7 @@
 
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import name_of
-from raywarden.sandbox.pod_network import NODE_IP
+from raywarden.sandbox.node.pod_network import NODE_IP
 from raywarden.sandbox.processes import wait_for
 from tests.kuberay.team import PATIENCE, only_off, only_on, switch_cleanup
 from tests.kuberay.versions import RAY_VENV

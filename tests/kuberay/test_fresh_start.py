@@ -9,7 +9,7 @@ from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import created_at, deleted_at, label_of, name_of, uid_of
 from raywarden.platform.names import Annotation
-from raywarden.sandbox.pod_network import NODE_IP
+from raywarden.sandbox.node.pod_network import NODE_IP
 from raywarden.sandbox.processes import wait_for
 from tests.kuberay.team import PATIENCE, only_off, only_on
 from tests.support.ray_head import Head

@@ -4,8 +4,8 @@ from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import annotations_of, finalizers_of, name_of, text, uid_of
 from raywarden.platform.names import Annotation
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.standins import operator
 from tests.kuberay.team import PATIENCE, Team, only_off, only_on
 from tests.support.tenant import head_container, let_it_act
 

@@ -10,8 +10,8 @@ import redis
 from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import finalizers_of, true_condition
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import Process, wait_for
+from raywarden.sandbox.standins import operator
 from tests.kuberay.team import PATIENCE
 from tests.kuberay.versions import RAY_VENV
 from tests.support.tenant import raywarden

@@ -3,8 +3,8 @@
 import os
 
 from raywarden.cli.sandbox import KUBERAY_VERSION
-from raywarden.sandbox.kuberay import build_kuberay
-from raywarden.sandbox.ray_image import find_ray_image
+from raywarden.sandbox.node.ray_image import find_ray_image
+from raywarden.sandbox.real.kuberay import build_kuberay
 from tests.support.ray_head import CURRENT, OLD
 
 PAIRS = {"current": (KUBERAY_VERSION, CURRENT, "2.61.0"), "oldest": ("v1.0.0", OLD, "2.9.3")}

@@ -6,8 +6,8 @@ from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import annotations_of, label_of, name_of, uid_of
 from raywarden.platform.names import Annotation
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.standins import operator
 from raywarden.worker_groups.progress import read_progress
 from tests.integration.test_fresh_start import refusal
 from tests.support.leaving import guarded

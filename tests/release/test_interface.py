@@ -10,9 +10,9 @@ import pytest
 
 from raywarden.platform.names import Annotation
 from raywarden.platform.settings import parse_settings, unknown_variables
-from raywarden.sandbox import operator
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import free_port
+from raywarden.sandbox.standins import operator
 from tests.support.deploy import deploy
 from tests.support.helm import CHART
 from tests.support.tenant import raywarden

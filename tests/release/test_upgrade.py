@@ -11,10 +11,10 @@ from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import finalizers_of, name_of, uid_of
 from raywarden.platform.names import Annotation
-from raywarden.sandbox import operator
-from raywarden.sandbox.knative import Tuning
 from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.sandbox import open_sandbox
+from raywarden.sandbox.standins import operator
+from raywarden.sandbox.standins.knative import Tuning
 from tests.release.later_stories import LaterStories
 from tests.support.deploy import succeed
 from tests.support.helm import CHART, helm

@@ -11,7 +11,7 @@ from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import name_of, text, uid_of
 from raywarden.platform.redis.addresses import parse_address
 from raywarden.ray.fault_tolerance import State
-from raywarden.sandbox import operator
+from raywarden.sandbox.standins import operator
 from tests.soak.life import Life
 from tests.support.tenant import from_secret
 

@@ -13,8 +13,8 @@ from raywarden.platform.kube.objects import (
     uid_of,
 )
 from raywarden.platform.names import Annotation
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import free_port
+from raywarden.sandbox.standins import operator
 from tests.soak.life import TIMEOUT, Life
 from tests.support.tenant import HOLD
 

@@ -15,8 +15,8 @@ from raywarden.platform.kube.objects import (
     uid_of,
 )
 from raywarden.platform.names import Annotation
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import SandboxError, wait_for
+from raywarden.sandbox.standins import operator
 from tests.support.tenant import HOLD, from_secret
 
 TIMEOUT = 8

@@ -19,10 +19,10 @@ from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import name_of, namespace_of
 from raywarden.platform.names import Annotation
 from raywarden.ray import keys
-from raywarden.sandbox.knative import Tuning
-from raywarden.sandbox.kuberay import build_kuberay
 from raywarden.sandbox.processes import LOOPBACK, SandboxError, wait_for
+from raywarden.sandbox.real.kuberay import build_kuberay
 from raywarden.sandbox.sandbox import open_sandbox
+from raywarden.sandbox.standins.knative import Tuning
 from raywarden.sandbox.watch import Watch
 from tests.soak.accidents import ACCIDENTS
 from tests.soak.chaos import Chaos, repeating

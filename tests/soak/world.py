@@ -11,7 +11,7 @@ import redis
 
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import name_of
-from raywarden.sandbox import operator
+from raywarden.sandbox.standins import operator
 
 
 class PatientKube(api.Kube):

@@ -15,8 +15,8 @@ import urllib3
 from raywarden.platform.eventing.bus import binary_message, new_event
 from raywarden.platform.kube import api, knative
 from raywarden.platform.kube.objects import true_condition
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.standins import operator
 from tests.support.scripted import Scripted
 from tests.support.tenant import post
 

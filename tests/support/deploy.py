@@ -4,7 +4,7 @@ import os
 import subprocess
 
 from raywarden.sandbox.files import ROOT
-from raywarden.sandbox.tools import find_tool
+from raywarden.sandbox.real.tools import find_tool
 
 
 def deploy(*arguments, box=None, path=None, root=ROOT):

@@ -3,7 +3,7 @@
 import os
 import subprocess
 
-from raywarden.sandbox.tools import cached_once, find_tool
+from raywarden.sandbox.real.tools import cached_once, find_tool
 
 VERSION = "v3.6.17"
 _MODULE = "go.etcd.io/etcd/server/v3"

@@ -2,8 +2,8 @@
 
 from contextlib import contextmanager
 
-from raywarden.sandbox.containers import host_variables, python_module
 from raywarden.sandbox.files import ROOT
+from raywarden.sandbox.node.containers import host_variables, python_module
 from raywarden.sandbox.processes import LOOPBACK, Process, free_port, is_listening
 
 

@@ -6,7 +6,7 @@ import subprocess
 import yaml
 
 from raywarden.sandbox.files import ROOT
-from raywarden.sandbox.tools import find_tool
+from raywarden.sandbox.real.tools import find_tool
 
 CHART = ROOT / "infra"
 

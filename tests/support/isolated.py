@@ -3,7 +3,7 @@
 import sys
 
 from raywarden.sandbox.isolation import isolate
-from raywarden.sandbox.tools import fetch_servers
+from raywarden.sandbox.real.tools import fetch_servers
 
 if __name__ == "__main__":
     fetch_servers()

@@ -2,8 +2,8 @@
 
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import annotations_of, is_deleting, name_of, text
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import free_port, wait_for
+from raywarden.sandbox.standins import operator
 
 V1 = {"enableInTreeAutoscaling": True, "autoscalerOptions": {"version": "v1"}}
 

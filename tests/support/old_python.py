@@ -2,7 +2,7 @@
 
 import sys
 
-from raywarden.sandbox.tools import find_tool
+from raywarden.sandbox.real.tools import find_tool
 
 print(
     sys.executable if sys.version_info[:2] == (3, 11) else find_tool("python3.11", ("python=3.11",))

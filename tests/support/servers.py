@@ -9,8 +9,8 @@ import redis
 import trustme
 
 from raywarden.sandbox.processes import LOOPBACK, free_port, wait_for
-from raywarden.sandbox.redis import RedisServer
-from raywarden.sandbox.tools import find_tool
+from raywarden.sandbox.real.redis import RedisServer
+from raywarden.sandbox.real.tools import find_tool
 
 # Loopback, but not among the sandbox's direct hosts.
 OTHER_IP = "127.0.0.2"

@@ -4,7 +4,7 @@ import json
 
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import generation_of, name_of
-from raywarden.sandbox import operator
+from raywarden.sandbox.standins import operator
 from tests.support.tenant import head_container
 
 READY = {"type": "Ready", "status": "True"}

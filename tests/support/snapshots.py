@@ -14,7 +14,7 @@ from raywarden.platform.settings import Preflight, Settings
 from raywarden.platform.times import format_time
 from raywarden.ray.fault_tolerance import State
 from raywarden.ray.ownership import HeadRecord, KnownHead, NodeTable
-from raywarden.sandbox import operator
+from raywarden.sandbox.standins import operator
 
 NOW = 1_000_000
 # What an attempt knows once it has asked, and nobody else needs the state.

@@ -20,8 +20,8 @@ from raywarden.platform.context import until_fresh
 from raywarden.platform.eventing.bus import binary_message
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import finalizers_of, name_of, namespace_of, text, uid_of
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.standins import operator
 
 HOLD = "example.com/hold"
 RESUME = {names.Annotation.NEXT_START: "resume"}

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from raywarden.platform.settings import Settings, parse_settings, variable_names
-from raywarden.sandbox.tools import find_tool
+from raywarden.sandbox.real.tools import find_tool
 from tests.support.deploy import succeed
 from tests.support.helm import CHART, helm
 

@@ -11,10 +11,10 @@ from raywarden.platform import names
 from raywarden.platform.kube import api, knative
 from raywarden.platform.kube.objects import finalizers_of, generation_of, label_of, name_of
 from raywarden.platform.names import Annotation
-from raywarden.sandbox import operator
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.sandbox import open_sandbox
+from raywarden.sandbox.standins import operator
 from raywarden.worker_groups.progress import read_progress
 from tests.support.deploy import deploy, succeed
 from tests.support.leaving import guarded

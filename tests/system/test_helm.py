@@ -10,12 +10,12 @@ from raywarden.platform import names
 from raywarden.platform.kube import api, knative
 from raywarden.platform.kube.objects import finalizers_of, label_of
 from raywarden.platform.names import Annotation
-from raywarden.sandbox import operator
 from raywarden.sandbox.files import ROOT
-from raywarden.sandbox.knative import Tuning
-from raywarden.sandbox.knative_release import VERSION
 from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.real.knative_release import VERSION
 from raywarden.sandbox.sandbox import open_sandbox
+from raywarden.sandbox.standins import operator
+from raywarden.sandbox.standins.knative import Tuning
 from raywarden.worker_groups.progress import read_progress
 from tests.support.deploy import deploy, succeed
 from tests.support.helm import CHART, helm

@@ -17,7 +17,7 @@ import yaml
 
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import LOOPBACK, Process, free_port, is_listening, wait_for
-from raywarden.sandbox.tools import find_tool
+from raywarden.sandbox.real.tools import find_tool
 
 BOTH_FAMILIES = """
 import os

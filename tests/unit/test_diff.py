@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from raywarden.cli.main import main
 from raywarden.platform.names import DRAIN_GATE, Annotation
-from raywarden.sandbox import operator
+from raywarden.sandbox.standins import operator
 from raywarden.worker_groups.consent import DRAINING, USED
 
 OTHER = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "ray"}, "data": {"é": "1"}}

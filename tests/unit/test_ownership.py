@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from raywarden.ray.nodes import decode_head
 from raywarden.ray.ownership import HeadRecord, KnownHead, NodeTable, OwnHeads, Verdict, any_head_of
-from raywarden.sandbox.operator import node_row
+from raywarden.sandbox.standins.operator import node_row
 from tests.support.snapshots import row, table
 
 ENDED = 1000

@@ -6,7 +6,7 @@ from raywarden.platform.kube.objects import ray_container
 from raywarden.ray.fault_tolerance import cluster_behind
 from raywarden.ray.head import auth_token, tls_of
 from raywarden.ray.head_settings import Head
-from raywarden.sandbox import operator
+from raywarden.sandbox.standins import operator
 
 PROXY = {"name": "istio-proxy", "image": "istio/proxyv2"}
 

@@ -5,7 +5,7 @@ import pytest
 from raywarden.platform.kube.environment import Missing, Unreadable
 from raywarden.platform.kube.service_links import service_variables
 from raywarden.ray.head_settings import Head
-from raywarden.sandbox import operator
+from raywarden.sandbox.standins import operator
 
 PORTS = [{"name": "metrics", "port": 9121}, {"name": "tcp-redis", "port": 6380, "protocol": "TCP"}]
 IPS = {"redis": "10.0.0.1", "my-service": "10.0.0.2", "six": "fd00::1", "headless": "None"}

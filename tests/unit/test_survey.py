@@ -11,7 +11,7 @@ from raywarden.platform.redis.addresses import Address
 from raywarden.platform.settings import Settings
 from raywarden.platform.times import format_time
 from raywarden.ray.fault_tolerance import State, head_digest
-from raywarden.sandbox import operator
+from raywarden.sandbox.standins import operator
 from raywarden.sweep.decide import Survey
 from raywarden.worker_groups.baseline import Baseline, revision_holding, watched_digest
 

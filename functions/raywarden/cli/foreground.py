@@ -35,12 +35,12 @@ def running_sandbox(
             "this needs the sandbox extra: pip install '.[sandbox]' in a clone"
         )
     from raywarden.sandbox.isolation import is_isolated, isolate
-    from raywarden.sandbox.knative_release import build_knative
-    from raywarden.sandbox.kuberay import build_kuberay
+    from raywarden.sandbox.node.ray_image import find_ray_image
     from raywarden.sandbox.processes import SandboxError
-    from raywarden.sandbox.ray_image import find_ray_image
+    from raywarden.sandbox.real.knative_release import build_knative
+    from raywarden.sandbox.real.kuberay import build_kuberay
+    from raywarden.sandbox.real.tools import fetch_servers
     from raywarden.sandbox.sandbox import open_sandbox
-    from raywarden.sandbox.tools import fetch_servers
 
     def stop(*_: object) -> None:
         # A second Ctrl-C must not cut the clean-up short.

@@ -18,23 +18,23 @@ from raywarden.platform.kube.api import DEFINITIONS, SERVICE_ACCOUNTS, Kube
 from raywarden.platform.kube.knative import EVENT_POLICIES, KNATIVE
 from raywarden.platform.kube.objects import Obj, name_of, text, true_condition
 from raywarden.platform.settings import PREFIX, BadSettings, parse_settings
-from raywarden.sandbox.broker import Broker
-from raywarden.sandbox.control_plane import ControlPlane
-from raywarden.sandbox.crds import RAY, small_crd
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.isolation import enter_command, publish
-from raywarden.sandbox.knative import Knative, Tuning
-from raywarden.sandbox.knative_pod import KnativeRuntime
-from raywarden.sandbox.knative_release import KnativeRelease
-from raywarden.sandbox.kuberay import KubeRay
-from raywarden.sandbox.node import Node
-from raywarden.sandbox.pod_network import NODE_IP, PodNetwork
+from raywarden.sandbox.node.knative_pod import KnativeRuntime
+from raywarden.sandbox.node.kubelet import Node
+from raywarden.sandbox.node.pod_network import NODE_IP, PodNetwork
+from raywarden.sandbox.node.ray_image import RayImage
+from raywarden.sandbox.node.ray_pod import RayRuntime
+from raywarden.sandbox.node.real_pod import Runtime
 from raywarden.sandbox.processes import LOOPBACK, SandboxError, wait_for
-from raywarden.sandbox.ray_image import RayImage
-from raywarden.sandbox.ray_pod import RayRuntime
-from raywarden.sandbox.real_eventing import RealEventing
-from raywarden.sandbox.real_pod import Runtime
-from raywarden.sandbox.redis import RedisServer
+from raywarden.sandbox.real.control_plane import ControlPlane
+from raywarden.sandbox.real.knative_release import KnativeRelease
+from raywarden.sandbox.real.kuberay import KubeRay
+from raywarden.sandbox.real.redis import RedisServer
+from raywarden.sandbox.standins.broker import Broker
+from raywarden.sandbox.standins.crds import RAY, small_crd
+from raywarden.sandbox.standins.knative import Knative, Tuning
+from raywarden.sandbox.standins.serving_pods import RealEventing
 
 _TOKEN_VARIABLE = "RAYWARDEN_AUDIT_TOKEN"
 _CRD = "CustomResourceDefinition"

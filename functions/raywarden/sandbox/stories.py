@@ -10,9 +10,9 @@ from raywarden.platform import names
 from raywarden.platform.kube.api import CLAIMS, EVENTS, PODS, RAY_CLUSTERS
 from raywarden.platform.kube.objects import Obj, finalizers_of, is_deleting, name_of, text, uid_of
 from raywarden.platform.names import Annotation, Reason
-from raywarden.sandbox import operator
 from raywarden.sandbox.processes import SandboxError, free_port, wait_for
 from raywarden.sandbox.sandbox import Sandbox
+from raywarden.sandbox.standins import operator
 
 _NAMESPACE = "team-a"
 

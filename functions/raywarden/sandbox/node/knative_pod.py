@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from raywarden.platform.kube.objects import Obj
-from raywarden.sandbox import bubblewrap
-from raywarden.sandbox.knative_release import KnativeRelease
-from raywarden.sandbox.real_pod import Launch
+from raywarden.sandbox.node import bubblewrap
+from raywarden.sandbox.node.real_pod import Launch
+from raywarden.sandbox.real.knative_release import KnativeRelease
 
 
 @dataclass(frozen=True)

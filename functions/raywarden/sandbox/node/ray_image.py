@@ -6,9 +6,9 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from raywarden.sandbox import bubblewrap
+from raywarden.sandbox.node import bubblewrap
 from raywarden.sandbox.processes import SandboxError
-from raywarden.sandbox.tools import find_tool
+from raywarden.sandbox.real.tools import find_tool
 
 HOME = "/home/ray"
 _DESCRIBE = (

@@ -32,7 +32,7 @@ from raywarden.platform.kube.objects import (
     uid_of,
 )
 from raywarden.platform.times import format_time
-from raywarden.sandbox.containers import (
+from raywarden.sandbox.node.containers import (
     Container,
     host_variables,
     python_module,
@@ -40,13 +40,13 @@ from raywarden.sandbox.containers import (
     terminated,
     write_annotations,
 )
-from raywarden.sandbox.control_plane import ControlPlane
-from raywarden.sandbox.kuberay import KubeRay
-from raywarden.sandbox.pod_network import PodNetwork
+from raywarden.sandbox.node.pod_network import PodNetwork
+from raywarden.sandbox.node.ray_image import HOME
+from raywarden.sandbox.node.ray_pod import RayRuntime
+from raywarden.sandbox.node.real_pod import RealPod, Runtime
 from raywarden.sandbox.processes import LOOPBACK, Process, free_port
-from raywarden.sandbox.ray_image import HOME
-from raywarden.sandbox.ray_pod import RayRuntime
-from raywarden.sandbox.real_pod import RealPod, Runtime
+from raywarden.sandbox.real.control_plane import ControlPlane
+from raywarden.sandbox.real.kuberay import KubeRay
 from raywarden.sandbox.watch import Watch
 
 _NAME = "sandbox"

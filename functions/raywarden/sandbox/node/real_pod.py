@@ -17,10 +17,10 @@ from raywarden.platform.kube.api import KubeError
 from raywarden.platform.kube.environment import Unreadable
 from raywarden.platform.kube.objects import Obj, entries, mapping, name_of, namespace_of, text
 from raywarden.platform.times import format_time
-from raywarden.sandbox.containers import Container, terminated
-from raywarden.sandbox.control_plane import ControlPlane
-from raywarden.sandbox.pod_network import NODE_IP, Attachment, PodNetwork
+from raywarden.sandbox.node.containers import Container, terminated
+from raywarden.sandbox.node.pod_network import NODE_IP, Attachment, PodNetwork
 from raywarden.sandbox.processes import Process, SandboxError, is_listening
+from raywarden.sandbox.real.control_plane import ControlPlane
 
 _TICK = 0.2
 _PROBE_PERIOD = 1

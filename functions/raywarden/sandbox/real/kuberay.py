@@ -8,9 +8,9 @@ import yaml
 
 from raywarden.platform import names
 from raywarden.platform.kube.objects import Obj, first_container
-from raywarden.sandbox.go import build_module
 from raywarden.sandbox.processes import LOOPBACK, free_port
-from raywarden.sandbox.tools import cached_once
+from raywarden.sandbox.real.go import build_module
+from raywarden.sandbox.real.tools import cached_once
 
 NAMESPACE, DEPLOYMENT = "kuberay-system", "kuberay-operator"
 _MODULE = "github.com/ray-project/kuberay/ray-operator"

@@ -33,12 +33,12 @@ from raywarden.platform.kube.objects import (
     text,
     uid_of,
 )
-from raywarden.sandbox.broker import Broker, Channel, Subscription
-from raywarden.sandbox.containers import Container, host_variables, python_module
-from raywarden.sandbox.control_plane import ControlPlane
+from raywarden.sandbox.node.containers import Container, host_variables, python_module
 from raywarden.sandbox.processes import LOOPBACK
-from raywarden.sandbox.serving import Function
-from raywarden.sandbox.sources import ApiServerSource, PingSource
+from raywarden.sandbox.real.control_plane import ControlPlane
+from raywarden.sandbox.standins.broker import Broker, Channel, Subscription
+from raywarden.sandbox.standins.serving import Function
+from raywarden.sandbox.standins.sources import ApiServerSource, PingSource
 from raywarden.sandbox.watch import Watch
 
 # Keeps a Service until its processes have ended, as waiting for its pods would.

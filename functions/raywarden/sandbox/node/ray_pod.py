@@ -7,8 +7,8 @@ from pathlib import Path
 
 from raywarden.platform import names
 from raywarden.platform.kube.objects import Obj, first_container, label_of, text
-from raywarden.sandbox.ray_image import HOME, RayImage
-from raywarden.sandbox.real_pod import Launch
+from raywarden.sandbox.node.ray_image import HOME, RayImage
+from raywarden.sandbox.node.real_pod import Launch
 
 
 @dataclass(frozen=True)

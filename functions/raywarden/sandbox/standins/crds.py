@@ -3,7 +3,7 @@
 from raywarden.platform.kube.api import RAY_CLUSTERS, RAY_JOBS, RAY_SERVICES, Resource
 from raywarden.platform.kube.knative import VERSION_LABEL
 from raywarden.platform.kube.objects import Obj
-from raywarden.sandbox.knative_release import VERSION
+from raywarden.sandbox.real.knative_release import VERSION
 
 RAY = (RAY_CLUSTERS, RAY_SERVICES, RAY_JOBS)
 

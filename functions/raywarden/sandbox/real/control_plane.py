@@ -11,7 +11,7 @@ from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import Obj, namespace_of, text
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import LOOPBACK, Process, SandboxError, free_port
-from raywarden.sandbox.tools import find_tool
+from raywarden.sandbox.real.tools import find_tool
 
 _CONTROLLERS = (
     "garbage-collector-controller,job-controller,namespace-controller,serviceaccount-controller,"

@@ -18,15 +18,15 @@ from raywarden.platform.kube.objects import (
     true_condition,
     uid_of,
 )
-from raywarden.sandbox import bubblewrap
-from raywarden.sandbox.broker import Broker
-from raywarden.sandbox.containers import Container
-from raywarden.sandbox.control_plane import ControlPlane
-from raywarden.sandbox.knative import Knative, Tuning
-from raywarden.sandbox.knative_release import EVENTING, SERVING, KnativeRelease
-from raywarden.sandbox.pod_network import NODE_IP
+from raywarden.sandbox.node import bubblewrap
+from raywarden.sandbox.node.containers import Container
+from raywarden.sandbox.node.pod_network import NODE_IP
 from raywarden.sandbox.processes import free_port, wait_for
-from raywarden.sandbox.service_proxy import ServiceProxy
+from raywarden.sandbox.real.control_plane import ControlPlane
+from raywarden.sandbox.real.knative_release import EVENTING, SERVING, KnativeRelease
+from raywarden.sandbox.standins.broker import Broker
+from raywarden.sandbox.standins.knative import Knative, Tuning
+from raywarden.sandbox.standins.service_proxy import ServiceProxy
 from raywarden.sandbox.watch import Watch
 
 # What a SinkBinding mounts.

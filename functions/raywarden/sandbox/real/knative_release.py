@@ -9,8 +9,8 @@ import yaml
 
 from raywarden.platform.context import secret_fields
 from raywarden.platform.kube.objects import Obj, first_container, mapping, text
-from raywarden.sandbox.go import build_module
-from raywarden.sandbox.tools import cached_once, find_tool
+from raywarden.sandbox.real.go import build_module
+from raywarden.sandbox.real.tools import cached_once, find_tool
 
 EVENTING, SERVING = "knative-eventing", "knative-serving"
 VERSION = "1.22"

@@ -6,7 +6,7 @@ from pathlib import Path
 import redis
 
 from raywarden.sandbox.processes import LOOPBACK, Process, free_port, is_listening
-from raywarden.sandbox.tools import find_tool
+from raywarden.sandbox.real.tools import find_tool
 
 
 class RedisServer:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from raywarden.sandbox.processes import SandboxError
-from raywarden.sandbox.tools import find_tool
+from raywarden.sandbox.real.tools import find_tool
 
 
 def build_module(

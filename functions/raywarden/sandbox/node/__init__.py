@@ -1,0 +1,1 @@
+"""The one node: its kubelet, and what its pods are made of."""

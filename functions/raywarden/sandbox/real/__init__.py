@@ -1,0 +1,1 @@
+"""Real servers and operators: fetched or built once, and started on loopback."""
