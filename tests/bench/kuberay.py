@@ -5,7 +5,7 @@ import time
 from contextlib import contextmanager
 from unittest.mock import patch
 
-from raywarden.cli.sandbox import KUBERAY_VERSION
+from raywarden.cli.local.sandbox import KUBERAY_VERSION
 from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import finalizers_of, label_of, name_of, text, uid_of

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import grpc
 import pytest
 
-from raywarden.cli.drain_uninstall import finish_drains
+from raywarden.cli.install.drain_uninstall import finish_drains
 from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import annotations_of, label_of, name_of, version_of

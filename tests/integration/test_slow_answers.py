@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from raywarden.cleanup.handler import FinalizerCleanup
-from raywarden.cli import orphans
+from raywarden.cli.keys import orphans
 from raywarden.platform.kube import api
 from raywarden.platform.names import Annotation
 from raywarden.sandbox.standins import operator

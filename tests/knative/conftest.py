@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from raywarden.cli.sandbox import KUBERAY_VERSION
+from raywarden.cli.local.sandbox import KUBERAY_VERSION
 from raywarden.platform import names
 from raywarden.sandbox.node.ray_image import find_ray_image
 from raywarden.sandbox.real.kuberay import build_kuberay

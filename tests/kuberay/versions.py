@@ -2,7 +2,7 @@
 
 import os
 
-from raywarden.cli.sandbox import KUBERAY_VERSION
+from raywarden.cli.local.sandbox import KUBERAY_VERSION
 from raywarden.sandbox.node.ray_image import find_ray_image
 from raywarden.sandbox.real.kuberay import build_kuberay
 from tests.support.ray_head import CURRENT, OLD

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from raywarden.cleanup.claim import Claim
 from raywarden.cleanup.claim_parts import Obstacle, Phase
-from raywarden.cli.sandbox import KUBERAY_VERSION
+from raywarden.cli.local.sandbox import KUBERAY_VERSION
 from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import name_of, namespace_of

@@ -6,22 +6,23 @@ import click
 
 from raywarden.platform.errors import Unavailable
 
-_COMMANDS = (
-    "check",
-    "status",
-    "explain",
-    "retry",
-    "forget",
-    "orphans",
-    "purge",
-    "diff",
-    "drain",
-    "detach",
-    "demo",
-    "sandbox",
-    "invoke",
-    "audit-pull",
-)
+# Each with its folder, in the order of the help.
+_COMMANDS = {
+    "check": "install",
+    "status": "claims",
+    "explain": "claims",
+    "retry": "claims",
+    "forget": "claims",
+    "orphans": "keys",
+    "purge": "keys",
+    "diff": "groups",
+    "drain": "groups",
+    "detach": "install",
+    "demo": "local",
+    "sandbox": "local",
+    "invoke": "local",
+    "audit-pull": "install",
+}
 
 
 class _Commands(click.Group):
@@ -34,7 +35,8 @@ class _Commands(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         name = cmd_name.replace("-", "_")
-        command: click.Command = getattr(importlib.import_module(f"raywarden.cli.{name}"), name)
+        module = importlib.import_module(f"raywarden.cli.{_COMMANDS[cmd_name]}.{name}")
+        command: click.Command = getattr(module, name)
         return command
 
     def invoke(self, ctx: click.Context) -> object:

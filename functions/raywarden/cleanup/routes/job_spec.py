@@ -88,7 +88,8 @@ def purge_job(
 
 
 def probe_job(claim: Claim, pod: Pod, settings: Settings, storages: list[str]) -> Obj:
-    name, command = probe_job_name(claim, pod.material), ["python", "-m", "raywarden.cli.probe"]
+    name = probe_job_name(claim, pod.material)
+    command = ["python", "-m", "raywarden.cli.keys.probe"]
     arguments = [f"--storage-namespace={each}" for each in dict.fromkeys(storages)]
     return _job(claim, name, pod, settings, command, arguments[:_MOST_PROBED], _PROBE_DEADLINE)
 

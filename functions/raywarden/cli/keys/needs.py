@@ -7,7 +7,7 @@ from raywarden.cleanup.claim import Claim
 from raywarden.cleanup.claim_parts import Obstacle, Phase
 from raywarden.cleanup.policy import decide_policy
 from raywarden.cleanup.wishes import recorded_annotations
-from raywarden.cli.connection import Connection
+from raywarden.cli.shared.connection import Connection
 from raywarden.platform.kube.api import RAY_CLUSTERS
 from raywarden.platform.kube.environment import Unreadable
 from raywarden.platform.kube.objects import is_deleting, name_of, namespace_of, uid_of

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from raywarden.cli.foreground import running_sandbox
+from raywarden.cli.local.foreground import running_sandbox
 
 
 @click.command()

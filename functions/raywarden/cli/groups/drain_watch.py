@@ -6,8 +6,8 @@ from typing import TypeVar
 
 import click
 
-from raywarden.cli.drain_status import NOT_SEEN, describe_pod, leaving_pods
-from raywarden.cli.output import say
+from raywarden.cli.shared.drain_status import NOT_SEEN, describe_pod, leaving_pods
+from raywarden.cli.shared.output import say
 from raywarden.platform.context import Context
 from raywarden.platform.kube.api import EVENTS, RAY_CLUSTERS, KubeError
 from raywarden.platform.kube.objects import (

@@ -6,8 +6,15 @@ from raywarden.cleanup.lookups import look_up
 from raywarden.cleanup.publish import withdraw
 from raywarden.cleanup.routes.jobs import cancel_job
 from raywarden.cleanup.store import unguard
-from raywarden.cli.connection import Connection, with_connection
-from raywarden.cli.output import confirm, output_option, print_json, printable, say, yes_option
+from raywarden.cli.shared.connection import Connection, with_connection
+from raywarden.cli.shared.output import (
+    confirm,
+    output_option,
+    print_json,
+    printable,
+    say,
+    yes_option,
+)
 from raywarden.platform.context import until_fresh
 from raywarden.platform.kube.api import CLAIMS
 from raywarden.platform.names import Annotation

@@ -10,9 +10,9 @@ from raywarden.cleanup.messages import shown_phase
 from raywarden.cleanup.policy import decide_policy
 from raywarden.cleanup.views import expected_route
 from raywarden.cleanup.wishes import recorded_annotations
-from raywarden.cli.connection import Connection, with_connection
-from raywarden.cli.output import output_option, print_json, print_table, say
-from raywarden.cli.targets import find_target, second_word
+from raywarden.cli.shared.connection import Connection, with_connection
+from raywarden.cli.shared.output import output_option, print_json, print_table, say
+from raywarden.cli.shared.targets import find_target, second_word
 from raywarden.platform.kube.api import RAY_CLUSTERS
 from raywarden.platform.kube.objects import (
     Obj,

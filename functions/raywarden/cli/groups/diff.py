@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from raywarden.cli.output import output_option, print_json, printable, say
+from raywarden.cli.shared.output import output_option, print_json, printable, say
 from raywarden.platform.kube.objects import Obj, name_of, namespace_of
 from raywarden.worker_groups.manifests import BadManifest, Identity, pair_up, ray_objects
 from raywarden.worker_groups.verdict import Decision, judge

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from raywarden.cli.finding import REINSTALL, Finding
+from raywarden.cli.install.finding import REINSTALL, Finding
 from raywarden.platform import names
 from raywarden.platform.eventing import probes
 from raywarden.platform.kube.api import CONFIG_MAPS, NAMESPACES, Gone, Kube, KubeError

@@ -9,12 +9,12 @@ from dataclasses import asdict
 import click
 
 from raywarden.cleanup.claim import Claim
-from raywarden.cli import uninstaller
-from raywarden.cli.connection import Connection, with_connection
-from raywarden.cli.finding import REINSTALL, Finding
-from raywarden.cli.kuberay_switch import read_switch
-from raywarden.cli.output import output_option, print_json, printable
-from raywarden.cli.round_trip import round_trip
+from raywarden.cli.install import uninstaller
+from raywarden.cli.install.finding import REINSTALL, Finding
+from raywarden.cli.install.kuberay_switch import read_switch
+from raywarden.cli.install.round_trip import round_trip
+from raywarden.cli.shared.connection import Connection, with_connection
+from raywarden.cli.shared.output import output_option, print_json, printable
 from raywarden.platform import names
 from raywarden.platform.kube import api, knative
 from raywarden.platform.kube.api import KubeError, Resource

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from raywarden.cli.output import say
+from raywarden.cli.shared.output import say
 from raywarden.platform.context import Context
 from raywarden.platform.kube.api import DEPLOYMENTS, SERVICE_ACCOUNTS, KubeError, Resource
 from raywarden.platform.kube.objects import is_deleting, namespace_of, owner_reference

@@ -11,14 +11,21 @@ from rich.filesize import decimal
 from rich.progress import Progress
 
 from raywarden.cleanup.sharing import will_start_again
-from raywarden.cli.connection import Connection, with_connection
-from raywarden.cli.output import confirm, output_option, print_json, print_table, say, yes_option
-from raywarden.cli.redis_options import (
+from raywarden.cli.keys.redis_options import (
     BadRedisSettings,
     address_option,
     read_redis_settings,
     timeout_option,
     watch_seconds_option,
+)
+from raywarden.cli.shared.connection import Connection, with_connection
+from raywarden.cli.shared.output import (
+    confirm,
+    output_option,
+    print_json,
+    print_table,
+    say,
+    yes_option,
 )
 from raywarden.platform import names
 from raywarden.platform.kube.api import OWNERS, PODS, RAY_CLUSTERS

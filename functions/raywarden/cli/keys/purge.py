@@ -12,9 +12,8 @@ from pathlib import Path
 import click
 
 from raywarden.cleanup.evidence import GO_AHEAD_VARIABLE, Exit, Result
-from raywarden.cli.go_ahead import GoAhead
-from raywarden.cli.output import output_option, print_json, report_option, say, write_report
-from raywarden.cli.redis_options import (
+from raywarden.cli.keys.go_ahead import GoAhead
+from raywarden.cli.keys.redis_options import (
     BadRedisSettings,
     address_option,
     keep_trying,
@@ -22,6 +21,7 @@ from raywarden.cli.redis_options import (
     timeout_option,
     watch_seconds_option,
 )
+from raywarden.cli.shared.output import output_option, print_json, report_option, say, write_report
 from raywarden.platform.errors import Unavailable
 from raywarden.platform.names import TROUBLESHOOTING_GUIDE
 from raywarden.platform.redis.addresses import Address
@@ -117,8 +117,8 @@ def _ask_kubernetes(
     kubeconfig: str | None, context: str | None, storage: str, server: ServerIdentity
 ) -> None:
     # Only here, since a Job has no use for a Kubernetes client.
-    from raywarden.cli.connection import Connection
-    from raywarden.cli.needs import needs
+    from raywarden.cli.keys.needs import needs
+    from raywarden.cli.shared.connection import Connection
 
     try:
         need = next(needs(Connection(kubeconfig, context, None, False), storage, server), "")

@@ -8,9 +8,9 @@ from raywarden.cleanup.claim import Claim
 from raywarden.cleanup.claim_parts import Phase
 from raywarden.cleanup.store import store
 from raywarden.cleanup.views import Request, granted
-from raywarden.cli.connection import Connection, with_connection
-from raywarden.cli.output import confirm, output_option, print_json, yes_option
-from raywarden.cli.targets import find_target, second_word
+from raywarden.cli.shared.connection import Connection, with_connection
+from raywarden.cli.shared.output import confirm, output_option, print_json, yes_option
+from raywarden.cli.shared.targets import find_target, second_word
 from raywarden.platform.context import until_fresh
 from raywarden.platform.kube.api import RAY_CLUSTERS, VIEWS
 from raywarden.platform.kube.objects import listing, uid_of

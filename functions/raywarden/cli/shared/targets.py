@@ -5,7 +5,7 @@ from typing import NamedTuple
 import click
 
 from raywarden.cleanup.claim import Claim
-from raywarden.cli.connection import Connection
+from raywarden.cli.shared.connection import Connection
 from raywarden.platform.kube.api import OWNERS, RAY_CLUSTERS
 from raywarden.platform.kube.objects import Obj, listing, name_of, namespace_of, owner_of
 

@@ -11,7 +11,7 @@ import click
 
 from raywarden.cleanup import access
 from raywarden.cleanup.access import credentials_from
-from raywarden.cli.output import say
+from raywarden.cli.shared.output import say
 from raywarden.platform.redis.addresses import Address, BadAddress, parse_address
 from raywarden.platform.redis.credentials import Credentials
 from raywarden.platform.redis.errors import Unreachable

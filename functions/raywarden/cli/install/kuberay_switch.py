@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from raywarden.cli.connection import Connection
+from raywarden.cli.shared.connection import Connection
 from raywarden.platform import names
 from raywarden.platform.kube.api import DEPLOYMENTS, RAY_CLUSTERS
 from raywarden.platform.kube.environment import Environment, Unreadable, plain

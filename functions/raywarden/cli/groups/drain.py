@@ -6,11 +6,18 @@ from functools import partial
 
 import click
 
-from raywarden.cli import drain_edits
-from raywarden.cli.connection import Connection, with_connection
-from raywarden.cli.drain_preview import CannotAsk, work_on
-from raywarden.cli.drain_watch import Follower
-from raywarden.cli.output import confirm, output_option, print_json, printable, say, yes_option
+from raywarden.cli.groups import drain_edits
+from raywarden.cli.groups.drain_preview import CannotAsk, work_on
+from raywarden.cli.groups.drain_watch import Follower
+from raywarden.cli.shared.connection import Connection, with_connection
+from raywarden.cli.shared.output import (
+    confirm,
+    output_option,
+    print_json,
+    printable,
+    say,
+    yes_option,
+)
 from raywarden.platform import names
 from raywarden.platform.context import Context, until_fresh
 from raywarden.platform.eventing.bus import Bus

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from raywarden.cli.foreground import running_sandbox
+from raywarden.cli.local.foreground import running_sandbox
 from raywarden.sandbox.isolation import enter_command
 
 KUBERAY_VERSION = "v1.7.0"

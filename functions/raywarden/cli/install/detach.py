@@ -14,9 +14,10 @@ from raywarden.cleanup.reconcile import reconcile
 from raywarden.cleanup.snapshot import Snapshot
 from raywarden.cleanup.steps import Step, Wait
 from raywarden.cleanup.store import unguard
-from raywarden.cli.connection import Connection, with_connection
-from raywarden.cli.drain_uninstall import finish_drains
-from raywarden.cli.output import (
+from raywarden.cli.install.drain_uninstall import finish_drains
+from raywarden.cli.install.uninstaller import stand_by
+from raywarden.cli.shared.connection import Connection, with_connection
+from raywarden.cli.shared.output import (
     confirm,
     output_option,
     print_json,
@@ -25,7 +26,6 @@ from raywarden.cli.output import (
     write_report,
     yes_option,
 )
-from raywarden.cli.uninstaller import stand_by
 from raywarden.platform import names
 from raywarden.platform.context import Context, until_fresh
 from raywarden.platform.kube.api import OWNERS, RAY_CLUSTERS, KubeError, Resource

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from raywarden.cli.output import say
+from raywarden.cli.shared.output import say
 
 if TYPE_CHECKING:
     from raywarden.sandbox.sandbox import Sandbox

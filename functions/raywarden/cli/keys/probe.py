@@ -7,14 +7,14 @@ from msgspec.structs import replace
 
 from raywarden.cleanup.evidence import Probe, Result, storage_tag
 from raywarden.cleanup.routes.probe import probe
-from raywarden.cli.output import say, write_report
-from raywarden.cli.redis_options import (
+from raywarden.cli.keys.redis_options import (
     BadRedisSettings,
     address_option,
     keep_trying,
     read_redis_settings,
     timeout_option,
 )
+from raywarden.cli.shared.output import say, write_report
 from raywarden.platform.redis.errors import RedisFailure, Refused
 from raywarden.platform.redis.server import open_server
 

@@ -14,8 +14,8 @@ from cloudevents.http import CloudEvent
 from raywarden.audit.decide import parse_json
 from raywarden.audit.handler import AuditIngress
 from raywarden.cleanup.handler import CleanupDeadline, FinalizerCleanup
-from raywarden.cli.connection import Connection, with_connection
-from raywarden.cli.output import Journal, output_option, print_json
+from raywarden.cli.shared.connection import Connection, with_connection
+from raywarden.cli.shared.output import Journal, output_option, print_json
 from raywarden.outcomes.handler import PubSubPublisher
 from raywarden.platform import logs, names
 from raywarden.platform.context import Context

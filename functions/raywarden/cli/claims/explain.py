@@ -10,11 +10,11 @@ from raywarden.cleanup.lookups import with_cluster, with_pods
 from raywarden.cleanup.messages import at
 from raywarden.cleanup.observe import observe
 from raywarden.cleanup.snapshot import Snapshot
-from raywarden.cli.connection import Connection, with_connection
-from raywarden.cli.drain_status import describe_leaving, leaving_pods
-from raywarden.cli.explain_claim import explain_claim, explain_view
-from raywarden.cli.output import output_option, print_json, printable
-from raywarden.cli.targets import find_target, second_word
+from raywarden.cli.claims.explain_claim import explain_claim, explain_view
+from raywarden.cli.shared.connection import Connection, with_connection
+from raywarden.cli.shared.drain_status import describe_leaving, leaving_pods
+from raywarden.cli.shared.output import output_option, print_json, printable
+from raywarden.cli.shared.targets import find_target, second_word
 from raywarden.platform import names
 from raywarden.platform.context import Context
 from raywarden.platform.kube.api import NAMESPACES

@@ -1,0 +1,1 @@
+"""Commands that check an install, or run as a part of one."""

@@ -1,0 +1,1 @@
+"""Commands that run raywarden on this machine."""
