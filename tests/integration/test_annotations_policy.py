@@ -77,7 +77,9 @@ def test_a_slip_is_refused_with_its_spelling(manual, kind):
 
     others = dict.fromkeys(OTHERS, "x")
     assert created(others, others, on_pod={"sandbox.raywarden.dev/proxied": ""}) == ""
-    assert created(dict.fromkeys(Annotation, "misspelt"), {names.CLAIMED_LABEL: "true"}) == ""
+    # Another policy refuses a drain on anything but a RayCluster.
+    known = set(Annotation) - (set() if kind == "RayCluster" else {Annotation.DRAIN})
+    assert created(dict.fromkeys(known, "misspelt"), {names.CLAIMED_LABEL: "true"}) == ""
 
     for wish in (RETAIN, FOR_A_WEEK, FOR_A_WEEK | {Annotation.CLEANUP: "retian"}):
         for storage in ({}, {"storage": {"deletionPolicy": "DeleteWithCluster"}}):

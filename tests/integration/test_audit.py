@@ -54,7 +54,7 @@ def send(url, broker):
         data = json.dumps(body).encode() if isinstance(body, dict) else body
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         return urllib3.request(
-            "POST", f"{url}/?timeout=30s", body=data, headers=headers, retries=False
+            "POST", f"{url}/?timeout=30s", body=data, headers=headers, retries=False, timeout=30
         ).status
 
     return post
@@ -130,7 +130,7 @@ def test_the_deleter_is_named_on_the_event_or_the_claim(tenant):
     tenant.kubectl("--as=alice", "--as-group=system:masters", "delete", "rayclusters", "--all")
     tenant.wait_until_clean(quick)
     tenant.event("quick", "RedisCleanupSucceeded", "(deleted by alice)")
-    wait_for(lambda: tenant.claims("slow")[0].deleted_by == "alice", "the claim's deleter")
+    wait_for(lambda: tenant.claims("slow")[0].status.deleted_by == "alice", "the claim's deleter")
     tenant.end_head(slow)
 
 

@@ -38,7 +38,7 @@ def test_status_and_explain_follow_a_stuck_cluster(tenant):
     assert heading.split()[:4] == ["NAMESPACE", "CLUSTER", "CLAIM", "PHASE"]
     assert re.search(r"Cleaning +- +direct +\w+ +[1-5]m(\d+s)? +waiting for head pod", line), line
     told = as_json(tenant.cli("explain", "ray", "-o", "json"))
-    assert tenant.claims()[0].deadline in told["next"]
+    assert tenant.claims()[0].status.deadline in told["next"]
     assert (
         told["claims"][0]["why"]
         == f"head pod {name_of(cluster.head)} is still Terminating, with finalizers {HOLD}."
@@ -59,7 +59,9 @@ def test_retained_state_is_purged_or_forgotten_only_on_request(tenant):
     assert "--purge-retained would purge it" in tenant.cli("retry", "a").stderr
     assert tenant.cli("retry", "--purge-retained", "a", stdin="n\n").returncode == 1
     assert tenant.cli("forget", "b").returncode == 1
-    assert [claim.phase for name in "ab" for claim in tenant.claims(name)] == ["Retained"] * 2
+    assert [claim.status.phase for name in "ab" for claim in tenant.claims(name)] == [
+        "Retained"
+    ] * 2
 
     assert tenant.cli("retry", "--purge-retained", "a", stdin="y\n").returncode == 0
     assert as_json(tenant.cli("forget", "-y", "b", "-o", "json"))["forgotten"]
@@ -183,7 +185,7 @@ def test_dry_run_changes_nothing_but_still_lets_a_cluster_go(manual):
         for name in ("earlier", "new"):
             handler(context_for(manual.box, account, dry_run=True))(revisit(manual, name))
     assert finalizers_of(manual.get(api.RAY_CLUSTERS, "earlier")) == [names.KUBERAY_FINALIZER]
-    assert [claim.phase for claim in manual.claims("earlier")] == ["Owed"]
+    assert [claim.status.phase for claim in manual.claims("earlier")] == ["Owed"]
     assert (earlier.is_intact, new.is_intact, manual.claims("new")) == (True, True, [])
     assert version_of(manual.get(api.RAY_CLUSTERS, "new")) == version
     assert not any(map(is_deleting, manual.all(api.PODS)))

@@ -66,10 +66,10 @@ def after_the_head(tenant, deliver, name, **settings):
 @pytest.fixture
 def unhurried(monkeypatch):
     """On a busy machine, a deletion would be announced, and an answer asked for again."""
-    monkeypatch.setattr("raywarden.cleanup.decide._LONGEST_SILENT_WAIT", 200)
-    monkeypatch.setattr("raywarden.cleanup.checks._ANSWER_LASTS", 200)
-    monkeypatch.setattr("raywarden.platform.index._SHORT_WAIT", 30)
-    monkeypatch.setattr("raywarden.platform.index._LONGEST_SILENCE", 60)
+    monkeypatch.setattr("raywarden.cleanup.decide.step._LONGEST_SILENT_WAIT", 200)
+    monkeypatch.setattr("raywarden.cleanup.decide.checks._ANSWER_LASTS", 200)
+    monkeypatch.setattr("raywarden.platform.kube.index._SHORT_WAIT", 30)
+    monkeypatch.setattr("raywarden.platform.kube.index._LONGEST_SILENCE", 60)
 
 
 @pytest.mark.parametrize("is_pinned", [False, True])
@@ -168,11 +168,11 @@ def test_owed_claims_on_a_hung_server_cost_one_connection_and_one_job(manual, se
     deliver(*every)
     assert (len(hung.connections), len(manual.all(api.JOBS))) == (1, 1)
     claims = claims_of(manual, every)
-    assert Counter((c.phase, c.is_queued) for c in claims) == {
+    assert Counter((c.status.phase, c.is_queued) for c in claims) == {
         ("Owed", True): 19,
         ("Owed", False): 1,
     }
-    assert len({claim.next_attempt for claim in claims}) == 20
+    assert len({claim.status.next_attempt for claim in claims}) == 20
 
     def are_due():
         return all(claim.is_due(time.time()) for claim in claims)
@@ -193,7 +193,11 @@ def test_jobs_are_bounded_for_a_namespace_and_for_a_server(bare, servers, monkey
             list(pool.map(deliver, every))
     assert [len(tenant.all(api.JOBS)) for tenant in tenants] == [3, 2]
     reasons = [
-        {claim.last_error.rpartition(": ")[2] for claim in claims_of(t, every) if claim.is_queued}
+        {
+            claim.status.last_error.rpartition(": ")[2]
+            for claim in claims_of(t, every)
+            if claim.is_queued
+        }
         for t in tenants
     ]
     assert reasons == [
@@ -227,7 +231,7 @@ def test_late_work_leaves_threads_for_timely_deletions(manual):
         deliver("timely", "late")
     assert (timely.keys_left, late.is_intact) == (set(), True)
     (claim,) = manual.claims("late")
-    assert (claim.attempts, claim.is_due(time.time())) == (0, True)
+    assert (claim.status.attempts, claim.is_due(time.time())) == (0, True)
     deliver("late")
     assert late.keys_left == set()
 
@@ -240,7 +244,7 @@ def test_the_claims_of_many_namesakes_cost_one_read_of_their_namespace(manual):
         manual.end_head(cluster)
         manual.delete("ray")
         wait_for(lambda c=cluster: deliver() and not manual.exists(c), "the release")
-    assert [claim.phase for claim in manual.claims()] == ["Retained"] * 3
+    assert [claim.status.phase for claim in manual.claims()] == ["Retained"] * 3
     deliver.kube.requests.clear()
     deliver()
     assert kinds(deliver.kube.requests).count("GET namespaces") == 1

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from raywarden.cleanup.claim_parts import JobStage
+from raywarden.cleanup.model.claim_parts import JobStage
 from raywarden.platform import names
 from raywarden.platform.context import until_fresh
 from raywarden.platform.kube import api
@@ -134,8 +134,8 @@ def test_deleting_a_whole_manifest_does_not_wait_for_the_deadline(tenant, server
     long_ago = {"since": format_time(time.time() - WEEK), "nextAttempt": None}
     path = api.CLAIMS.path(names.SYSTEM_NAMESPACE, claim.name)
     until_fresh(lambda: tenant.kube.request("PATCH", path, {"status": long_ago}))
-    wait_for(lambda: tenant.claims()[0].next_attempt, "another attempt")
-    assert tenant.claims()[0].obstacle == "ServiceGone"
+    wait_for(lambda: tenant.claims()[0].status.next_attempt, "another attempt")
+    assert tenant.claims()[0].status.obstacle == "ServiceGone"
 
 
 def test_strict_waits_warns_once_and_yields_to_best_effort(tenant, servers):
@@ -223,7 +223,7 @@ def test_a_late_purge_leaves_keys_that_are_being_written(tenant):
 
     def writes_until_noticed():
         operator.write_state(cluster.redis, cluster.storage)
-        return "still writing" in tenant.claims()[0].last_error
+        return "still writing" in tenant.claims()[0].status.last_error
 
     wait_for(writes_until_noticed, "the writer to be noticed")
     assert cluster.is_intact
@@ -269,5 +269,5 @@ def test_the_deadline_holds_without_finalizer_cleanup(tenant, drop):
         tenant.kube.create(api.RAY_CLUSTERS, manifest)
         tenant.delete(name)
     wait_for(lambda: not tenant.all(api.RAY_CLUSTERS), "both to be released")
-    assert [claim.phase for claim in tenant.claims("readable")] == ["Owed"]
+    assert [claim.status.phase for claim in tenant.claims("readable")] == ["Owed"]
     tenant.event("unreadable", "RedisCleanupDeadlineExceeded", "no claim can be derived")

@@ -274,7 +274,9 @@ def test_a_forged_event_changes_nothing(tenant, live):
             assert post(live.knative.functions[name].urls[0], event).status == 204
     assert victim.is_intact
     assert version_of(tenant.get(api.RAY_CLUSTERS, "ray")) == version_of(before)
-    assert [(claim.phase, claim.deleted_by) for claim in tenant.claims()] == [("Active", "")]
+    assert [(claim.status.phase, claim.status.deleted_by) for claim in tenant.claims()] == [
+        ("Active", "")
+    ]
     assert (tenant.claims("invented"), tenant.events("ray")) == ([], [])
 
 
@@ -345,7 +347,10 @@ def test_only_a_valid_retain_takes_a_retained_claim_over(tenant, pinned, written
     tenant.annotate("ray", Annotation.CLEANUP, "best-effort")
     tenant.delete("ray")
     tenant.wait_until_gone(successor)
-    assert (kept.is_intact, [each.phase for each in tenant.claims("kept")]) == (True, ["Retained"])
+    assert (kept.is_intact, [each.status.phase for each in tenant.claims("kept")]) == (
+        True,
+        ["Retained"],
+    )
 
 
 def test_our_label_on_a_copy_hides_no_sharer(tenant, drop):

@@ -6,7 +6,8 @@ import secrets
 
 import pytest
 
-from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model.claim_body import body_of
 from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import name_of
@@ -41,7 +42,7 @@ def test_a_state_that_a_later_head_has_used_is_kept(tenant, pinned, route):
         "ray", "RedisCleanupSkipped", "taken the state over: 'elsewhere-head-x' at 10.1.2.3"
     )
     claim = tenant.claim_in(cluster, "Owed", "elsewhere-head-x")
-    assert (cluster.is_intact, claim.obstacle) == (True, "TakenOver")
+    assert (cluster.is_intact, claim.status.obstacle) == (True, "TakenOver")
 
 
 @both_routes
@@ -110,7 +111,7 @@ def test_a_head_without_the_switch_keeps_its_state(tenant, servers):
     leaving = tenant.start(redis=redis, storage="default", annotations=RESUME)
     tenant.delete("ray")
     tenant.claim_in(leaving, "Owed", f"in use by RayCluster {tenant.namespace}/live")
-    assert (leaving.is_intact, tenant.claims("live")[0].unswitched) == (True, True)
+    assert (leaving.is_intact, tenant.claims("live")[0].spec.unswitched) == (True, True)
 
 
 def test_orphans_spares_what_a_running_head_got_from_its_command(tenant, servers):
@@ -121,7 +122,7 @@ def test_orphans_spares_what_a_running_head_got_from_its_command(tenant, servers
 
 def test_two_services_may_be_one_server(live, servers, pinned):
     tenants = [Tenant(live), Tenant(live)]
-    addresses = [each.service()["spec"]["clusterIP"] for each in tenants]
+    addresses = [each.spec.service()["spec"]["clusterIP"] for each in tenants]
     redis = servers.redis("--bind", *addresses, host=addresses[0], port=6379)
     leaving, staying = (t.start(redis=redis, address="redis", storage=pinned) for t in tenants)
     tenants[0].delete("ray")
@@ -181,9 +182,12 @@ def test_an_empty_replica_proves_nothing(manual, servers, hidden):
     deliver()
     manual.delete("ray")
     deliver()
-    assert "is a read-only replica" in manual.claims()[0].last_error
+    assert "is a read-only replica" in manual.claims()[0].status.last_error
     wait_for(lambda: deliver() and not manual.get(api.RAY_CLUSTERS, "ray"), "the release")
-    assert (manual.claims()[0].phase, manual.events("ray", "RedisCleanupSucceeded")) == ("Owed", [])
+    assert (manual.claims()[0].status.phase, manual.events("ray", "RedisCleanupSucceeded")) == (
+        "Owed",
+        [],
+    )
 
 
 @pytest.mark.parametrize("keeps_status", [False, True])
@@ -214,7 +218,7 @@ def test_the_wait_for_a_restore_ends(manual, pinned):
     manual.delete("ray")
     wait_for(lambda: not manual.all(api.PODS), "the head to go")
     deliver()
-    assert (cluster.is_intact, manual.claims()[0].obstacle) == (True, "PossibleRestore")
+    assert (cluster.is_intact, manual.claims()[0].status.obstacle) == (True, "PossibleRestore")
     wait_for(lambda: deliver() and not manual.claims(), "the purge")
     assert cluster.keys_left == set()
 
@@ -246,12 +250,14 @@ def test_a_restore_does_not_make_a_strangers_namespace_ours(manual, servers):
     body["spec"]["headPods"], body["spec"]["claimUID"] = [], ""
     body["spec"]["purgeAsked"] = True
     manual.kube.create(
-        api.CLAIMS, restored(Claim.read(restored(body)).body(names.SYSTEM_NAMESPACE))
+        api.CLAIMS, restored(body_of(Claim.read(restored(body)), names.SYSTEM_NAMESPACE))
     )
     for _ in range(2):
-        wait_for(lambda: deliver("gone") and manual.claims("gone")[0].last_error, "an attempt")
+        wait_for(
+            lambda: deliver("gone") and manual.claims("gone")[0].status.last_error, "an attempt"
+        )
         (claim,) = manual.claims("gone")
-        assert ("is gone" in claim.last_error, manual.all(api.JOBS)) == (True, [])
+        assert ("is gone" in claim.status.last_error, manual.all(api.JOBS)) == (True, [])
         assert manual.cli("forget", "--yes", claim.name).returncode == 0
         manual.kube.create(api.CLAIMS, restored(claim.stored))
     assert cluster.is_intact

@@ -29,7 +29,7 @@ def test_the_ttl_is_renewed_while_suspended_and_cleared_with_its_annotation(tena
     wait_for_ttl(cluster, DAY)
     tenant.annotate("ray", Annotation.KEY_TTL, None)
     wait_for_ttl(cluster, 0)
-    wait_for(lambda: not tenant.claims()[0].key_ttl, "the claim to forget the TTL")
+    wait_for(lambda: not tenant.claims()[0].status.key_ttl, "the claim to forget the TTL")
 
 
 @pytest.mark.parametrize("leaving", ["retain", "orphan"])

@@ -70,7 +70,7 @@ def live_once(tenant, name, story, saboteur):
 
     def is_protected():
         held = names.FINALIZER in finalizers_of(tenant.get(api.RAY_CLUSTERS, name))
-        return held and tenant.claims(name)[0].next_attempt
+        return held and tenant.claims(name)[0].status.next_attempt
 
     cluster = tenant.start(
         name,
@@ -84,7 +84,7 @@ def live_once(tenant, name, story, saboteur):
     tenant.delete(name)
     deliver_until(lambda: not tenant.exists(cluster), "the release")
     if story == "retain":
-        assert (cluster.is_intact, tenant.claims(name)[0].phase) == (True, "Retained")
+        assert (cluster.is_intact, tenant.claims(name)[0].status.phase) == (True, "Retained")
     else:
         if story == "deadline":
             assert cluster.is_intact

@@ -180,7 +180,7 @@ def test_a_head_that_got_past_the_hold_is_a_sharer(manual):
     labels = {"metadata": {"labels": {names.RAY_NODE_TYPE_LABEL: "head"}}}
     manual.patch(api.PODS, name_of(manual.kube.create(api.PODS, head)), labels)
     deliver()
-    assert (old.is_intact, manual.claims()[0].phase) == (True, "Owed")
+    assert (old.is_intact, manual.claims()[0].status.phase) == (True, "Owed")
 
 
 def test_a_cluster_that_came_just_before_the_deletion_is_a_sharer(manual):

@@ -73,7 +73,7 @@ def test_a_sharer_that_comes_after_the_deletion(manual, deliver, sharer):
     deliver.fail()
     manual.kube.create(api.RAY_CLUSTERS, sharer(manual, leaving.storage))
     deliver()
-    assert (leaving.is_intact, manual.claims()[0].phase) == (True, "Owed")
+    assert (leaving.is_intact, manual.claims()[0].status.phase) == (True, "Owed")
 
 
 def test_a_cluster_that_is_edited_into_a_sharer_before_the_deletion(manual, deliver):
@@ -84,7 +84,7 @@ def test_a_cluster_that_is_edited_into_a_sharer_before_the_deletion(manual, deli
     manual.patch(api.RAY_CLUSTERS, "sharer", edit)
     manual.delete("ray")
     deliver()
-    assert (leaving.is_intact, manual.claims()[0].phase) == (True, "Owed")
+    assert (leaving.is_intact, manual.claims()[0].status.phase) == (True, "Owed")
 
 
 def test_imports_are_read_again_when_a_head_starts(manual, deliver):
@@ -102,13 +102,13 @@ def test_imports_are_read_again_when_a_head_starts(manual, deliver):
     operator.create_head(manual.kube, sharer)
     manual.delete("ray")
     deliver()
-    assert (leaving.is_intact, manual.claims()[0].phase) == (True, "Owed")
+    assert (leaving.is_intact, manual.claims()[0].status.phase) == (True, "Owed")
 
 
 def test_an_index_follows_more_than_a_page_without_listing_again(manual, monkeypatch):
     monkeypatch.setattr(api, "PAGE_SIZE", 3)
-    monkeypatch.setattr("raywarden.platform.index._SHORT_WAIT", 30)
-    monkeypatch.setattr("raywarden.platform.index._LONGEST_SILENCE", 60)
+    monkeypatch.setattr("raywarden.platform.kube.index._SHORT_WAIT", 30)
+    monkeypatch.setattr("raywarden.platform.kube.index._LONGEST_SILENCE", 60)
     kube = WatchedKube(manual.kube)
     index = Index(
         kube, api.RAY_CLUSTERS, "", lambda c: Entry(namespace_of(c), uid_of(c), "", name_of(c))

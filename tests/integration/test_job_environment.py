@@ -55,7 +55,7 @@ def test_what_a_webhook_gives_the_pod_counts(tenant, servers):
     cluster = Cluster(body, head, storage, keys, redis.client)
     tenant.condition(cluster, "True", "KeysFound")
     tenant.end_head(cluster)
-    wait_for(lambda: not any(claim.head_pods for claim in tenant.claims()), "the head's end")
+    wait_for(lambda: not any(claim.spec.head_pods for claim in tenant.claims()), "the head's end")
     tenant.delete("ray")
     tenant.wait_until_clean(cluster)
     assert {event["type"] for event in tenant.events("ray")} == {"Normal"}
@@ -176,7 +176,9 @@ def test_a_job_that_a_queue_suspends_fails_at_its_deadline(manual, servers):
     manual.end_head(cluster)
     manual.delete("ray")
     wanted = "passed its deadline: it is suspended"
-    wait_for(lambda: deliver() and wanted in manual.claims()[0].last_error, "the Job to fail")
+    wait_for(
+        lambda: deliver() and wanted in manual.claims()[0].status.last_error, "the Job to fail"
+    )
     assert (manual.exists(cluster), manual.all(api.JOBS, labels=names.JOB_LABEL)) == (False, [])
 
 
@@ -189,7 +191,10 @@ def test_an_address_from_the_kubelets_service_variables(manual, servers, route):
     linked = manual.start(address=address, annotations={Annotation.ROUTE: route}, **shared)
     deliver("ray", "by-name")
     (claim,) = manual.claims()
-    assert (claim.redis, claim.service.name) == (f"redis.{manual.namespace}.svc:6379", "redis")
+    assert (claim.spec.redis, claim.spec.service.name) == (
+        f"redis.{manual.namespace}.svc:6379",
+        "redis",
+    )
     for cluster in (by_name, linked):
         assert linked.is_intact
         manual.end_head(cluster)
@@ -208,7 +213,11 @@ def test_a_service_that_gave_the_address_and_is_gone_holds_no_deletion(manual, s
     manual.delete("ray")
     deliver()
     (claim,) = manual.claims()
-    assert (manual.exists(cluster), claim.phase, claim.obstacle) == (False, "Owed", "ServiceGone")
+    assert (manual.exists(cluster), claim.status.phase, claim.status.obstacle) == (
+        False,
+        "Owed",
+        "ServiceGone",
+    )
 
 
 IN_A_ZONE = {"matchExpressions": [{"key": "zone", "operator": "In", "values": ["a"]}]}

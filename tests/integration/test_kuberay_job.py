@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from raywarden.cleanup.kuberay_job import NODE_TYPE, is_placeholder
+from raywarden.cleanup.model.kuberay_job import NODE_TYPE, is_placeholder
 from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import finalizers_of, owner_of, owner_reference, uid_of

@@ -38,7 +38,7 @@ def test_namespace_deletion(live, servers):
     newcomer = Tenant(live, tenant.namespace)
     assert newcomer.cli("retry", claim.name).returncode == 0
     wait_for(
-        lambda: newcomer.claims("unlisted")[0].attempts > claim.attempts,
+        lambda: newcomer.claims("unlisted")[0].status.attempts > claim.status.attempts,
         "a retry",
     )
     let_it_act(live)
@@ -89,10 +89,10 @@ def test_a_cluster_left_behind_by_a_namespace_that_was_removed_by_force(live):
     deadline = live.knative.functions["cleanup_deadline"].urls[0]
     assert post(deadline, revisit(tenant, "app", "RayService")).status == 204
 
-    wait_for(lambda: any(each.settled for each in tenant.claims_of(cluster)), "the purge")
+    wait_for(lambda: any(each.status.settled for each in tenant.claims_of(cluster)), "the purge")
     let_it_act(live)
     assert (tenant.exists(cluster), cluster.keys_left) == (True, set())
-    assert [each.settled for each in tenant.claims_of(cluster)] == [True]
+    assert [each.status.settled for each in tenant.claims_of(cluster)] == [True]
     assert f"kubectl create namespace {tenant.namespace}" in tenant.cli("explain", "ray").stdout
     Tenant(live, tenant.namespace).wait_until_clean(cluster)
     wait_for(lambda: not tenant.get(api.RAY_SERVICES, "app"), "the service to be released")

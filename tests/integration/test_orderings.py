@@ -5,10 +5,10 @@ from contextlib import closing
 
 import pytest
 
-from raywarden.cleanup import steps
 from raywarden.cleanup.handler import CleanupDeadline, FinalizerCleanup
-from raywarden.cleanup.observe import observe, read
-from raywarden.cleanup.routes.direct import Session
+from raywarden.cleanup.model import steps
+from raywarden.cleanup.observe.credentials import open_session
+from raywarden.cleanup.observe.step import observe, read
 from raywarden.platform.kube import api
 from raywarden.platform.names import Annotation
 from raywarden.sandbox.processes import wait_for
@@ -49,7 +49,7 @@ def test_claims_are_read_before_their_cluster(manual):
             manual, name, position, lambda n=name, m=made: m.append(claimed(manual, n))
         ):
             break
-        assert (made[0].is_intact, [each.phase for each in manual.claims(name)]) == (
+        assert (made[0].is_intact, [each.status.phase for each in manual.claims(name)]) == (
             True,
             ["Active"],
         )
@@ -127,7 +127,7 @@ def test_observing_only_reads(manual):
     reads = [
         each for each in vars(steps).values() if getattr(each, "__name__", "").startswith("Need")
     ]
-    with closing(Session(context)) as session:
+    with closing(open_session(context)) as session:
         for kind in reads:
             step = kind(claim) if issubclass(kind, steps.ClaimStep) else kind()
             snapshot = read(context, session, snapshot, step)

@@ -72,7 +72,7 @@ def test_trouble_is_a_warning_until_it_is_mended(manual, servers, set_up, reason
     mend(cluster)
     found = manual.condition(cluster, "True", "KeysFound", deliver)
     assert redis.client.info()["run_id"][:12] in found.message
-    assert (manual.claims()[0].last_error, len(manual.all(api.JOBS))) == ("", route == "job")
+    assert (manual.claims()[0].status.last_error, len(manual.all(api.JOBS))) == ("", route == "job")
 
 
 def test_a_risk_shows_in_every_place(tenant, live, servers):

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from raywarden.cleanup.claim import API_VERSION
+from raywarden.cleanup.model.claim_body import API_VERSION
 from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import finalizers_of

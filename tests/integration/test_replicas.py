@@ -3,6 +3,7 @@
 import pytest
 
 from raywarden.platform.kube import api
+from raywarden.platform.redis import replicas
 from raywarden.platform.redis.addresses import parse_address
 from raywarden.platform.redis.credentials import Credentials
 from raywarden.platform.redis.errors import Unreachable
@@ -32,7 +33,7 @@ def test_no_attempt_succeeds_while_a_replica_lags(servers, monkeypatch, denied):
     fall_behind(lagging, keys)
     primary.client.execute_command("ACL", "SETUSER", "default", *denied.split())
     with monkeypatch.context() as hasty:
-        hasty.setattr(redis_replicas, "_PATIENCE", 0.2)
+        hasty.setattr(replicas, "_PATIENCE", 0.2)
         for _attempt in ("that removes the keys", "that finds none"):
             with pytest.raises(Unreachable, match="a failover could bring the keys back"):
                 purge(primary)
@@ -46,7 +47,7 @@ def test_no_attempt_succeeds_while_a_replica_lags(servers, monkeypatch, denied):
 def test_without_a_replica_nothing_is_waited_for(servers, monkeypatch, denied):
     redis = servers.redis("--user", "default", "on", "nopass", "~*", "+@all", *denied.split())
     operator.write_state(redis.client, "a")
-    monkeypatch.setattr(redis_replicas, "_PATIENCE", -1)
+    monkeypatch.setattr(replicas, "_PATIENCE", -1)
     purge(redis)
     assert redis.client.dbsize() == 0
 
@@ -65,7 +66,7 @@ def test_the_claim_outlasts_a_failover_to_a_replica_that_lagged(manual, servers)
     manual.delete("ray")
     deliver()
     (claim,) = manual.claims()
-    assert ("a failover could" in claim.last_error, cluster.keys_left) == (True, set())
+    assert ("a failover could" in claim.status.last_error, cluster.keys_left) == (True, set())
     assert manual.events("ray", "RedisCleanupSucceeded") == []
 
     primary.stop()

@@ -5,13 +5,14 @@ from contextlib import closing, suppress
 import pytest
 from msgspec.structs import replace
 
-from raywarden.cleanup import steps
-from raywarden.cleanup.apply import apply
-from raywarden.cleanup.claim_parts import Job
-from raywarden.cleanup.decide import abandon_step, deadline_step, next_step
+from raywarden.cleanup.apply.step import apply
+from raywarden.cleanup.decide.step import abandon_step, deadline_step, next_step
 from raywarden.cleanup.handler import CleanupDeadline
-from raywarden.cleanup.observe import observe, read
-from raywarden.cleanup.routes.direct import DIRECT_FAILURES, Session
+from raywarden.cleanup.model import steps
+from raywarden.cleanup.model.claim_parts import Job
+from raywarden.cleanup.observe.credentials import open_session
+from raywarden.cleanup.observe.step import observe, read
+from raywarden.cleanup.routes.direct import DIRECT_FAILURES
 from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import annotations_of, reference
@@ -37,9 +38,9 @@ def every_step(decide):
 
 
 def made_real(step, snapshot, peer):
-    claim = replace(snapshot.claims[0], job=Job("some-job", "uid"), jobs_started=1)
+    claim = snapshot.claims[0].having(job=Job("some-job", "uid"), jobs_started=1)
     real = {
-        "claim": replace(claim, job=None) if isinstance(step, steps.StartJob) else claim,
+        "claim": claim.having(job=None) if isinstance(step, steps.StartJob) else claim,
         "obj": snapshot.cluster,
         "about": reference(snapshot.cluster),
         "wake": (peer,),
@@ -74,11 +75,11 @@ def test_no_step_is_forbidden(manual, servers, account):
     taken = every_step(DECISIONS[account])
     for step in taken:
         snapshot = observe(context, manual.namespace, "ray")
-        snapshot = snapshot.with_claim(replace(snapshot.claims[0], settled=True, jobs_started=1))
+        snapshot = snapshot.with_claim(snapshot.claims[0].having(settled=True, jobs_started=1))
         real = made_real(step, snapshot, manual.claims("peer")[0])
         if account == "uninstaller" and isinstance(real, steps.Update):
             real = replace(real, wake=())
-        with closing(Session(context)) as session, suppress(api.Stale, *DIRECT_FAILURES):
+        with closing(open_session(context)) as session, suppress(api.Stale, *DIRECT_FAILURES):
             _ = read(context, session, snapshot, real) or apply(context, session, snapshot, real)
     assert (len(taken) >= 3, forbidden) == (True, [])
 
@@ -91,7 +92,7 @@ def test_the_deadline_settles_a_jobs_result_and_wakes_an_owed_namesake(manual):
     manual.delete("ray")
     deliver()
     see_off(manual, deliver, first)
-    assert manual.claims("first")[0].phase == "Owed"
+    assert manual.claims("first")[0].status.phase == "Owed"
     manual.end_head(last)
 
     def has_go_ahead():

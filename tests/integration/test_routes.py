@@ -196,7 +196,7 @@ def test_a_function_never_dials_a_host_that_is_not_allowed(manual, servers, set_
     handler(revisit(manual))
     manual.delete("ray")
     handler(revisit(manual))
-    assert re.search("is not listed|does not serve", manual.claims()[0].last_error)
+    assert re.search("is not listed|does not serve", manual.claims()[0].status.last_error)
     assert len(manual.all(api.JOBS)) == 1
     assert visits() == 0
 
@@ -292,5 +292,5 @@ def test_a_forged_job_of_the_same_name_does_not_count(manual, servers):
     manual.create(api.JOBS, name_of(real), spec={"template": {"spec": pod}})
     wait_for(lambda: manual.get(api.JOBS, name_of(real))["status"].get("succeeded"), "the forgery")
     handler(revisit(manual))
-    assert manual.claims()[0].failed
+    assert manual.claims()[0].status.failed
     assert not manual.events("ray", "RedisCleanupSucceeded")

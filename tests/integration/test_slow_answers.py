@@ -58,7 +58,7 @@ def test_a_newcomer_keeps_its_keys(manual, question, has_registered, cause):
 
     cluster = clean_up_slowly(manual, question, arrive)
     assert cluster.is_intact
-    assert cause in manual.claims("ray")[0].last_error
+    assert cause in manual.claims("ray")[0].status.last_error
 
 
 @pytest.mark.parametrize("question", [1, 2])
@@ -66,7 +66,7 @@ def test_retain_is_honoured(manual, question):
     cluster = clean_up_slowly(
         manual, question, lambda: manual.annotate("ray", Annotation.CLEANUP, "retain")
     )
-    assert (cluster.is_intact, manual.claims("ray")[0].phase) == (True, "Retained")
+    assert (cluster.is_intact, manual.claims("ray")[0].status.phase) == (True, "Retained")
 
 
 def test_slowness_alone_does_not_stop_the_purge(manual):

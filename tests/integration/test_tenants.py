@@ -67,7 +67,7 @@ def test_an_owed_claim_is_seen_and_retried_after_its_cluster_has_gone(tenant, se
         lambda: (
             tenant.kube.request("PATCH", path, later)
             and not let_it_act(tenant.box)
-            and tenant.claims()[0].next_attempt > "2099"
+            and tenant.claims()[0].status.next_attempt > "2099"
         ),
         "it to rest",
     )
@@ -159,7 +159,7 @@ def test_one_tenant_cannot_see_or_retry_anothers_state(tenant, live):
     wait_for(
         lambda: not tenant.get(api.VIEWS, theirs.name)["metadata"].get("labels"), "the request"
     )
-    assert ([each.phase for each in victim.claims(kept.name)], own.is_intact) == (
+    assert ([each.status.phase for each in victim.claims(kept.name)], own.is_intact) == (
         ["Retained"],
         True,
     )

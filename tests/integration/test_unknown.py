@@ -25,8 +25,8 @@ def deliver(manual):
 
 def owed_because(tenant, cluster):
     (claim,) = tenant.claims_of(cluster)
-    assert (claim.phase, cluster.is_intact) == ("Owed", True)
-    return claim.last_error
+    assert (claim.status.phase, cluster.is_intact) == ("Owed", True)
+    return claim.status.last_error
 
 
 @both_routes
@@ -65,8 +65,8 @@ def test_state_that_our_head_never_ran_on_is_kept_and_listed(manual, deliver):
     manual.delete("ray")
     deliver()
     (claim,) = manual.claims()
-    assert (claim.phase, client.exists(*keys)) == ("Owed", len(keys))
-    assert "no head of this cluster ever ran on it" in claim.last_error
+    assert (claim.status.phase, client.exists(*keys)) == ("Owed", len(keys))
+    assert "no head of this cluster ever ran on it" in claim.status.last_error
 
 
 def test_a_restored_head_without_an_owner_keeps_the_originals_state(manual, deliver):
@@ -82,7 +82,10 @@ def test_a_restored_head_without_an_owner_keeps_the_originals_state(manual, deli
     body = copy.kube.create(api.RAY_CLUSTERS, copy.manifest())
     deliverer(copy)()
     deliverer(copy)()
-    assert {c.storage_namespace for c in copy.claims()} == {original.uid, body["metadata"]["uid"]}
+    assert {c.spec.storage_namespace for c in copy.claims()} == {
+        original.uid,
+        body["metadata"]["uid"],
+    }
     assert copy.events("ray", "HeadHeld") == []
 
 
@@ -104,7 +107,7 @@ def test_a_sighting_from_before_two_failovers_tells_nothing(manual, servers, is_
     wait_for(lambda: third.client.info()["uptime_in_seconds"] >= 2, "the servers to age")
     address = f"external.test:{first.port}"
     claimed(manual, deliver, "sharer", redis=first, address=address, storage="pinned")
-    wait_for(lambda: deliver("sharer") and manual.claims("sharer")[0].server, "its preflight")
+    wait_for(lambda: deliver("sharer") and manual.claims("sharer")[0].spec.server, "its preflight")
     if is_one_server:
         second.client.replicaof("NO", "ONE")
         promoted = second.client.info()["master_replid"]
@@ -177,7 +180,10 @@ def test_state_without_the_switch_is_listed_until_it_is_gone(manual, deliver):
     assert finalizers_of(manual.get(api.RAY_CLUSTERS, "ray")) == []
     manual.delete("ray")
     deliver()
-    assert ([c.phase for c in manual.claims()], client.exists(*keys)) == (["Owed"], len(keys))
+    assert ([c.status.phase for c in manual.claims()], client.exists(*keys)) == (
+        ["Owed"],
+        len(keys),
+    )
     client.delete(*keys)
     make_due(manual)
     deliver()

@@ -6,6 +6,8 @@ import time
 
 import pytest
 
+from raywarden.cleanup.decide.retention import expires_at
+from raywarden.cleanup.messages.causes import purge_command
 from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import finalizers_of, name_of
@@ -27,7 +29,7 @@ def deliver(manual):
 
 
 def phases(tenant, name="ray"):
-    return [claim.phase for claim in tenant.claims(name)]
+    return [claim.status.phase for claim in tenant.claims(name)]
 
 
 def run_for(tenant, deliver, owner):
@@ -40,7 +42,7 @@ def run_for(tenant, deliver, owner):
 def test_retain_for_alone_retains(manual, deliver):
     cluster = claimed(manual, deliver, annotations={Annotation.RETAIN_FOR: "7d"})
     see_off(manual, deliver, cluster)
-    left = manual.claims()[0].expires_at(Settings()) - time.time()
+    left = expires_at(manual.claims()[0], Settings()) - time.time()
     assert (cluster.is_intact, round(left / DAY)) == (True, 7)
 
 
@@ -70,10 +72,10 @@ def test_a_longer_retention_on_an_owner_counts_after_its_cluster_has_gone(manual
     job = manual.owner("RayJob", annotations=RETAIN | {Annotation.RETAIN_FOR: "2s"})
     cluster = run_for(manual, deliver, job)
     see_off(manual, deliver, cluster)
-    first = manual.claims(cluster.name)[0].expires_at(Settings())
+    first = expires_at(manual.claims(cluster.name)[0], Settings())
     manual.annotate("app", Annotation.RETAIN_FOR, "30d", api.RAY_JOBS)
     wait_for(lambda: deliver(cluster.name) and time.time() > first + 1, "the first time to pass")
-    left = manual.claims(cluster.name)[0].expires_at(Settings()) - time.time()
+    left = expires_at(manual.claims(cluster.name)[0], Settings()) - time.time()
     assert (cluster.is_intact, round(left / DAY)) == (True, 30)
     # What the owner still says does not undo a later word.
     assert manual.cli("retry", "--purge-retained", "--yes", "rayjob/app").returncode == 0
@@ -162,7 +164,7 @@ def test_a_suspended_owner_keeps_its_pinned_state_until_it_is_deleted(manual, de
 
     manual.delete("app", resource=resource)
     deliver("app", kind=kind)
-    assert manual.claims(cluster.name)[0].holds_heads_until
+    assert manual.claims(cluster.name)[0].status.holds_heads_until
     deliver(cluster.name)
     assert (cluster.keys_left, phases(manual, cluster.name)) == (set(), [])
 
@@ -195,7 +197,7 @@ def waits(tenant):
 
 def test_the_command_in_a_warning_asks_who_needs_the_state(manual, deliver):
     cluster = claimed(manual, deliver, storage=manual.namespace)
-    command = shlex.split(manual.claims()[0].purge_command())[1:]
+    command = shlex.split(purge_command(manual.claims()[0]))[1:]
 
     def run(*more):
         return raywarden(

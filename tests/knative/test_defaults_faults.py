@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.model.claim import Claim
 from raywarden.platform.eventing.bus import new_event
 from raywarden.platform.kube import api, knative
 from raywarden.platform.kube.objects import deleted_at, is_held, name_of
@@ -31,7 +31,7 @@ def test_a_part_that_is_killed_during_100_deletions_leaves_nothing(live, tenant,
 
     def are_claimed():
         claims = map(Claim.read, live.kube.scan(api.CLAIMS, HOME))
-        is_known = sum(bool(each.head_pods) for each in claims) == len(clusters)
+        is_known = sum(bool(each.spec.head_pods) for each in claims) == len(clusters)
         return is_known and all(map(is_held, tenant.all(api.RAY_CLUSTERS)))
 
     wait_for(are_claimed, "the claims", PATIENCE)

@@ -91,7 +91,8 @@ class Team(Tenant):
             held = names.FINALIZER in finalizers_of(self.get(api.RAY_CLUSTERS, name_of(cluster)))
             claims = self.claims(name_of(cluster)) if held else ()
             return next(
-                (c for c in claims if c.cluster.uid == uid_of(cluster) and c.head_pods), None
+                (c for c in claims if c.spec.cluster.uid == uid_of(cluster) and c.spec.head_pods),
+                None,
             )
 
         claim = wait_for(claimed, f"{name_of(cluster)} to be claimed", PATIENCE)
@@ -99,7 +100,7 @@ class Team(Tenant):
         return claim
 
     def keys(self, claim, redis=None):
-        return set((redis or self.box.redis).client.scan_iter(f"*{claim.storage_namespace}*"))
+        return set((redis or self.box.redis).client.scan_iter(f"*{claim.spec.storage_namespace}*"))
 
     def cluster_of(self, owner, *, besides=""):
         def find():
@@ -141,8 +142,8 @@ class Team(Tenant):
         wait_for(lambda: not self.get(resource, name), f"{name} to go", timeout)
 
     def await_clean(self, claim, redis=None):
-        self.await_gone(claim.cluster.name)
-        wait_for(lambda: not self.claims(claim.cluster.name), "the claim to end")
+        self.await_gone(claim.spec.cluster.name)
+        wait_for(lambda: not self.claims(claim.spec.cluster.name), "the claim to end")
         assert self.keys(claim, redis) == set()
 
     @contextmanager

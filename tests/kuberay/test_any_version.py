@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from raywarden.cleanup import kuberay_job
+from raywarden.cleanup.model import kuberay_job
 from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import finalizers_of, name_of, uid_of, version_of
@@ -89,7 +89,7 @@ def test_a_cluster_outlasts_every_pod_that_could_purge(team, drop, first):
         if first == "kuberay":
             drop(lambda _, event: event.get("namespace") == team.namespace)
             # As raywarden leaves it where it could not purge at first.
-            lifted = {"labels": {names.KUBERAY_JOB_LABEL: claim.cluster.uid}}
+            lifted = {"labels": {names.KUBERAY_JOB_LABEL: claim.spec.cluster.uid}}
             team.patch(api.RAY_CLUSTERS, "ray", {"metadata": lifted})
         if first == "raywarden":
             switch_cleanup(team.box, "down")
@@ -153,7 +153,7 @@ def test_a_stuck_head_is_named_on_the_next_cluster_of_its_name(team):
 def test_at_rest_nobody_writes_and_drift_is_still_found(team):
     service = team.apply(team.ray_service("a"))
     claim, _ = team.serve(service, "a")
-    head = team.await_ready(claim.cluster.name)
+    head = team.await_ready(claim.spec.cluster.name)
     # An edit that changes no status, and so leaves the oldest operator's observedGeneration stale.
     edit = {"serveConfigV2": service["spec"]["serveConfigV2"] + "\n"}
     team.patch(api.RAY_SERVICES, "app", {"spec": edit})

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from raywarden.cleanup import kuberay_job
+from raywarden.cleanup.model import kuberay_job
 from raywarden.platform.kube import api
 from raywarden.platform.names import Annotation
 from raywarden.sandbox.processes import wait_for

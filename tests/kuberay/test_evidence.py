@@ -16,7 +16,7 @@ def await_keys_found(team):
             (
                 c
                 for c in team.claims()
-                if c.purgeable.reason == "KeysFound" and c.known_heads[-1].ip
+                if c.purgeable.reason == "KeysFound" and c.spec.known_heads[-1].ip
             ),
             None,
         )
@@ -41,7 +41,7 @@ def test_with_only_our_heads_a_job_purges_a_pinned_name_unwatched(team, servers)
     claim = await_keys_found(team)
     team.delete("ray")
     team.await_clean(claim, redis)
-    assert (len(claim.known_heads), "cmdstat_watch" in redis.client.info("commandstats")) == (
+    assert (len(claim.spec.known_heads), "cmdstat_watch" in redis.client.info("commandstats")) == (
         2,
         False,
     )
@@ -63,5 +63,7 @@ def test_a_head_that_kubernetes_does_not_know_keeps_what_it_took_over(team):
     team.await_gone("ray")
     team.event("ray", "RedisCleanupSkipped", "has taken the state over")
     assert (
-        (team.keys(claim), team.claims()[0].obstacle) == (keys, "TakenOver") != (set(), "TakenOver")
+        (team.keys(claim), team.claims()[0].status.obstacle)
+        == (keys, "TakenOver")
+        != (set(), "TakenOver")
     )

@@ -50,7 +50,7 @@ def test_each_try_of_a_job_is_cleaned_and_the_finished_job_is_not_held(team):
 def test_a_suspended_cluster_keeps_its_state_and_a_deleted_namespace_does_not(team):
     neighbour = Team(team.box)
     claim, kept = team.run(team.cluster()), neighbour.run(neighbour.cluster())
-    table = f"RAY{claim.storage_namespace}@NODE"
+    table = f"RAY{claim.spec.storage_namespace}@NODE"
     wait_for(lambda: team.box.redis.client.hlen(table), "the head to register", PATIENCE)
     team.patch(api.RAY_CLUSTERS, "ray", {"spec": {"suspend": True}})
     wait_for(
@@ -77,8 +77,8 @@ def test_a_suspended_service_keeps_its_pinned_state_until_it_is_deleted(team):
         )
         table = nodes(team)
         team.patch(api.RAY_SERVICES, "app", {"spec": {"suspend": True}})
-        team.await_gone(claim.cluster.name)
-        team.event(claim.cluster.name, "RedisCleanupSkipped", "still pinned by RayService app")
+        team.await_gone(claim.spec.cluster.name)
+        team.event(claim.spec.cluster.name, "RedisCleanupSkipped", "still pinned by RayService app")
         assert table <= nodes(team)
         if is_first:
             team.patch(api.RAY_SERVICES, "app", {"spec": {"suspend": False}})
@@ -94,7 +94,7 @@ def nodes(team):
 def test_retain_on_a_services_cluster_outlasts_an_update_in_place(team):
     service = team.apply(team.ray_service("a"))
     claim, _ = team.serve(service, "a")
-    name, groups = claim.cluster.name, []
+    name, groups = claim.spec.cluster.name, []
 
     def append_a_group():
         groups.append(operator.worker_group(f"group-{len(groups)}") | {"replicas": 0})
@@ -129,7 +129,7 @@ def test_retain_on_a_services_cluster_outlasts_an_update_in_place(team):
     team.delete("app", resource=api.RAY_SERVICES)
     team.await_gone(name)
     let_it_act(team.box)
-    assert ([each.phase for each in team.claims(name)], bool(team.keys(claim))) == (
+    assert ([each.status.phase for each in team.claims(name)], bool(team.keys(claim))) == (
         ["Retained"],
         True,
     )

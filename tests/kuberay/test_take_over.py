@@ -42,7 +42,7 @@ def test_shared_and_retained_state_survives(team, drop):
         wait_for(lambda fields=refused: team.all(api.EVENTS, fields=fields), "the refusal")
     drop(lambda *_: False)
     team.await_gone("a")
-    wait_for(lambda: team.claims("c")[0].phase == "Retained", "the claim to be retained")
+    wait_for(lambda: team.claims("c")[0].status.phase == "Retained", "the claim to be retained")
     let_it_act(team.box)
     assert (team.all(api.JOBS), bool(team.keys(shared)), bool(team.keys(retained))) == (
         [],

@@ -67,7 +67,9 @@ class LaterStories:
 
     def _obstacles(self):
         return {
-            name: claim.obstacle for name in self.obstacles for claim in self.tenant.claims(name)
+            name: claim.status.obstacle
+            for name in self.obstacles
+            for claim in self.tenant.claims(name)
         }
 
     def _is_held(self):
@@ -88,14 +90,21 @@ class LaterStories:
         wait_for(lambda: self.slow.client.info()["blocked_clients"], "the late purge")
         self.tenant.box.knative.functions["finalizer_cleanup"].pause()
         (claim,) = self.tenant.claims("leased")
-        assert (claim.attempts > 0, claim.is_due(time.time()), claim.job) == (True, False, None)
+        assert (claim.status.attempts > 0, claim.is_due(time.time()), claim.status.job) == (
+            True,
+            False,
+            None,
+        )
 
     def while_nothing_runs(self):
         self.slow.client.client_kill_filter(_type="normal", skipme=True)
         self.slow.client.client_unpause()
         assert self.leased.is_intact
         (claim,) = self.tenant.claims("placed")
-        assert (bool(claim.server.ids), [bool(head.ip) for head in claim.known_heads]) == (
+        assert (
+            bool(claim.spec.server.ids),
+            [bool(head.ip) for head in claim.spec.known_heads],
+        ) == (
             True,
             [True],
         )

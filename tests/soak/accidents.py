@@ -3,9 +3,8 @@
 import time
 import uuid
 
-from msgspec.structs import replace
-
-from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model.claim_body import body_of
 from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import name_of, text, uid_of
@@ -66,7 +65,7 @@ class Restore(Accident):
         access = {
             "variables": {"REDIS_PASSWORD": [{"key": "p", **from_secret("redis")["valueFrom"]}]}
         }
-        body = replace(claim, namespace_uid=home, claim_uid="before").body(names.SYSTEM_NAMESPACE)
+        body = body_of(claim.having(namespace_uid=home, claim_uid="before"), names.SYSTEM_NAMESPACE)
         body["spec"]["access"] = access
         self._create(api.CLAIMS, body)
         time.sleep(3 + 3 * self.rng.random())
@@ -89,7 +88,7 @@ class RepointedService(Accident):
         self.options["redisAddress"] = f"{self.own}:{port}"
 
     def meanwhile(self, cluster):
-        self._await(lambda: self._claim(cluster).server, 4, "the preflight to see the keys")
+        self._await(lambda: self._claim(cluster).spec.server, 4, "the preflight to see the keys")
         self.world.kept.add(self.own)
         host, path = self.world.spare.host, api.PODS.path(self.namespace, name_of(self._pod))
         self.kube.request(

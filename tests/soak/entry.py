@@ -11,10 +11,10 @@ from pathlib import Path
 import urllib3
 from functions_framework._cli import _cli
 
-from raywarden.cleanup import checks, decide
-from raywarden.cleanup.claim_parts import Outcome
-from raywarden.cleanup.snapshot import Snapshot
-from raywarden.cleanup.steps import Succeed
+from raywarden.cleanup.decide import checks, step
+from raywarden.cleanup.model.claim_parts import Outcome
+from raywarden.cleanup.model.snapshot import Snapshot
+from raywarden.cleanup.model.steps import Succeed
 from raywarden.platform.kube.api import Kube
 
 FAULT_RATE = 0.02
@@ -45,10 +45,10 @@ def take_out(rule):
     elif rule == "the ownership check":
         checks.CHECKS.remove(checks.stranger)
     elif rule == "the claim":
-        step = decide.claim_step
-        decide.claim_step = lambda snapshot, claim, now: (
-            step(snapshot, claim, now)
-            if snapshot.cluster_of(claim) or claim.settled
+        usual = step.claim_step
+        step.claim_step = lambda snapshot, claim, now: (
+            usual(snapshot, claim, now)
+            if snapshot.cluster_of(claim) or claim.status.settled
             else Succeed(claim.with_outcome(Outcome.SETTLED))
         )
     elif rule == "the punctual deadline":

@@ -3,7 +3,8 @@
 import time
 from contextlib import suppress
 
-from raywarden.cleanup.claim import Claim, cluster_selector
+from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model.claim_body import cluster_selector
 from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import (
@@ -155,7 +156,9 @@ class Life:
         labels = cluster_selector(self.namespace, name_of(cluster))
         claims = map(Claim.read, self.kube.cached(api.CLAIMS, labels=labels))
         wanted = (uid_of(cluster), operator.storage_of(cluster))
-        return next((c for c in claims if (c.cluster.uid, c.storage_namespace) == wanted), None)
+        return next(
+            (c for c in claims if (c.spec.cluster.uid, c.spec.storage_namespace) == wanted), None
+        )
 
     def _start(self, cluster):
         return self._run(cluster, self._create_head(cluster))

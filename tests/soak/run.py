@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from raywarden.cleanup.claim import Claim
-from raywarden.cleanup.claim_parts import Obstacle, Phase
+from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model.claim_parts import Obstacle, Phase
 from raywarden.cli.local.sandbox import KUBERAY_VERSION
 from raywarden.platform import names
 from raywarden.platform.kube import api
@@ -167,8 +167,11 @@ def check_the_end(world, trap):
 
     def is_at_rest(claim):
         # Keys that were purged just before a restart cannot be told from keys that are elsewhere.
-        is_kept = claim.storage_namespace in world.kept or claim.obstacle == Obstacle.NOT_FOUND
-        return claim.phase is Phase.RETAINED or (claim.obstacle and is_kept)
+        is_kept = (
+            claim.spec.storage_namespace in world.kept
+            or claim.status.obstacle == Obstacle.NOT_FOUND
+        )
+        return claim.status.phase is Phase.RETAINED or (claim.status.obstacle and is_kept)
 
     with suppress(SandboxError):
         wait_for(
@@ -179,16 +182,18 @@ def check_the_end(world, trap):
     left = claims()
     for claim in left:
         world.counts["owed in doubt after a restart"] += (
-            claim.phase is Phase.OWED and claim.storage_namespace not in world.kept
+            claim.status.phase is Phase.OWED and claim.spec.storage_namespace not in world.kept
         )
         if not is_at_rest(claim):
-            world.report(4, f"claim {claim.name} is still {claim.phase}: {claim.last_error}")
+            world.report(
+                4, f"claim {claim.name} is still {claim.status.phase}: {claim.status.last_error}"
+            )
     for resource in (api.RAY_CLUSTERS, api.RAY_SERVICES):
         for obj in kube.scan(resource):
             world.report(1, f"{obj['kind']} {namespace_of(obj)}/{name_of(obj)} is still there")
     every_key = (key for each in (world.server, world.spare) for key in each.client.scan_iter())
     present = {keys.possible_storage(key).decode() for key in every_key}
-    for storage in present - world.unseen - {claim.storage_namespace for claim in left}:
+    for storage in present - world.unseen - {claim.spec.storage_namespace for claim in left}:
         world.report(2, f"the keys of {storage} are in Redis, and no claim lists them")
     world.beat()
     if trap.connections:

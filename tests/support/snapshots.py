@@ -2,12 +2,14 @@
 
 from msgspec.structs import replace
 
-from raywarden.cleanup import fresh_start
-from raywarden.cleanup.claim import Claim
-from raywarden.cleanup.claim_parts import Phase, Ref
-from raywarden.cleanup.sharing import Server, Sharer
-from raywarden.cleanup.snapshot import Facts, Manifest, Snapshot
-from raywarden.cleanup.views import view_digest
+from raywarden.cleanup.decide import fresh_start
+from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model.claim_body import body_of
+from raywarden.cleanup.model.claim_parts import Phase, Ref, Spec
+from raywarden.cleanup.model.history import knowing, noting_heads_ended, with_heads
+from raywarden.cleanup.model.sharers import Server, Sharer
+from raywarden.cleanup.model.snapshot import Facts, Manifest, Snapshot
+from raywarden.cleanup.model.views import view_digest
 from raywarden.platform import names
 from raywarden.platform.redis.addresses import parse_address
 from raywarden.platform.settings import Preflight, Settings
@@ -22,7 +24,7 @@ ASKED = {"users": (), "peers": (), "sharers": (), "is_confirmed": True, "asked_a
 
 
 def stored(claim):
-    return Claim.read(claim.body("home"))
+    return Claim.read(body_of(claim, "home"))
 
 
 def row(name, started, ip="10.0.0.1"):
@@ -41,7 +43,9 @@ def head(*, is_deleting=True, owner="uid"):
 
 def sharer(need, *, server=Server.SAME, **fields):
     claim = stored(
-        Claim(Ref("other", "other", "team"), "redis:6379", "uid", name="other", **fields)
+        Claim(Spec(Ref("other", "other", "team"), "redis:6379", "uid"), name="other").having(
+            **fields
+        )
     )
     cluster = operator.cluster_manifest("team", "other")
     return Sharer(claim, cluster, need, server)
@@ -85,10 +89,10 @@ def snapshot(
     if claim is False:
         return made
     draft = Claim.draft(cluster, State(parse_address(address), storage), NOW - 10)
-    draft = draft.noting_heads_ended(NOW - 5).knowing([KnownHead("ray-head-a", "10.0.0.1")])
-    own = stored(replace(draft.with_heads(made.heads_of(draft)), **(usual | (claim or {}))))
+    draft = knowing(noting_heads_ended(draft, NOW - 5), [KnownHead("ray-head-a", "10.0.0.1")])
+    own = stored(with_heads(draft, made.heads_of(draft)).having(**(usual | (claim or {}))))
     own = stored(fresh_start.with_hold(own, made.settings, NOW))
     for kind, marks in fresh_start.marks(cluster, [own], made.settings).items():
         cluster["metadata"][kind] = cluster["metadata"][kind] | marks
-    own = stored(replace(own, published=own.published or view_digest(own, made.settings)))
+    own = stored(own.having(published=own.status.published or view_digest(own, made.settings)))
     return replace(made, claims=(own,), learnt={own.name: Facts(**(facts or {}))})

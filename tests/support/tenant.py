@@ -14,7 +14,8 @@ from typing import ClassVar
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
-from raywarden.cleanup.claim import Claim, cluster_selector
+from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model.claim_body import cluster_selector
 from raywarden.platform import names
 from raywarden.platform.context import until_fresh
 from raywarden.platform.eventing.bus import binary_message
@@ -119,7 +120,7 @@ class Tenant:
                         self.kube.delete(resource, obj)
                         self.patch(resource, name_of(obj), {"metadata": {"finalizers": None}})
             for claim in map(Claim.read, self.kube.scan_if_served(api.CLAIMS)):
-                if claim.cluster.namespace == self.namespace:
+                if claim.spec.cluster.namespace == self.namespace:
                     found = True
                     with suppress(api.Stale):
                         self.kube.delete(api.CLAIMS, claim.stored)
@@ -160,11 +161,22 @@ class Tenant:
     def wait_until_claimed(self, cluster):
         def is_claimed():
             held = names.FINALIZER in finalizers_of(self.get(api.RAY_CLUSTERS, cluster.name))
-            own = [claim for claim in self.claims(cluster.name) if claim.cluster.uid == cluster.uid]
-            known = {head.name for claim in own for head in claim.known_heads if head.ip}
+            own = [
+                claim
+                for claim in self.claims(cluster.name)
+                if claim.spec.cluster.uid == cluster.uid
+            ]
+            known = {head.name for claim in own for head in claim.spec.known_heads if head.ip}
             # An earlier release records no addresses.
-            is_placed = all(h.name in known for c in own if c.known_heads for h in c.head_pods)
-            return held and own and is_placed and all(c.head_pods and c.next_attempt for c in own)
+            is_placed = all(
+                h.name in known for c in own if c.spec.known_heads for h in c.spec.head_pods
+            )
+            return (
+                held
+                and own
+                and is_placed
+                and all(c.spec.head_pods and c.status.next_attempt for c in own)
+            )
 
         wait_for(is_claimed, f"{cluster.name} to be claimed")
 
@@ -231,12 +243,17 @@ class Tenant:
         return [Claim.read(body) for body in self.kube.scan(api.CLAIMS, labels=labels)]
 
     def claims_of(self, cluster):
-        return [claim for claim in self.claims(cluster.name) if claim.cluster.uid == cluster.uid]
+        return [
+            claim for claim in self.claims(cluster.name) if claim.spec.cluster.uid == cluster.uid
+        ]
 
     def claim_in(self, cluster, phase, error=""):
         def find():
             claims = self.claims_of(cluster)
-            return next((c for c in claims if c.phase == phase and error in c.last_error), None)
+            return next(
+                (c for c in claims if c.status.phase == phase and error in c.status.last_error),
+                None,
+            )
 
         return wait_for(find, f"a claim of {cluster.name} to be {phase} with {error!r}")
 

@@ -190,7 +190,7 @@ def test_install_again_uninstall_and_install_elsewhere(box):
 
     removed = succeed("uninstall", "--timeout=90", box=box)
     listed = removed.stdout
-    assert ("switch it back on" in removed.stderr, tenant.claims("stuck")[0].phase) == (
+    assert ("switch it back on" in removed.stderr, tenant.claims("stuck")[0].status.phase) == (
         True,
         "Owed",
     )

@@ -85,7 +85,10 @@ def assert_safely_removed(box, tenant, retained, expiring, served, stuck):
         ([], "")
     ] * 3
     assert {expiring.redis.ttl(key) for key in expiring.keys} == {-1}
-    assert [tenant.claims_of(each)[0].phase for each in (retained, stuck)] == ["Retained", "Owed"]
+    assert [tenant.claims_of(each)[0].status.phase for each in (retained, stuck)] == [
+        "Retained",
+        "Owed",
+    ]
     tenant.delete(served.name)
     assert (tenant.exists(served), served.is_intact, retained.is_intact) == (False, True, True)
 

@@ -4,7 +4,7 @@ import re
 
 import yaml
 
-from raywarden.cleanup.wishes import LIKE_OURS
+from raywarden.cleanup.model.wishes import LIKE_OURS
 from raywarden.platform import names, times
 from raywarden.sandbox.files import ROOT
 

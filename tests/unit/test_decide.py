@@ -6,21 +6,23 @@ import pytest
 import yaml
 from msgspec.structs import replace
 
-from raywarden.cleanup import checks, steps
-from raywarden.cleanup.claim import Claim
-from raywarden.cleanup.claim_parts import Job, Obstacle, Phase, ServiceRef
-from raywarden.cleanup.decide import abandon_step, deadline_step, next_step
-from raywarden.cleanup.evidence import Exit, Finding, Probe, Result
-from raywarden.cleanup.finalizers import owner_step
-from raywarden.cleanup.kuberay_job import KubeRayJob, Stage
-from raywarden.cleanup.routes.allowed import NotAllowed
-from raywarden.cleanup.routes.job_status import JobReport, NoJob, ProbeJob, Progress
-from raywarden.cleanup.sharing import Need, Server, Sharer
-from raywarden.cleanup.snapshot import Manifest, RedisService
+from raywarden.cleanup.decide import checks
+from raywarden.cleanup.decide.finalizers import owner_step
+from raywarden.cleanup.decide.retention import no_longer_retained
+from raywarden.cleanup.decide.step import abandon_step, deadline_step, next_step
+from raywarden.cleanup.model import steps
+from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model.claim_body import body_of
+from raywarden.cleanup.model.claim_parts import Job, Obstacle, Phase, ServiceRef
+from raywarden.cleanup.model.evidence import Exit, Finding, Probe, Result
+from raywarden.cleanup.model.jobs import JobReport, NoJob, ProbeJob, Progress
+from raywarden.cleanup.model.kuberay_job import KubeRayJob, Stage
+from raywarden.cleanup.model.sharers import Need, Server, Sharer
+from raywarden.cleanup.model.snapshot import Manifest, RedisService
 from raywarden.platform import names
 from raywarden.platform.kube.environment import Unreadable
 from raywarden.platform.names import Annotation
-from raywarden.platform.redis.errors import Busy, InUse, Refused, Unreachable
+from raywarden.platform.redis.errors import Busy, InUse, NotAllowed, Refused, Unreachable
 from raywarden.platform.redis.identity import ServerIdentity
 from raywarden.platform.settings import Preflight, Settings
 from raywarden.platform.times import DAY, WEEK, format_time
@@ -61,7 +63,7 @@ def pinned(*heads, claim=None, **facts):
 def restored(made, ago):
     (claim,) = made.claims
     claim.stored["metadata"] |= {"uid": "new", "creationTimestamp": format_time(NOW - ago)}
-    return made.with_claim(stored(replace(claim, claim_uid="old")))
+    return made.with_claim(stored(claim.having(claim_uid="old")))
 
 
 def moved(*starts, selector="digest"):
@@ -108,7 +110,7 @@ def looked(**fields):
 
 
 def changed(made, **fields):
-    return made.with_claim(replace(made.claims[0], **fields))
+    return made.with_claim(made.claims[0].having(**fields))
 
 
 def unstored(made):
@@ -618,12 +620,12 @@ def test_a_check_that_the_decision_does_not_know_keeps_the_keys(
 ):
     monkeypatch.setattr(checks, "CHECKS", [*checks.CHECKS, lambda *_: answer])
     step = next_step(snapshot(1, annotations=annotations, facts=facts), NOW)
-    assert (type(step), step.claim.obstacle) == (steps.StayOwed, Obstacle.UNKNOWN)
+    assert (type(step), step.claim.status.obstacle) == (steps.StayOwed, Obstacle.UNKNOWN)
 
 
 def test_a_retention_that_is_changed_after_its_warning_is_announced_again():
     known = retained_for_a_week(since=WEEK, warned=DAY)
-    longer = replace(known.claims[0], annotations=RETAIN | {Annotation.RETAIN_FOR: "7d12h"})
+    longer = known.claims[0].having(annotations=RETAIN | {Annotation.RETAIN_FOR: "7d12h"})
     reset = next_step(known.with_claim(stored(longer)), NOW)
     warned = next_step(known.with_claim(stored(reset.claim)), NOW)
     assert (type(reset), type(warned)) == (steps.Update, steps.Announce)
@@ -639,10 +641,10 @@ def test_the_finalizer_goes_on_alone_once_the_marks_are_refused():
 
 @pytest.mark.parametrize(("annotations", "phase"), [({}, Phase.OWED), (RETAIN, Phase.RETAINED)])
 def test_an_abandoned_claim_is_still_listed(annotations, phase):
-    assert abandon_step(snapshot(1, annotations=annotations), NOW).claim.phase is phase
+    assert abandon_step(snapshot(1, annotations=annotations), NOW).claim.status.phase is phase
     live = snapshot(annotations=annotations)
     detached = abandon_step(live, NOW).claim
-    assert (detached.phase, detached.attached) == (Phase.ACTIVE, False)
+    assert (detached.status.phase, detached.spec.attached) == (Phase.ACTIVE, False)
     assert abandon_step(live.with_claim(stored(detached)), NOW) == steps.Wait()
 
 
@@ -662,12 +664,14 @@ def test_when_an_owner_is_let_go(is_deleted, is_needed, clusters, expected):
 
 
 def test_fields_of_a_later_version_are_written_back():
-    body = snapshot(1, claim=JOB).claims[0].body("home")
+    body = body_of(snapshot(1, claim=JOB).claims[0], "home")
     body["spec"]["newer"], body["status"]["later"] = 1, [{"type": "A"}]
     body["status"]["job"]["newer"] = 2
     claim = Claim.read(body)
-    assert (claim.body("home"), claim.is_unsaved) == (body, False)
-    written = replace(claim, job=replace(claim.job, last_seen=""), deadline="").body("home")
+    assert (body_of(claim, "home"), claim.is_unsaved) == (body, False)
+    written = body_of(
+        claim.having(job=replace(claim.status.job, last_seen=""), deadline=""), "home"
+    )
     assert (written["spec"], written["status"]["later"]) == (body["spec"], [{"type": "A"}])
     assert (written["status"]["job"], "deadline" in written["status"]) == (
         {"name": "job", "uid": "uid", "newer": 2},
@@ -676,19 +680,19 @@ def test_fields_of_a_later_version_are_written_back():
 
 
 def test_a_claim_whose_access_was_damaged_by_hand_is_still_read():
-    body = OWN.body("home")
+    body = body_of(OWN, "home")
     body["spec"]["access"] = {"variables": 1}
     assert Claim.read(body).state == OWN.state
 
 
 def test_a_claim_that_only_a_former_default_retained_is_restored_as_retained():
-    body = snapshot(is_gone=True, claim=RETAINED).claims[0].body("home")
+    body = body_of(snapshot(is_gone=True, claim=RETAINED).claims[0], "home")
     restored = Claim.read({key: value for key, value in body.items() if key != "status"})
-    assert restored.phase is Phase.RETAINED
-    assert "retained" not in restored.no_longer_retained(NOW).body("home")["spec"]
+    assert restored.status.phase is Phase.RETAINED
+    assert "retained" not in body_of(no_longer_retained(restored, NOW), "home")["spec"]
 
 
 def test_a_repeated_cause_stays_hidden_from_the_tenant():
-    claim = replace(OWN, last_error="in use by a/b", public_error="in use elsewhere")
-    assert claim.with_error(claim.last_error).error_for_tenant == "in use elsewhere"
+    claim = OWN.having(last_error="in use by a/b", public_error="in use elsewhere")
+    assert claim.with_error(claim.status.last_error).error_for_tenant == "in use elsewhere"
     assert claim.with_error("timed out").error_for_tenant == "timed out"

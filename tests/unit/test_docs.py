@@ -5,7 +5,7 @@ import re
 import click
 import pytest
 
-from raywarden.cleanup.checks import CHECKS
+from raywarden.cleanup.decide.checks import CHECKS
 from raywarden.cli.main import main
 from raywarden.platform import metrics, names
 from raywarden.platform.settings import Settings, parse_settings, variable_names

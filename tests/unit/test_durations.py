@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from raywarden.cleanup.policy import decide_policy
+from raywarden.cleanup.model.policy import decide_policy
 from raywarden.platform.names import Annotation
 from raywarden.platform.settings import BadSettings, Settings, parse_settings
 from raywarden.platform.times import parse_duration

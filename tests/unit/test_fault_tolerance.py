@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from raywarden.cleanup.access import assemble, describe_access
+from raywarden.cleanup.model.access import assemble, describe_access
 from raywarden.platform.kube.environment import Unreadable
 from raywarden.ray.fault_tolerance import uses_redis
 from raywarden.ray.head_settings import Head

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from raywarden.audit import decide as audit
 from raywarden.audit.record import AuditRecord
-from raywarden.cleanup.access import describe_access
+from raywarden.cleanup.model.access import describe_access
 from raywarden.platform.eventing.bus import parse_event
 from raywarden.platform.eventing.hints import Malformed, read_hint
 from raywarden.platform.kube.environment import Unreadable

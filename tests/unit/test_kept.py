@@ -2,9 +2,9 @@
 
 import pytest
 
-from raywarden.cleanup import kept
-from raywarden.cleanup.claim_parts import Obstacle, Phase
-from raywarden.cleanup.evidence import Finding, Probe
+from raywarden.cleanup.decide import kept
+from raywarden.cleanup.model.claim_parts import Obstacle, Phase
+from raywarden.cleanup.model.evidence import Finding, Probe
 from raywarden.platform.redis.identity import ServerIdentity
 from tests.support.snapshots import snapshot
 
@@ -48,4 +48,4 @@ TABLE = {
 def test_whether_it_is_lost(situation):
     fields, probe, expected = TABLE[situation]
     (claim,) = snapshot(is_gone=True, claim=fields).claims
-    assert bool(kept.judged(claim, probe).lost) is expected
+    assert bool(kept.judged(claim, probe).status.lost) is expected

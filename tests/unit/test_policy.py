@@ -1,6 +1,6 @@
 import pytest
 
-from raywarden.cleanup.policy import Policy, decide_policy
+from raywarden.cleanup.model.policy import Policy, decide_policy
 from raywarden.platform.names import Annotation
 from raywarden.platform.settings import BadSettings, NextStart, Settings, parse_settings
 from raywarden.platform.times import format_duration, growing_interval, parse_duration

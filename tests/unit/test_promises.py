@@ -3,19 +3,18 @@
 import random
 
 import pytest
-from msgspec.structs import replace
 
-from raywarden.cleanup import checks, steps
-from raywarden.cleanup.claim_parts import Job, Phase
-from raywarden.cleanup.decide import deadline_step, next_step
-from raywarden.cleanup.kuberay_job import KubeRayJob, Stage
-from raywarden.cleanup.routes.allowed import NotAllowed
-from raywarden.cleanup.routes.job_status import JobReport, Progress
-from raywarden.cleanup.sharing import Need, Server
-from raywarden.cleanup.views import view_digest
+from raywarden.cleanup.decide import checks
+from raywarden.cleanup.decide.step import deadline_step, next_step
+from raywarden.cleanup.model import steps
+from raywarden.cleanup.model.claim_parts import Job, Phase
+from raywarden.cleanup.model.jobs import JobReport, Progress
+from raywarden.cleanup.model.kuberay_job import KubeRayJob, Stage
+from raywarden.cleanup.model.sharers import Need, Server
+from raywarden.cleanup.model.views import view_digest
 from raywarden.platform import names
 from raywarden.platform.names import Annotation
-from raywarden.platform.redis.errors import Busy, InUse, Refused, Unreachable
+from raywarden.platform.redis.errors import Busy, InUse, NotAllowed, Refused, Unreachable
 from raywarden.platform.times import format_time
 from raywarden.ray.ownership import NodeTable
 from tests.support.snapshots import NOW, head, row, sharer, snapshot, stored, table
@@ -120,14 +119,14 @@ def play(known, decide=next_step):
             )
         elif isinstance(step, steps.Publish):
             known = known.with_claim(
-                replace(step.claim, published=view_digest(step.claim, known.settings))
+                step.claim.having(published=view_digest(step.claim, known.settings))
             )
         elif isinstance(step, steps.NeedJob):
-            pod = None if step.claim.key_ttl else head()
+            pod = None if step.claim.status.key_ttl else head()
             report = JobReport(Progress.RUNNING, "running", pod=pod, ends_at=NOW + 99)
             known = known.learn(step.claim, job=report)
         elif isinstance(step, steps.CancelJob):
-            known = known.with_claim(stored(replace(step.claim, job=None)))
+            known = known.with_claim(stored(step.claim.having(job=None)))
         elif not isinstance(step, LEAVE_NO_TRACE):
             return
         known = known.after(step)
@@ -161,7 +160,7 @@ def test_a_passed_deadline_leads_to_the_release_unless_strict(decide):
     for known, _, _ in CASES:
         if known.is_waiting and known.deadline <= NOW:
             (claim,) = known.claims
-            is_strict = claim.annotations[Annotation.CLEANUP] == "strict"
+            is_strict = claim.spec.annotations[Annotation.CLEANUP] == "strict"
             taken = list(play(known, decide))
             is_released = any(isinstance(step, steps.Release) for step in taken)
             # A strict cluster whose claim is already owed or retained has nothing to wait for.

@@ -1,10 +1,11 @@
 import pytest
-from msgspec.structs import replace
 
-from raywarden.cleanup.claim import Claim
-from raywarden.cleanup.claim_parts import Ref
-from raywarden.cleanup.sharing import Server, compare_identities, compare_servers
-from raywarden.cleanup.snapshot import Snapshot
+from raywarden.cleanup.decide.sharing import compare_identities, compare_servers
+from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model.claim_parts import Ref
+from raywarden.cleanup.model.history import with_heads
+from raywarden.cleanup.model.sharers import Server
+from raywarden.cleanup.model.snapshot import Snapshot
 from raywarden.platform.redis.identity import ServerIdentity
 from raywarden.platform.settings import Settings
 
@@ -89,7 +90,7 @@ def pod(uid, owner=None, role="head"):
     ],
 )
 def test_which_heads_may_still_write(candidate, survives):
-    ours = claim("a", "r:1").with_heads([pod("recorded")])
-    namesake = replace(ours, cluster=Ref(uid="namesake")).with_heads([pod("a-namesakes-orphan")])
+    ours = with_heads(claim("a", "r:1"), [pod("recorded")])
+    namesake = with_heads(ours.having(cluster=Ref(uid="namesake")), [pod("a-namesakes-orphan")])
     snapshot = Snapshot(Settings(), "a", "ray", claims=(ours, namesake), pods=(candidate,))
     assert bool(snapshot.heads_of(ours)) is survives

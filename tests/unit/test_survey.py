@@ -4,8 +4,10 @@ from collections import Counter
 
 import pytest
 
-from raywarden.cleanup.claim import Claim
-from raywarden.cleanup.views import view_digest
+from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model.claim_body import body_of
+from raywarden.cleanup.model.history import noting_heads_ended
+from raywarden.cleanup.model.views import view_digest
 from raywarden.platform import names
 from raywarden.platform.redis.addresses import Address
 from raywarden.platform.settings import Settings
@@ -27,7 +29,7 @@ def revisited(metadata, status, *, groups=("small-group",), head="head", is_gone
         "finalizers": [names.FINALIZER],
         "labels": {names.CLAIMED_LABEL: "true"},
     }
-    claim = Claim.draft(cluster, State(Address("redis"), "uid"), NOW - 60).body("home")
+    claim = body_of(Claim.draft(cluster, State(Address("redis"), "uid"), NOW - 60), "home")
     claim["spec"]["headPods"] = [{"name": "head", "uid": "head"}]
     claim["spec"]["knownHeads"] = [{"name": "head", "ip": "10.0.0.1"}]
     claim["status"] |= {"observedHead": head_digest(cluster), "nextAttempt": format_time(NOW + 9)}
@@ -95,7 +97,7 @@ def turns(*groups, now=NOW):
         for name in (f"{number}-{each}" for each in range(count)):
             cluster = {"metadata": {"namespace": "team", "name": name, "uid": name}}
             draft = Claim.draft(cluster, State(Address(server), name), NOW - 60)
-            claim = draft.noting_heads_ended(NOW - 60).body("home")
+            claim = body_of(noting_heads_ended(draft, NOW - 60), "home")
             claim["status"] |= {"phase": "Owed", "nextAttempt": format_time(NOW - 1)} | status
             claim["status"]["published"] = view_digest(Claim.read(claim), Settings())
             survey.add_claim(claim)

@@ -5,9 +5,10 @@ import math
 import pytest
 from msgspec.structs import replace
 
-from raywarden.cleanup.claim_parts import Phase, Ref
-from raywarden.cleanup.policy import decide_policy
-from raywarden.cleanup.wishes import recorded_annotations, remembered
+from raywarden.cleanup.decide.record import recorded
+from raywarden.cleanup.model.claim_parts import Phase, Ref
+from raywarden.cleanup.model.policy import decide_policy
+from raywarden.cleanup.model.wishes import recorded_annotations, remembered
 from raywarden.platform import names
 from raywarden.platform.names import Annotation
 from raywarden.platform.settings import Settings
@@ -90,5 +91,5 @@ def test_an_owner_that_outlives_its_cluster_can_only_keep_more(claim, now, expec
     known = snapshot(is_gone=True, claim={"owner": Ref("job", "job", kind="RayJob")} | claim)
     (own,) = known.claims
     owner = {"kind": "RayJob", "metadata": {"name": "job", "uid": "job", "annotations": now}}
-    seen = replace(known, later_owners={own.name: owner}).recorded(own)
+    seen = recorded(replace(known, later_owners={own.name: owner}), own)
     assert seen.policy(known.settings).keeps_for == expected

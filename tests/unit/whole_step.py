@@ -2,7 +2,8 @@
 
 import msgspec
 
-from raywarden.cleanup import steps
+from raywarden.cleanup.model import steps
+from raywarden.cleanup.model.claim_body import sections
 
 
 def whole(step, known):
@@ -22,7 +23,7 @@ def whole(step, known):
 
 
 def _changes(*claims):
-    before, after = (each.sections()["spec"] | each.sections()["status"] for each in claims)
+    before, after = (sections(each)["spec"] | sections(each)["status"] for each in claims)
     changed = (key for key in before | after if before.get(key) != after.get(key))
     return {key: after.get(key) for key in sorted(changed)}
 

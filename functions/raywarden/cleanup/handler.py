@@ -5,15 +5,15 @@ from functools import partial
 from cloudevents.http import CloudEvent
 
 from raywarden.audit.record import AuditRecord
-from raywarden.cleanup.attribution import record_deleter
-from raywarden.cleanup.claim_parts import Outcome
-from raywarden.cleanup.decide import deadline_step, record_step
-from raywarden.cleanup.observe import claimed_names, cluster_names, observe
-from raywarden.cleanup.publish import serve_request
+from raywarden.cleanup.apply.attribution import record_deleter
+from raywarden.cleanup.apply.publish import serve_request
+from raywarden.cleanup.apply.store import refile
+from raywarden.cleanup.decide.step import deadline_step, record_step
+from raywarden.cleanup.model.claim_parts import Outcome
+from raywarden.cleanup.model.jobs import ending_of
+from raywarden.cleanup.model.wishes import recorded_annotations
+from raywarden.cleanup.observe.step import claimed_names, cluster_names, observe
 from raywarden.cleanup.reconcile import reconcile, reconcile_owner, release_despite_dry_run
-from raywarden.cleanup.routes.job_status import ending_of
-from raywarden.cleanup.store import refile
-from raywarden.cleanup.wishes import recorded_annotations
 from raywarden.platform import logs, names
 from raywarden.platform.context import Context, until_fresh
 from raywarden.platform.eventing.hints import (
@@ -89,7 +89,7 @@ class FinalizerCleanup:
             return
         if hint.kind == CLAIM_KIND:
             if claim := until_fresh(lambda: refile(self._context, hint.name)):
-                cluster = claim.cluster
+                cluster = claim.spec.cluster
                 self._take_turn(Hint(Cause.REVISIT, "RayCluster", cluster.namespace, cluster.name))
             return
         if hint.kind in OWNERS:
@@ -106,7 +106,9 @@ class FinalizerCleanup:
 
     def _serve_request(self, hint: Hint) -> None:
         if claim := until_fresh(lambda: serve_request(self._context, hint.namespace, hint.name)):
-            self._take_turn(Hint(Cause.REVISIT, "RayCluster", hint.namespace, claim.cluster.name))
+            self._take_turn(
+                Hint(Cause.REVISIT, "RayCluster", hint.namespace, claim.spec.cluster.name)
+            )
 
     def _save_credentials(self, namespace: str) -> None:
         """Nothing watches Secrets, and Kubernetes is about to delete these."""

@@ -7,14 +7,26 @@ from dataclasses import replace as replace_setting
 
 from msgspec.structs import replace
 
-from raywarden.cleanup import decide, finalizers, messages
-from raywarden.cleanup.apply import apply, mark, release, report
-from raywarden.cleanup.claim_parts import Outcome
-from raywarden.cleanup.observe import awaited_claims, cluster_names, observe, read
+from raywarden.cleanup.apply.cluster import mark, release, report
+from raywarden.cleanup.apply.step import apply
+from raywarden.cleanup.apply.store import ClaimRefused, store
+from raywarden.cleanup.decide import finalizers
+from raywarden.cleanup.decide.step import abandon_step, next_step, record_step
+from raywarden.cleanup.messages import notices
+from raywarden.cleanup.model.snapshot import Snapshot
+from raywarden.cleanup.model.steps import (
+    Adopt,
+    ClaimStep,
+    Finish,
+    NeedUsers,
+    Release,
+    Report,
+    Step,
+    Wait,
+)
+from raywarden.cleanup.observe.credentials import open_session
+from raywarden.cleanup.observe.step import awaited_claims, cluster_names, observe, read
 from raywarden.cleanup.routes.direct import DIRECT_FAILURES, Session
-from raywarden.cleanup.snapshot import Snapshot
-from raywarden.cleanup.steps import Adopt, ClaimStep, Finish, NeedUsers, Release, Report, Step, Wait
-from raywarden.cleanup.store import ClaimRefused, store
 from raywarden.platform import logs
 from raywarden.platform.context import Context
 from raywarden.platform.kube.api import KubeError, Stale
@@ -27,12 +39,10 @@ Decide = Callable[[Snapshot, float], Step]
 _MOST_STEPS_FOR_EACH_CLAIM = 100
 
 
-def reconcile(
-    context: Context, snapshot: Snapshot, next_step: Decide = decide.next_step
-) -> Snapshot:
-    with closing(Session(context)) as session:
+def reconcile(context: Context, snapshot: Snapshot, decide: Decide = next_step) -> Snapshot:
+    with closing(open_session(context)) as session:
         for _ in range(_MOST_STEPS_FOR_EACH_CLAIM * (len(snapshot.claims) + 1)):
-            step = next_step(snapshot, time.time())
+            step = decide(snapshot, time.time())
             if isinstance(step, Wait):
                 return snapshot
             snapshot = _take(context, session, snapshot, step).after(step)
@@ -42,7 +52,7 @@ def reconcile(
 def _take(context: Context, session: Session, snapshot: Snapshot, step: Step) -> Snapshot:
     name = type(step).__name__
     # With a Job under way, asking is what protects a newcomer, and cannot wait.
-    if isinstance(step, NeedUsers) and not (step.claim.is_awaited or step.claim.job):
+    if isinstance(step, NeedUsers) and not (step.claim.is_awaited or step.claim.status.job):
         try:
             session.take_spare_thread()
         except Busy:
@@ -65,7 +75,7 @@ def _take(context: Context, session: Session, snapshot: Snapshot, step: Step) ->
         return replace(snapshot, refusal=str(refusal))
     except KubeError:
         # What is done must not be done again because something else failed.
-        for claim in (each for each in snapshot.claims if each.outcome is Outcome.SETTLED):
+        for claim in (each for each in snapshot.claims if each.status.settled):
             with suppress(KubeError):
                 store(context, claim)
         raise
@@ -74,26 +84,26 @@ def _take(context: Context, session: Session, snapshot: Snapshot, step: Step) ->
 def release_despite_dry_run(context: Context, namespace: str, name: str) -> None:
     """The one thing that RAYWARDEN_DRY_RUN still does: take our own finalizer off."""
 
-    def next_step(snapshot: Snapshot, now: float) -> Step:
+    def decide(snapshot: Snapshot, now: float) -> Step:
         release_step = finalizers.release_from_ours(snapshot)
-        step = decide.abandon_step(snapshot, now) if release_step else Wait()
+        step = abandon_step(snapshot, now) if release_step else Wait()
         return release_step if release_step and isinstance(step, Wait) else step
 
     if context.settings.dry_run:
         real = _for_real(context)
-        reconcile(real, observe(real, namespace, name), next_step)
+        reconcile(real, observe(real, namespace, name), decide)
 
 
 def reconcile_owner(context: Context, owner: Obj) -> None:
     """A deleted owner is let go once its last annotations are on its clusters' claims."""
     real, clusters = _for_real(context), []
     if not is_deleting(owner):
-        for warning in messages.owner_warnings(owner, context.settings):
+        for warning in notices.owner_warnings(owner, context.settings):
             report(context, warning)
     elif is_held(owner):
         found = (observe(real, namespace_of(owner), name) for name in cluster_names(real, owner))
-        clusters = [reconcile(real, each, decide.record_step) for each in found]
-        for each in (c for c in clusters if any(claim.kept_for_owner for claim in c.claims)):
+        clusters = [reconcile(real, each, record_step) for each in found]
+        for each in (c for c in clusters if any(claim.spec.kept_for_owner for claim in c.claims)):
             context.revisit(Function.FINALIZER_CLEANUP, each.namespace, each.name)
     awaited = awaited_claims(real, owner) if is_held(owner) and not is_deleting(owner) else []
     step = finalizers.owner_step(owner, context.settings, awaited=awaited, clusters=clusters)

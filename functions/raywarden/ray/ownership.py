@@ -119,3 +119,11 @@ def any_head_of(cluster_name: str) -> KnownHead:
 
 def _stem(pod_name: str) -> str:
     return (pod_name.rpartition("-head")[0] or pod_name)[:_LONGEST_STEM]
+
+
+def ownership_options(own: OwnHeads) -> list[str]:
+    """As `raywarden purge` takes them."""
+    options = [f"--own-head={head.name}{head.ip and '='}{head.ip}" for head in own.known]
+    options += [f"--own-heads-began={format_time(own.began_at)}"] if own.began_at else []
+    options += [f"--own-heads-ended={format_time(own.ended_at)}"] if own.ended_at < math.inf else []
+    return options + (["--contested"] if own.is_contested else [])

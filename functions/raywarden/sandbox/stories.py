@@ -4,8 +4,9 @@ import json
 import textwrap
 from collections.abc import Callable
 
-from raywarden.cleanup.claim import Claim, cluster_selector
-from raywarden.cleanup.claim_parts import Phase
+from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model.claim_body import cluster_selector
+from raywarden.cleanup.model.claim_parts import Phase
 from raywarden.platform import names
 from raywarden.platform.kube.api import CLAIMS, EVENTS, PODS, RAY_CLUSTERS
 from raywarden.platform.kube.objects import Obj, finalizers_of, is_deleting, name_of, text, uid_of
@@ -56,7 +57,8 @@ class Stories:
         )
         self._show_event(cluster, Reason.DEADLINE_EXCEEDED)
         _require(
-            [each.phase for each in self._claims("outage")] == [Phase.OWED], "the claim is owed"
+            [each.status.phase for each in self._claims("outage")] == [Phase.OWED],
+            "the claim is owed",
         )
         self._show_claims()
 
@@ -146,7 +148,8 @@ class Stories:
 
     def _show_claims(self) -> None:
         self._show(
-            ", ".join(f"{each.cluster.name} {each.phase}" for each in self._claims()), "claims"
+            ", ".join(f"{each.spec.cluster.name} {each.status.phase}" for each in self._claims()),
+            "claims",
         )
 
     def _show_event(self, cluster: Obj, reason: Reason, saying: str = "") -> None:

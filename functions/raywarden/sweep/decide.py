@@ -8,13 +8,16 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from raywarden.cleanup.claim import Claim
-from raywarden.cleanup.claim_parts import Obstacle, Phase
-from raywarden.cleanup.decide import next_step
-from raywarden.cleanup.finalizers import owner_step, reason_to_give_up
-from raywarden.cleanup.snapshot import Snapshot, is_owner
-from raywarden.cleanup.steps import Wait
-from raywarden.cleanup.wishes import recorded_annotations
+from raywarden.cleanup.decide.finalizers import owner_step, reason_to_give_up
+from raywarden.cleanup.decide.record import with_all_recorded
+from raywarden.cleanup.decide.restores import is_owner
+from raywarden.cleanup.decide.step import next_step
+from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model.claim_body import is_filed
+from raywarden.cleanup.model.claim_parts import Obstacle, Phase
+from raywarden.cleanup.model.snapshot import Snapshot
+from raywarden.cleanup.model.steps import Wait
+from raywarden.cleanup.model.wishes import recorded_annotations
 from raywarden.platform import names
 from raywarden.platform.kube.objects import (
     Obj,
@@ -95,19 +98,23 @@ class Survey:
         spec = {key: value for key, value in mapping(body, "spec").items() if key != "access"}
         kept = _trimmed(body, "name", "uid", "creationTimestamp", "deletionTimestamp", "finalizers")
         claim = Claim.read(kept | {"spec": spec, "status": body.get("status")})
-        if not replace(claim, stored=body).is_filed:
+        if not is_filed(replace(claim, stored=body)):
             self._send(Urgency.DUE, Function.FINALIZER_CLEANUP, body)
         self.tally.at_risk += claim.is_at_risk
-        self.tally.lost += bool(claim.lost)
-        self.tally.claims[claim.phase] += 1
-        self.tally.key_ttl_failures += claim.key_ttl_failed
+        self.tally.lost += bool(claim.status.lost)
+        self.tally.claims[claim.status.phase] += 1
+        self.tally.key_ttl_failures += claim.status.key_ttl_failed
         # Nobody need act on a claim whose Redis was uninstalled, or whose owner is suspended.
-        is_calm = claim.obstacle == Obstacle.SERVICE_GONE or claim.kept_for_owner
+        is_calm = claim.status.obstacle == Obstacle.SERVICE_GONE or claim.spec.kept_for_owner
         age = 0 if is_calm else claim.time_in_phase(self._now)
-        self.tally.oldest[claim.phase] = max(age, self.tally.oldest.get(claim.phase, 0))
-        self._claims.setdefault((claim.cluster.namespace, claim.cluster.name), []).append(claim)
-        if claim.owner and claim.needs_its_owner:
-            self._awaited.setdefault(claim.owner.uid, []).append(claim)
+        self.tally.oldest[claim.status.phase] = max(
+            age, self.tally.oldest.get(claim.status.phase, 0)
+        )
+        self._claims.setdefault((claim.spec.cluster.namespace, claim.spec.cluster.name), []).append(
+            claim
+        )
+        if claim.spec.owner and claim.needs_its_owner:
+            self._awaited.setdefault(claim.spec.owner.uid, []).append(claim)
 
     def overdue(self, cluster: Obj) -> Revisit | None:
         """From the claims and a cluster's metadata alone. `add_cluster` finds what that misses."""
@@ -179,20 +186,24 @@ class Survey:
         later = {
             claim.name: found
             for claim in claims
-            if claim.owner
-            and (found := self._owners.get((claim.owner.kind, namespace, claim.owner.name)))
+            if claim.spec.owner
+            and (
+                found := self._owners.get((claim.spec.owner.kind, namespace, claim.spec.owner.name))
+            )
             and is_owner(found, claim, self._settings)
         }
-        snapshot = Snapshot(
-            self._settings,
-            namespace,
-            name,
-            cluster,
-            claims=claims,
-            owner=owner if ref.get("uid") in (None, uid_of(owner)) else None,
-            later_owners=later,
-            pods=tuple(self._heads.pop((namespace, name), ())),
-        ).with_all_recorded()
+        snapshot = with_all_recorded(
+            Snapshot(
+                self._settings,
+                namespace,
+                name,
+                cluster,
+                claims=claims,
+                owner=owner if ref.get("uid") in (None, uid_of(owner)) else None,
+                later_owners=later,
+                pods=tuple(self._heads.pop((namespace, name), ())),
+            )
+        )
         about = cluster or {
             "kind": "RayCluster",
             "metadata": {"namespace": namespace, "name": name},
@@ -222,12 +233,18 @@ class Survey:
             # By lot, so that a claim that makes no headway keeps no other from its turn.
             turn = (not claim.is_awaited, digest(claim.name, self._now))
             revisit = _revisit(Urgency.DUE, Function.FINALIZER_CLEANUP, about)
-            self._turns.setdefault((claim.redis, claim.is_queued), []).append((*turn, revisit))
+            self._turns.setdefault((claim.spec.redis, claim.is_queued), []).append((*turn, revisit))
 
     def _takes_turns(self, claim: Claim) -> bool:
         """Whether its next attempt may wait for others on its server."""
-        is_late = claim.phase is Phase.OWED and not (claim.job or claim.holds_heads_until)
-        return (claim.is_queued or is_late) and claim.is_due(self._now) and not claim.is_deleted
+        is_late = claim.status.phase is Phase.OWED and not (
+            claim.status.job or claim.status.holds_heads_until
+        )
+        return (
+            (claim.is_queued or is_late)
+            and claim.is_due(self._now)
+            and not is_deleting(claim.stored)
+        )
 
     def _has_step(self, snapshot: Snapshot) -> bool:
         try:

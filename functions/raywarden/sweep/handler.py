@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from cloudevents.http import CloudEvent
 
-from raywarden.cleanup.claim_parts import Phase
+from raywarden.cleanup.model.claim_parts import Phase
 from raywarden.platform import logs, metrics, names
 from raywarden.platform.context import Context
 from raywarden.platform.eventing.bus import BusError, revisit_event
@@ -87,10 +87,10 @@ class Sweep:
         return len(revisits)
 
     def _overdue(self, survey: Survey) -> Iterator[Revisit]:
-        api = self._context.kube
-        for body in api.scan(api.CLAIMS, self._context.settings.namespace):
+        kube = self._context.kube
+        for body in kube.scan(api.CLAIMS, self._context.settings.namespace):
             survey.add_claim(body)
-        claimed = api.scan(api.RAY_CLUSTERS, labels=names.CLAIMED_LABEL, metadata_only=True)
+        claimed = kube.scan(api.RAY_CLUSTERS, labels=names.CLAIMED_LABEL, metadata_only=True)
         return filter(None, map(survey.overdue, claimed))
 
     def _survey(self, survey: Survey) -> None:

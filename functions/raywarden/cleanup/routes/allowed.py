@@ -8,11 +8,8 @@ from dataclasses import dataclass
 
 from raywarden.platform.kube.objects import Obj, entries, is_deleting, mapping, text
 from raywarden.platform.redis.addresses import Address, Dial, ServiceName, is_listed, service_name
+from raywarden.platform.redis.errors import NotAllowed
 from raywarden.platform.settings import Settings
-
-
-class NotAllowed(Exception):
-    """The direct route is closed for this address."""
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,21 @@
 """The direct route: the only place where a function opens a connection to a Redis."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from raywarden.cleanup.claim import Claim
-from raywarden.cleanup.credentials import Keyring
-from raywarden.cleanup.routes.allowed import DialPod, NotAllowed, direct_target, pod_address
+from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model.snapshot import Snapshot
+from raywarden.cleanup.routes.allowed import DialPod, direct_target, pod_address
 from raywarden.cleanup.routes.limits import spare_thread, until_first_answer
-from raywarden.cleanup.snapshot import Snapshot
 from raywarden.platform.context import Context
 from raywarden.platform.kube.api import NAMESPACES, PODS, SERVICES
 from raywarden.platform.kube.environment import Unreadable
 from raywarden.platform.kube.objects import uid_of
 from raywarden.platform.redis.addresses import Address, Dial, qualify, service_name
-from raywarden.platform.redis.errors import Busy, RedisFailure, Refused, Unreachable
+from raywarden.platform.redis.credentials import Credentials
+from raywarden.platform.redis.errors import Busy, NotAllowed, RedisFailure, Refused, Unreachable
 
 if TYPE_CHECKING:
     from raywarden.platform.redis.server import Server
@@ -27,7 +27,8 @@ DIRECT_FAILURES = (NotAllowed, Unreadable, RedisFailure, Busy)
 
 def locate(context: Context, snapshot: Snapshot, claim: Claim, address: Address) -> Dial:
     """Where to dial for the claim's address, or for one that its Sentinel or Cluster names."""
-    kube, settings, home = context.kube, context.settings, claim.cluster.namespace
+    spec = claim.spec
+    kube, settings, home = context.kube, context.settings, spec.cluster.namespace
     host = claim.qualified(qualify(address.host, home, settings.cluster_domain))
     address, name = replace(address, host=host), service_name(host)
     service = kube.get(SERVICES, name.namespace, name.name) if name else None
@@ -39,8 +40,8 @@ def locate(context: Context, snapshot: Snapshot, claim: Claim, address: Address)
             raise Unreachable(f"no running pod stands behind {address}")
         target = Dial(pod_ip, target.port)
     # Checked last, so that what was just read is known to be the old namespace's.
-    uids = {claim.service.namespace: claim.service.namespace_uid} if claim.service else {}
-    uids[home] = claim.namespace_uid
+    uids = {spec.service.namespace: spec.service.namespace_uid} if spec.service else {}
+    uids[home] = spec.namespace_uid
     is_known = (
         not name
         or name.namespace not in uids
@@ -59,14 +60,16 @@ def direct_entry(context: Context, snapshot: Snapshot, claim: Claim) -> Dial:
     """Raises `NotAllowed` if the direct route is closed for this claim."""
     entry = locate(context, snapshot, claim, claim.state.address)
     # A function never opens a path that a tenant names.
-    files = claim.access.files.items()
+    files = claim.spec.access.files.items()
     if unread := [name for name, file in files if not (file.key or file.is_system_roots)]:
         raise NotAllowed(f"{', '.join(unread)} names a file that only a pod can read")
     return entry
 
 
 @contextmanager
-def connect(context: Context, snapshot: Snapshot, claim: Claim) -> Iterator["Server"]:
+def connect(
+    context: Context, snapshot: Snapshot, claim: Claim, candidates: Iterable[Credentials]
+) -> Iterator["Server"]:
     address, timeout = claim.state.address, context.settings.redis_timeout
     entry = direct_entry(context, snapshot, claim)
     # The Redis client takes a fifth of a cold start, and most events need no Redis.
@@ -76,7 +79,7 @@ def connect(context: Context, snapshot: Snapshot, claim: Claim) -> Iterator["Ser
         return entry if hop == address else locate(context, snapshot, claim, hop)
 
     refusal: Refused | None = None
-    for credentials in Keyring(context, snapshot, claim).candidates():
+    for credentials in candidates:
         with ExitStack() as stack:
             try:
                 with until_first_answer(address):
@@ -93,8 +96,10 @@ def connect(context: Context, snapshot: Snapshot, claim: Claim) -> Iterator["Ser
 class Session:
     """The connection that one claim's steps share, with the keys found and the watch on them."""
 
-    def __init__(self, context: Context) -> None:
-        self._context, self._stack = context, ExitStack()
+    def __init__(
+        self, sign_in: Callable[[Snapshot, Claim], AbstractContextManager["Server"]]
+    ) -> None:
+        self._sign_in, self._stack = sign_in, ExitStack()
         self._open: tuple[str, Server] | None = None
         self._found: Found | None = None
         self._watch: WriterWatch | None = None
@@ -120,17 +125,14 @@ class Session:
     def server(self, snapshot: Snapshot, claim: Claim) -> "Server":
         if not self._open or self._open[0] != claim.name:
             self._disconnect()
-            self._open = (
-                claim.name,
-                self._stack.enter_context(connect(self._context, snapshot, claim)),
-            )
+            self._open = (claim.name, self._stack.enter_context(self._sign_in(snapshot, claim)))
         return self._open[1]
 
     def find(self, snapshot: Snapshot, claim: Claim) -> "Found":
         from raywarden.ray.redis_state import find
 
         server = self.server(snapshot, claim)
-        self._found = self._found or find(server, claim.storage_namespace)
+        self._found = self._found or find(server, claim.spec.storage_namespace)
         return self._found
 
     def begin_watch(self, snapshot: Snapshot, claim: Claim, seconds: float) -> None:

@@ -5,20 +5,18 @@ import copy
 from msgspec import Struct
 from msgspec.structs import replace
 
-from raywarden.cleanup.access import SERVER_NAME, Access, KeyRef, Material, Piece
-from raywarden.cleanup.claim import Claim, ownership_options
-from raywarden.cleanup.evidence import GO_AHEAD_VARIABLE
+from raywarden.cleanup.model.access import SERVER_NAME, Access, KeyRef, Material, Piece
+from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model.evidence import GO_AHEAD_VARIABLE
+from raywarden.cleanup.model.jobs import CONTAINER, LAST_SECONDS, probe_job_name
 from raywarden.platform import names
 from raywarden.platform.kube.environment import escape_for_kubelet
-from raywarden.platform.kube.objects import Obj, digest, entries, mapping, uid_of
+from raywarden.platform.kube.objects import Obj, entries, mapping
 from raywarden.platform.kube.volumes import mounted_at
 from raywarden.platform.settings import Settings
-from raywarden.ray.ownership import OwnHeads
+from raywarden.ray.ownership import OwnHeads, ownership_options
 
-CONTAINER = "purge"
 _RESULT_OPTION = "--result-to=/dev/termination-log"
-# Before its deadline a Job begins nothing more, so that its pod can report what it has done.
-LAST_SECONDS = 15
 _GO_AHEAD = "raywarden-go-ahead"
 _KEPT_FOR_ITS_LOGS = 3600
 _PROBE_DEADLINE = 120
@@ -40,27 +38,6 @@ class Pod(Struct, frozen=True):
     account: str
 
 
-def next_job_name(claim: Claim) -> str:
-    """The same for every replica, so only one Job is made; and unguessable for a tenant."""
-    return _job_name(claim, claim.jobs_started)
-
-
-def recent_job_names(claim: Claim) -> list[str]:
-    """Of the Jobs whose pods may still be there."""
-    return [_job_name(claim, each) for each in range(claim.jobs_started)[-5:]]
-
-
-def _job_name(claim: Claim, number: int) -> str:
-    suffix = digest(uid_of(claim.stored), number, length=10)
-    return names.derived_name(claim.cluster.name, f"purge-{suffix}")
-
-
-def probe_job_name(claim: Claim, material: Material) -> str:
-    """It tells no more of a password than the Job's own environment does."""
-    written_out = [material.get(piece.key) for piece in claim.access.pieces if not piece.source]
-    return f"raywarden-preflight-{digest(claim.settings_digest, written_out, length=10)}"
-
-
 def purge_job(
     claim: Claim, name: str, pod: Pod, settings: Settings, own: OwnHeads, *, late: bool
 ) -> Obj:
@@ -68,7 +45,7 @@ def purge_job(
     least = max(2 * LAST_SECONDS, settings.default_timeout if late else 0)
     timeout = max(claim.policy(settings).timeout, least)
     arguments = [
-        f"--storage-namespace={claim.storage_namespace}",
+        f"--storage-namespace={claim.spec.storage_namespace}",
         f"--retry-for={timeout - LAST_SECONDS}",
         f"--watch-seconds={settings.writer_watch:g}",
         f"--watch={'always' if late else 'after-waiting'}",
@@ -136,9 +113,10 @@ def _job(
     arguments: list[str],
     timeout: int,
 ) -> Obj:
+    spec = claim.spec
     access, size = given.access, {"cpu": settings.job_cpu, "memory": settings.job_memory}
     common = {"resources": {"requests": size, "limits": size}, "securityContext": _LOCKED_DOWN}
-    words = [f"--address={access.address or claim.redis}", *arguments, _RESULT_OPTION]
+    words = [f"--address={access.address or spec.redis}", *arguments, _RESULT_OPTION]
     container: Obj = common | {
         "name": CONTAINER,
         "image": settings.image,
@@ -175,7 +153,7 @@ def _job(
             }
             for key, path in in_image.items()
         ]
-    labels, annotations = {names.JOB_LABEL: "true"}, {names.CLUSTER_ANNOTATION: claim.cluster.name}
+    labels, annotations = ({names.JOB_LABEL: "true"}, {names.CLUSTER_ANNOTATION: spec.cluster.name})
     marks = {"labels": access.labels | labels, "annotations": access.annotations | annotations}
     return {
         "apiVersion": "batch/v1",
@@ -183,7 +161,7 @@ def _job(
         # No owner: foreground deletion would collect the Job while the finalizer waits for it.
         "metadata": {
             "name": name,
-            "namespace": claim.cluster.namespace,
+            "namespace": spec.cluster.namespace,
             "labels": labels,
             "annotations": annotations,
         },

@@ -6,7 +6,8 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from raywarden.cleanup.claim import HAS_JOB_LABEL, Claim
+from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model.claim_body import HAS_JOB_LABEL
 from raywarden.platform.context import Context
 from raywarden.platform.kube.api import CLAIMS
 from raywarden.platform.kube.objects import Obj
@@ -93,13 +94,16 @@ def turn_for_a_job(context: Context, claim: Claim) -> Iterator[str]:
 def _crowd(claim: Claim, with_jobs: Iterable[Obj]) -> str:
     neighbours, on_server, recently = 0, list[bool](), time.time() - _JOB_COUNTS_FOR
     for other in map(Claim.read, with_jobs):
-        if other.job and other.name != claim.name:
-            neighbours += other.namespace_uid == claim.namespace_uid
-            if other.redis == claim.redis and (parse_time(other.job.started_at) or 0) > recently:
-                on_server.append(other.job.late)
+        if other.status.job and other.name != claim.name:
+            neighbours += other.spec.namespace_uid == claim.spec.namespace_uid
+            if (
+                other.spec.redis == claim.spec.redis
+                and (parse_time(other.status.job.started_at) or 0) > recently
+            ):
+                on_server.append(other.status.job.late)
     if neighbours >= JOBS_IN_A_NAMESPACE:
-        return f"{JOBS_IN_A_NAMESPACE} already run in namespace {claim.cluster.namespace}"
-    if claim.job and claim.job.late and any(on_server):
+        return f"{JOBS_IN_A_NAMESPACE} already run in namespace {claim.spec.cluster.namespace}"
+    if claim.status.job and claim.status.job.late and any(on_server):
         return "another late purge is trying that Redis"
     is_full = len(on_server) >= JOBS_ON_A_SERVER
     return f"{JOBS_ON_A_SERVER} already run for that Redis" if is_full else ""

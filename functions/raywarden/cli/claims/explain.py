@@ -4,12 +4,12 @@ import time
 
 import click
 
-from raywarden.cleanup.claim import Claim
-from raywarden.cleanup.kuberay_job import Stage
-from raywarden.cleanup.lookups import with_cluster, with_pods
-from raywarden.cleanup.messages import at
-from raywarden.cleanup.observe import observe
-from raywarden.cleanup.snapshot import Snapshot
+from raywarden.cleanup.messages.causes import at
+from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model.kuberay_job import Stage
+from raywarden.cleanup.model.snapshot import Snapshot
+from raywarden.cleanup.observe.lookups import with_cluster, with_pods
+from raywarden.cleanup.observe.step import observe
 from raywarden.cli.claims.explain_claim import explain_claim, explain_view
 from raywarden.cli.shared.connection import Connection, with_connection
 from raywarden.cli.shared.drain_status import describe_leaving, leaving_pods
@@ -57,7 +57,7 @@ def _explain(context: Context, namespace: str, name: str, views: list[Claim] | N
         snapshot = observe(context, namespace, name)
         claims = [explain_claim(context, snapshot, claim) for claim in snapshot.claims]
     else:
-        own = tuple(view for view in views if view.cluster.name == name)
+        own = tuple(view for view in views if view.spec.cluster.name == name)
         snapshot = Snapshot(context.settings, namespace, name, claims=own)
         snapshot = with_pods(context, with_cluster(context, snapshot))
         claims = [explain_view(snapshot, view) for view in own]
@@ -89,7 +89,11 @@ def _explain_cluster(context: Context, snapshot: Snapshot) -> tuple[str, str]:
     unreadable = (
         f" Its Redis settings cannot be read: {snapshot.problem}." if snapshot.problem else ""
     )
-    if snapshot.is_live and snapshot.own_claims and all(c.unswitched for c in snapshot.own_claims):
+    if (
+        snapshot.is_live
+        and snapshot.own_claims
+        and all(c.spec.unswitched for c in snapshot.own_claims)
+    ):
         return "is not being deleted. Its head uses Redis, but fault tolerance is not on.", ""
     if snapshot.is_live and snapshot.own_claims:
         invalid = "".join(f" {each}" for each in policy.problems)

@@ -2,24 +2,31 @@
 
 import time
 
-from raywarden.cleanup import steps
-from raywarden.cleanup.checks import first_objection, live_cluster, own_head
-from raywarden.cleanup.claim import Claim
-from raywarden.cleanup.claim_parts import Phase
-from raywarden.cleanup.credentials import read_namespace
-from raywarden.cleanup.decide import claim_step
-from raywarden.cleanup.messages import describe_head, next_attempt, on_deletion, shown_phase
-from raywarden.cleanup.observe import read
-from raywarden.cleanup.retention import until_purged
-from raywarden.cleanup.routes.allowed import NotAllowed
-from raywarden.cleanup.routes.direct import Session, direct_entry
-from raywarden.cleanup.sharing import strongest
-from raywarden.cleanup.snapshot import RedisService, Snapshot
-from raywarden.cleanup.steps import Step, Wait
-from raywarden.platform import names
+from raywarden.cleanup.decide.checks import first_objection, live_cluster, own_head
+from raywarden.cleanup.decide.retention import expires_at
+from raywarden.cleanup.decide.sharing import strongest
+from raywarden.cleanup.decide.step import claim_step
+from raywarden.cleanup.messages.causes import (
+    AFTER_THE_HEAD,
+    ROUTE_IS_JOB,
+    describe_head,
+    next_attempt,
+    on_deletion,
+    shown_phase,
+    until_purged,
+)
+from raywarden.cleanup.model import steps
+from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model.claim_body import body_of
+from raywarden.cleanup.model.claim_parts import Phase
+from raywarden.cleanup.model.snapshot import RedisService, Snapshot
+from raywarden.cleanup.model.steps import Step, Wait
+from raywarden.cleanup.observe.credentials import open_session, read_namespace
+from raywarden.cleanup.observe.step import read
+from raywarden.cleanup.routes.direct import direct_entry
 from raywarden.platform.context import Context
 from raywarden.platform.kube.objects import Obj
-from raywarden.platform.redis.errors import Unreachable
+from raywarden.platform.redis.errors import NotAllowed, Unreachable
 from raywarden.platform.settings import RouteChoice
 
 _NEXT: dict[type[Step], str] = {
@@ -40,7 +47,7 @@ _LOOK = "the claim is brought up to date, at the next sweep"
 
 def explain_claim(context: Context, snapshot: Snapshot, claim: Claim) -> Obj:
     """Reads what the decision asks for, short of Redis, and skips its bookkeeping."""
-    session, now, current = Session(context), time.time(), claim
+    session, now, current = open_session(context), time.time(), claim
     step: Step = steps.NeedUsers(claim)
     asked = [steps.NeedSharers(claim)]
     while True:
@@ -51,7 +58,7 @@ def explain_claim(context: Context, snapshot: Snapshot, claim: Claim) -> Obj:
         ):
             snapshot = snapshot.with_claim(current := step.claim)
         elif isinstance(step, steps.Store) and step.claim.stored:
-            snapshot = snapshot.with_claim(current := Claim.read(step.claim.body("")))
+            snapshot = snapshot.with_claim(current := Claim.read(body_of(step.claim, "")))
         elif isinstance(step, steps.NeedSharers) and step.confirms:
             break
         elif isinstance(
@@ -65,7 +72,7 @@ def explain_claim(context: Context, snapshot: Snapshot, claim: Claim) -> Obj:
         step = asked.pop() if asked else claim_step(snapshot, current, now)
 
     sharers, heads = snapshot.facts(claim).sharers, snapshot.heads_of(claim)
-    why = f"the state {strongest(sharers)}." if sharers else ""
+    why = f"{strongest(sharers)}." if sharers else ""
     if first_objection(snapshot, current, now) == (own_head, True):
         why = f"{describe_head(heads[0])}."
     following = step.until if isinstance(step, Wait) else _NEXT.get(type(step), _LOOK)
@@ -80,26 +87,30 @@ def explain_view(snapshot: Snapshot, view: Claim) -> Obj:
     why, following = "", next_attempt(view, now)
     if live_cluster(snapshot, view, now):
         following = on_deletion(view, view.policy(snapshot.settings))
-    elif view.phase is Phase.RETAINED:
-        following = until_purged(view, snapshot.settings, now)
+    elif view.status.phase is Phase.RETAINED:
+        following = until_purged(view, expires_at(view, snapshot.settings), now)
     elif heads:
-        why, following = f"{describe_head(heads[0])}.", "the purge, as soon as that pod is gone"
-    route = {"direct": "direct", "job": "a Job"}.get(view.route, _NO_SERVICE)
+        why, following = f"{describe_head(heads[0])}.", AFTER_THE_HEAD
+    route = {"direct": "direct", "job": "a Job"}.get(view.status.route, _NO_SERVICE)
     return _facts(view, route, why, following) | {"step": ""}
 
 
 def _facts(claim: Claim, route: str, why: str, following: str) -> Obj:
-    held = f"its head waits until claim {claim.waits_for} is purged." if claim.waits_for else ""
+    held = (
+        f"its head waits until claim {claim.status.waits_for} is purged."
+        if claim.status.waits_for
+        else ""
+    )
     return {
         "claim": claim.name,
         "phase": shown_phase(claim) if claim.stored else "not written yet",
-        "state": claim.describe_state(),
+        "state": str(claim.state),
         "purgeable": _purgeable(claim),
         "route": route,
         "why": held or why,
-        "lastError": claim.last_error,
+        "lastError": claim.status.last_error,
         "next": f"{following}.",
-        "nextAttempt": claim.next_attempt or None,
+        "nextAttempt": claim.status.next_attempt or None,
     }
 
 
@@ -107,15 +118,17 @@ def _purgeable(claim: Claim) -> str:
     found = claim.purgeable
     when = f" at {found.last_probe_time}" if found.last_probe_time else ""
     said = f"{found.status} ({found.reason}{when}): {found.message}"
-    return said if found.status and claim.phase is Phase.ACTIVE else ""
+    return said if found.status and claim.status.phase is Phase.ACTIVE else ""
 
 
 def _route(context: Context, snapshot: Snapshot, claim: Claim) -> str:
-    looked = claim.service and read(context, Session(context), snapshot, steps.NeedService(claim))
+    looked = claim.spec.service and read(
+        context, open_session(context), snapshot, steps.NeedService(claim)
+    )
     if looked and looked.facts(claim).service is not RedisService.PRESENT:
         return _NO_SERVICE
     if claim.policy(context.settings).route is RouteChoice.JOB:
-        return f"a Job, because {names.Annotation.ROUTE} is job"
+        return f"a Job, because {ROUTE_IS_JOB}"
     try:
         direct_entry(context, snapshot, claim)
     except (NotAllowed, Unreachable) as error:

@@ -2,10 +2,11 @@
 
 import click
 
-from raywarden.cleanup.lookups import look_up
-from raywarden.cleanup.publish import withdraw
-from raywarden.cleanup.routes.jobs import cancel_job
-from raywarden.cleanup.store import unguard
+from raywarden.cleanup.apply.jobs import cancel_job
+from raywarden.cleanup.apply.publish import withdraw
+from raywarden.cleanup.apply.store import unguard
+from raywarden.cleanup.messages.causes import purge_command
+from raywarden.cleanup.observe.lookups import look_up
 from raywarden.cli.shared.connection import Connection, with_connection
 from raywarden.cli.shared.output import (
     confirm,
@@ -39,20 +40,21 @@ def forget(connection: Connection, name: str, yes: bool, output: str) -> None:
     """
     connection.require_administrator()
     context, claim = connection.context(dry_run=False), connection.find_claim(name)
-    snapshot = look_up(context, claim.cluster.namespace, claim.cluster.name)
+    snapshot = look_up(context, claim.spec.cluster.namespace, claim.spec.cluster.name)
     if snapshot.cluster_of(claim) and (snapshot.is_live or snapshot.holds(claim)):
         raise click.ClickException(
-            f"RayCluster {claim.cluster.namespace}/{claim.cluster.name} still exists, and would "
-            f"be claimed again. To keep its keys, annotate it with {Annotation.CLEANUP}=retain"
+            f"RayCluster {claim.spec.cluster.namespace}/{claim.spec.cluster.name} still exists, "
+            "and would be claimed again. To keep its keys, annotate it with "
+            f"{Annotation.CLEANUP}=retain"
         )
-    if claim.key_ttl:
-        say(f"Warning: the keys may still expire within {format_duration(claim.key_ttl)}.")
-    confirm(f"Forget {claim.describe_state()}? Nothing will track or protect its keys.", yes=yes)
+    if claim.status.key_ttl:
+        say(f"Warning: the keys may still expire within {format_duration(claim.status.key_ttl)}.")
+    confirm(f"Forget {claim.state}? Nothing will track or protect its keys.", yes=yes)
     until_fresh(lambda: cancel_job(context, connection.find_claim(claim.name)))
     withdraw(context, claim)
     context.kube.delete(CLAIMS, claim.stored)
     unguard(context, claim)
     if output == "json":
-        print_json({"claim": claim.name, "forgotten": True, "purgeCommand": claim.purge_command()})
+        print_json({"claim": claim.name, "forgotten": True, "purgeCommand": purge_command(claim)})
     else:
-        click.echo(printable(f"Forgot {claim.name}. To remove its keys: {claim.purge_command()}"))
+        click.echo(printable(f"Forgot {claim.name}. To remove its keys: {purge_command(claim)}"))

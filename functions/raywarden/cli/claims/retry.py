@@ -4,10 +4,11 @@ import time
 
 import click
 
-from raywarden.cleanup.claim import Claim
-from raywarden.cleanup.claim_parts import Phase
-from raywarden.cleanup.store import store
-from raywarden.cleanup.views import Request, granted
+from raywarden.cleanup.apply.store import store
+from raywarden.cleanup.decide.retention import granted
+from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model.claim_parts import Phase
+from raywarden.cleanup.model.views import Request
 from raywarden.cli.shared.connection import Connection, with_connection
 from raywarden.cli.shared.output import confirm, output_option, print_json, yes_option
 from raywarden.cli.shared.targets import find_target, second_word
@@ -46,20 +47,23 @@ def retry(
     claims = find_target(connection, name, second).claims
     if not claims:
         raise click.ClickException(f"{second or name} has no claim. Try: raywarden explain")
-    chosen = [claim for claim in claims if purge_retained == (claim.phase is Phase.RETAINED)]
+    chosen = [claim for claim in claims if purge_retained == (claim.status.phase is Phase.RETAINED)]
     if not chosen:
         advice = "drop --purge-retained" if purge_retained else "--purge-retained would purge it"
-        raise click.ClickException(f"claim {claims[0].name} is {claims[0].phase}; {advice}")
+        raise click.ClickException(f"claim {claims[0].name} is {claims[0].status.phase}; {advice}")
     if purge_retained:
         _confirm_purge(connection, chosen, yes=yes)
     request = Request.PURGE_RETAINED if purge_retained else Request.RETRY
     done = [_ask(connection, claim, request) for claim in chosen]
     if output == "json":
-        rows = [{"claim": c.name, "phase": c.phase, "nextAttempt": c.next_attempt} for c in done]
+        rows = [
+            {"claim": c.name, "phase": c.status.phase, "nextAttempt": c.status.next_attempt}
+            for c in done
+        ]
         print_json(rows[0] | {"others": rows[1:]})
     for claim in done if output == "text" else ():
         state = "is asked for" if connection.is_tenant else "is due"
-        follow = f"raywarden explain -n {claim.cluster.namespace} {claim.name}"
+        follow = f"raywarden explain -n {claim.spec.cluster.namespace} {claim.name}"
         click.echo(f"Claim {claim.name} {state}. Follow it with: {follow}")
 
 
@@ -71,16 +75,18 @@ def _confirm_purge(connection: Connection, chosen: list[Claim], *, yes: bool) ->
         )
     (claim,) = chosen
     if (
-        uid_of(connection.kube.get(RAY_CLUSTERS, claim.cluster.namespace, claim.cluster.name))
-        == claim.cluster.uid
+        uid_of(
+            connection.kube.get(RAY_CLUSTERS, claim.spec.cluster.namespace, claim.spec.cluster.name)
+        )
+        == claim.spec.cluster.uid
     ):
         raise click.ClickException(f"its cluster still exists. Try: raywarden explain {claim.name}")
-    confirm(f"Purge {claim.describe_state()}?", yes=yes)
+    confirm(f"Purge {claim.state}?", yes=yes)
 
 
 def _ask(connection: Connection, chosen: Claim, request: Request) -> Claim:
     if connection.is_tenant:
-        path = VIEWS.path(chosen.cluster.namespace, chosen.name)
+        path = VIEWS.path(chosen.spec.cluster.namespace, chosen.name)
         marks = {"metadata": {"labels": {REQUEST_LABEL: request}}}
         return Claim.read(connection.kube.request("PATCH", path, marks))
     context = connection.context(dry_run=False)

@@ -4,12 +4,13 @@ import time
 
 import click
 
-from raywarden.cleanup.claim import Claim
-from raywarden.cleanup.claim_parts import Phase
-from raywarden.cleanup.messages import shown_phase
-from raywarden.cleanup.policy import decide_policy
-from raywarden.cleanup.views import expected_route
-from raywarden.cleanup.wishes import recorded_annotations
+from raywarden.cleanup.decide.retention import expires_at
+from raywarden.cleanup.messages.causes import shown_phase
+from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model.claim_parts import Phase
+from raywarden.cleanup.model.policy import decide_policy
+from raywarden.cleanup.model.views import expected_route
+from raywarden.cleanup.model.wishes import recorded_annotations
 from raywarden.cli.shared.connection import Connection, with_connection
 from raywarden.cli.shared.output import output_option, print_json, print_table, say
 from raywarden.cli.shared.targets import find_target, second_word
@@ -45,10 +46,14 @@ def status(connection: Connection, name: str | None, second: str | None, output:
       raywarden status -n team-a rayservice/my-service
     """
     namespace, now = connection.namespace, time.time()
-    claims = [claim for claim in connection.claims() if namespace in ("", claim.cluster.namespace)]
+    claims = [
+        claim for claim in connection.claims() if namespace in ("", claim.spec.cluster.namespace)
+    ]
     clusters = {uid_of(each): each for each in connection.kube.scan(RAY_CLUSTERS, namespace)}
-    claimed = {claim.cluster.uid for claim in claims}
-    rows = [_row(claim, clusters.get(claim.cluster.uid), connection, now) for claim in claims] + [
+    claimed = {claim.spec.cluster.uid for claim in claims}
+    rows = [
+        _row(claim, clusters.get(claim.spec.cluster.uid), connection, now) for claim in claims
+    ] + [
         _row(None, cluster, connection, now)
         for uid, cluster in clusters.items()
         if uid not in claimed and (wants_claim(cluster) or is_held(cluster))
@@ -93,35 +98,35 @@ def _row(claim: Claim | None, cluster: Obj | None, connection: Connection, now: 
     )
     is_waiting = cluster and is_deleting(cluster) and is_held(cluster)
     row = {
-        "namespace": claim.cluster.namespace if claim else namespace_of(cluster),
-        "cluster": claim.cluster.name if claim else name_of(cluster),
+        "namespace": claim.spec.cluster.namespace if claim else namespace_of(cluster),
+        "cluster": claim.spec.cluster.name if claim else name_of(cluster),
         "claim": claim.name if claim else "",
-        "phase": claim.phase if claim else "Unclaimed",
-        "purgeable": claim.purgeable.status if claim and claim.phase is Phase.ACTIVE else "",
+        "phase": claim.status.phase if claim else "Unclaimed",
+        "purgeable": claim.purgeable.status if claim and claim.status.phase is Phase.ACTIVE else "",
         "mode": policy.mode,
         "route": "",
         "secondsLeft": round((deleted_at(cluster) or 0) + policy.timeout - now)
         if cluster and is_waiting
         else None,
-        "lastError": claim.last_error if claim else "",
+        "lastError": claim.status.last_error if claim else "",
     }
     if claim is None:
         return row
-    expires_at = claim.expires_at(settings)
-    began = parse_time(claim.deleted_at or claim.since) or now
+    expiry = expires_at(claim, settings)
+    began = parse_time(claim.spec.deleted_at or claim.status.since) or now
     phase = shown_phase(claim)
-    if is_waiting and claim.phase is Phase.ACTIVE and connection.is_tenant:
+    if is_waiting and claim.status.phase is Phase.ACTIVE and connection.is_tenant:
         # A view is not written again for a deletion that has only just begun.
         phase = Phase.CLEANING
     return row | {
         "phase": phase,
-        "lost": bool(claim.lost),
-        "route": claim.route if connection.is_tenant else expected_route(claim, settings),
+        "lost": bool(claim.status.lost),
+        "route": claim.status.route if connection.is_tenant else expected_route(claim, settings),
         "redis": claim.state.address.url,
-        "storageNamespace": claim.storage_namespace,
-        "nextAttempt": claim.next_attempt or None,
+        "storageNamespace": claim.spec.storage_namespace,
+        "nextAttempt": claim.status.next_attempt or None,
         "ageSeconds": round(now - began),
-        "expiresAt": expires_at and format_time(expires_at),
+        "expiresAt": expiry and format_time(expiry),
     }
 
 
@@ -131,8 +136,8 @@ def _age(row: Obj) -> str:
 
 def _time_left(row: Obj, now: float) -> str:
     """Until a cluster's deadline, or until retained state is purged."""
-    if expires_at := parse_time(row.get("expiresAt") or ""):
-        return format_duration(expires_at - now)
+    if expiry := parse_time(row.get("expiresAt") or ""):
+        return format_duration(expiry - now)
     if row["secondsLeft"] is None:
         return ""
     if row["mode"] is Mode.STRICT:

@@ -8,7 +8,7 @@ from dataclasses import asdict
 
 import click
 
-from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.model.claim import Claim
 from raywarden.cli.install import uninstaller
 from raywarden.cli.install.finding import REINSTALL, Finding
 from raywarden.cli.install.kuberay_switch import read_switch
@@ -388,7 +388,9 @@ def _sweeping(connection: Connection) -> Iterator[Finding]:
         connection.kube.scan_if_served(api.CLAIMS, _home(connection)),
     )
     overdue = [
-        each.name for each in map(Claim.read, claims) if each.next_attempt and each.is_due(cutoff)
+        each.name
+        for each in map(Claim.read, claims)
+        if each.status.next_attempt and each.is_due(cutoff)
     ]
     yield _verdict(
         not overdue,

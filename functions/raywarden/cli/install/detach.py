@@ -6,14 +6,14 @@ from pathlib import Path
 
 import click
 
-from raywarden.cleanup import expiry, fresh_start
-from raywarden.cleanup.claim import Claim
-from raywarden.cleanup.decide import abandon_step
-from raywarden.cleanup.observe import observe
+from raywarden.cleanup.apply.store import unguard
+from raywarden.cleanup.decide import expiry, fresh_start
+from raywarden.cleanup.decide.step import abandon_step
+from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model.snapshot import Snapshot
+from raywarden.cleanup.model.steps import Step, Wait
+from raywarden.cleanup.observe.step import observe
 from raywarden.cleanup.reconcile import reconcile
-from raywarden.cleanup.snapshot import Snapshot
-from raywarden.cleanup.steps import Step, Wait
-from raywarden.cleanup.store import unguard
 from raywarden.cli.install.drain_uninstall import finish_drains
 from raywarden.cli.install.uninstaller import stand_by
 from raywarden.cli.shared.connection import Connection, with_connection
@@ -82,7 +82,7 @@ def _detach(connection: Connection, report_to: Path | None, output: str) -> bool
         except KubeError as error:
             failure = str(error)
         if failure:
-            failures.append(f"{claim.describe_state()}: {failure}")
+            failures.append(f"{claim.state}: {failure}")
     # Only now, since closing one claim may write the others of its cluster.
     for claim in filter(lambda each: each.is_guarded, connection.claims()):
         try:
@@ -118,7 +118,7 @@ def _close_claim(context: Context, listed: Claim) -> str:
             step if snapshot.refusal or not isinstance(step, Wait) else next(clearing, None) or step
         )
 
-    snapshot = observe(context, listed.cluster.namespace, listed.cluster.name)
+    snapshot = observe(context, listed.spec.cluster.namespace, listed.spec.cluster.name)
     snapshot = reconcile(context, snapshot, next_step)
     return snapshot.refusal or snapshot.facts(listed).ttl_error or ""
 

@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from raywarden.cleanup.evidence import GO_AHEAD_LASTS
+from raywarden.cleanup.model.evidence import GO_AHEAD_LASTS
 from raywarden.cli.shared.output import say
 from raywarden.platform.redis.errors import RedisFailure
 from raywarden.platform.times import parse_time

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.progress import Progress
 
-from raywarden.cleanup.sharing import will_start_again
+from raywarden.cleanup.decide.sharing import will_start_again
 from raywarden.cli.keys.redis_options import (
     BadRedisSettings,
     address_option,
@@ -172,8 +172,8 @@ def _in_use(connection: Connection, *, must_be_complete: bool) -> set[str]:
     every = chain(context.kube.scan(RAY_CLUSTERS), heads, coming)
     clusters = [each for each in every if uses_redis(each) or may_name_redis(each)]
     claims = connection.claims()
-    used = {claim.storage_namespace for claim in claims} | set(map(uid_of, clusters))
-    claimed = {claim.cluster.uid for claim in claims}
+    used = {claim.spec.storage_namespace for claim in claims} | set(map(uid_of, clusters))
+    claimed = {claim.spec.cluster.uid for claim in claims}
     for cluster in (each for each in clusters if pins_storage(each) or not uses_redis(each)):
         head = Head(cluster, context.lookup(namespace_of(cluster)))
         try:

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
-from raywarden.cleanup.evidence import Probe, Result, storage_tag
+from raywarden.cleanup.model.evidence import Probe, Result, storage_tag
 from raywarden.cleanup.routes.probe import probe
 from raywarden.cli.keys.redis_options import (
     BadRedisSettings,

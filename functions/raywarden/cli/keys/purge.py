@@ -11,7 +11,7 @@ from pathlib import Path
 
 import click
 
-from raywarden.cleanup.evidence import GO_AHEAD_VARIABLE, Exit, Result
+from raywarden.cleanup.model.evidence import GO_AHEAD_VARIABLE, Exit, Result
 from raywarden.cli.keys.go_ahead import GoAhead
 from raywarden.cli.keys.redis_options import (
     BadRedisSettings,

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 import click
 
-from raywarden.cleanup import access
-from raywarden.cleanup.access import credentials_from
+from raywarden.cleanup.model import access
+from raywarden.cleanup.model.access import credentials_from
 from raywarden.cli.shared.output import say
 from raywarden.platform.redis.addresses import Address, BadAddress, parse_address
 from raywarden.platform.redis.credentials import Credentials

@@ -186,8 +186,13 @@ def _read_back(connection: Connection, event: CloudEvent) -> None:
         return
     with suppress(KubeError):
         for claim in connection.claims():
-            if (claim.cluster.namespace, claim.cluster.name) == (hint.namespace, hint.name):
-                logs.info(f"claim {claim.name} is {claim.phase} {claim.last_error}".strip())
+            if (claim.spec.cluster.namespace, claim.spec.cluster.name) == (
+                hint.namespace,
+                hint.name,
+            ):
+                logs.info(
+                    f"claim {claim.name} is {claim.status.phase} {claim.status.last_error}".strip()
+                )
         fields = f"involvedObject.name={hint.name},source={COMPONENT}"
         for each in connection.kube.scan(EVENTS, hint.namespace, fields=fields):
             logs.info(text(each, "message"), reason=text(each, "reason"))

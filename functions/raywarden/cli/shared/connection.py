@@ -12,7 +12,7 @@ import click
 import msgspec
 from kubernetes import config
 
-from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.model.claim import Claim
 from raywarden.platform import logs, names
 from raywarden.platform.context import Context
 from raywarden.platform.eventing.bus import Bus
@@ -139,7 +139,8 @@ class Connection:
         found = [claim for claim in claims if claim.name == name] or [
             claim
             for claim in claims
-            if claim.cluster.name == name and self.namespace in ("", claim.cluster.namespace)
+            if claim.spec.cluster.name == name
+            and self.namespace in ("", claim.spec.cluster.namespace)
         ]
         if len(found) > 1:
             choices = listing(claim.name for claim in found)

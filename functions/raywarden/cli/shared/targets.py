@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import click
 
-from raywarden.cleanup.claim import Claim
+from raywarden.cleanup.model.claim import Claim
 from raywarden.cli.shared.connection import Connection
 from raywarden.platform.kube.api import OWNERS, RAY_CLUSTERS
 from raywarden.platform.kube.objects import Obj, listing, name_of, namespace_of, owner_of
@@ -37,13 +37,13 @@ def find_target(connection: Connection, first: str, second: str | None) -> Targe
         raise click.UsageError(f"{written} is not raycluster, rayservice or rayjob")
     claims, namespace = connection.claims(), connection.namespace
     for claim in (each for each in claims if each.name == name and not kind):
-        return Target(claim.cluster.namespace, [claim.cluster.name], [claim])
-    claims = [claim for claim in claims if namespace in ("", claim.cluster.namespace)]
+        return Target(claim.spec.cluster.namespace, [claim.spec.cluster.name], [claim])
+    claims = [claim for claim in claims if namespace in ("", claim.spec.cluster.namespace)]
     clusters = list(connection.kube.scan(RAY_CLUSTERS, namespace, metadata_only=True))
     for kinds in [(kind,)] if kind else [(RAY_CLUSTERS.kind,), tuple(OWNERS)]:
         own = [claim for claim in claims if _claim_is_of(claim, kinds, name)]
         found = {(namespace_of(c), name_of(c)) for c in clusters if _cluster_is_of(c, kinds, name)}
-        found |= {(claim.cluster.namespace, claim.cluster.name) for claim in own}
+        found |= {(claim.spec.cluster.namespace, claim.spec.cluster.name) for claim in own}
         homes = sorted({home for home, _ in found})
         if len(homes) > 1:
             raise click.ClickException(f"{name} is in several namespaces: {listing(homes)}")
@@ -57,8 +57,10 @@ def find_target(connection: Connection, first: str, second: str | None) -> Targe
 
 def _claim_is_of(claim: Claim, kinds: tuple[str, ...], name: str) -> bool:
     if RAY_CLUSTERS.kind in kinds:
-        return claim.cluster.name == name
-    return bool(claim.owner and claim.owner.kind in kinds and claim.owner.name == name)
+        return claim.spec.cluster.name == name
+    return bool(
+        claim.spec.owner and claim.spec.owner.kind in kinds and claim.spec.owner.name == name
+    )
 
 
 def _cluster_is_of(cluster: Obj, kinds: tuple[str, ...], name: str) -> bool:

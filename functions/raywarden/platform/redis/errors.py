@@ -35,3 +35,7 @@ class TakenOver(RedisFailure):
 
 class Busy(Exception):
     """This process is at its limit for such work. It says nothing about the server."""
+
+
+class NotAllowed(Exception):
+    """The direct route is closed for this address."""

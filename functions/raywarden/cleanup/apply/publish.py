@@ -1,0 +1,61 @@
+"""Writing a claim's view, and serving what its tenant asks for there."""
+
+import time
+from contextlib import suppress
+
+from raywarden.cleanup.apply.store import store
+from raywarden.cleanup.decide.retention import granted
+from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model.snapshot import Snapshot
+from raywarden.cleanup.model.views import Request, view_digest, view_of
+from raywarden.cleanup.observe.credentials import read_namespace
+from raywarden.platform import logs
+from raywarden.platform.context import Context
+from raywarden.platform.kube.api import CLAIMS, VIEWS, Gone, KubeError, Stale
+from raywarden.platform.kube.objects import label_of, owner_reference
+from raywarden.platform.names import REQUEST_LABEL
+
+
+def publish(context: Context, snapshot: Snapshot, claim: Claim) -> Claim:
+    """A view that is refused is tried again when it next changes. It holds up nothing."""
+    kube, view = context.kube, view_of(claim, context.settings)
+    try:
+        if snapshot.cluster_of(claim) or read_namespace(context, claim):
+            stored = kube.get(VIEWS, claim.spec.cluster.namespace, claim.name)
+            # Only a view that may have to outlive its cluster is left for raywarden to delete.
+            cluster = snapshot.cluster_of(claim) if snapshot.is_live else None
+            owners = {"ownerReferences": [owner_reference(cluster)] if cluster else []}
+            view["metadata"] = (stored or view)["metadata"] | owners
+            (kube.replace if stored else kube.create)(VIEWS, view)
+    except KubeError as error:
+        if isinstance(error, Stale) or not error.is_refusal:
+            raise
+        logs.info(f"cannot show the claim in its cluster's namespace: {error}", claim=claim.name)
+    return claim.having(published=view_digest(claim, context.settings))
+
+
+def withdraw(context: Context, claim: Claim) -> None:
+    """Before the claim goes, or nothing would remember the view."""
+    try:
+        context.kube.delete_named(VIEWS, claim.spec.cluster.namespace, claim.name)
+    except KubeError as error:
+        if not error.is_refusal:
+            raise
+        logs.info(f"cannot delete the claim's view: {error}", claim=claim.name)
+
+
+def serve_request(context: Context, namespace: str, name: str) -> Claim | None:
+    """The claim that has been made due. Only the namespace of its own cluster may ask."""
+    view = context.kube.get(VIEWS, namespace, name)
+    if not view or REQUEST_LABEL not in view["metadata"].get("labels", {}):
+        return None
+    body = context.kube.get(CLAIMS, context.settings.namespace, name)
+    claim, asked = Claim.read(body) if body else None, label_of(view, REQUEST_LABEL)
+    is_own = claim and claim.spec.cluster.namespace == namespace and read_namespace(context, claim)
+    if claim and is_own and asked in list(Request):
+        logs.info(f"namespace {namespace} asks for {asked}", claim=name)
+        claim = store(context, granted(claim, Request(asked), time.time()))
+    del view["metadata"]["labels"][REQUEST_LABEL]
+    with suppress(Gone):
+        context.kube.replace(VIEWS, view)
+    return claim if is_own else None

@@ -1,0 +1,50 @@
+"""The one way in which a claim is written."""
+
+from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model.claim_body import body_of, is_filed
+from raywarden.platform.context import Context, until_fresh
+from raywarden.platform.kube.api import CLAIMS, KubeError, Stale
+from raywarden.platform.kube.objects import finalizers_of
+from raywarden.platform.names import CLAIM_FINALIZER
+
+
+class ClaimRefused(KubeError):
+    """By a quota, an admission policy or RBAC, so trying again will not help."""
+
+
+def store(context: Context, claim: Claim) -> Claim:
+    """Guarded by the version that was read, so a decision made on a stale claim goes no further."""
+    if not claim.is_unsaved:
+        return claim
+    write = context.kube.replace if claim.stored else context.kube.create
+    try:
+        return Claim.read(write(CLAIMS, body_of(claim, context.settings.namespace)))
+    except KubeError as error:
+        if isinstance(error, Stale) and not claim.stored:
+            # It may be there without the labels that it was looked for by.
+            refile(context, claim.name)
+        if error.is_refusal and not isinstance(error, Stale):
+            raise ClaimRefused(error.status, f"a claim cannot be stored: {error}") from None
+        raise
+
+
+def refile(context: Context, name: str) -> Claim | None:
+    """Puts back the labels that a claim is found by."""
+    home = context.settings.namespace
+    body = context.kube.get(CLAIMS, home, name)
+    claim = Claim.read(body) if body else None
+    if claim and not is_filed(claim):
+        context.kube.replace(CLAIMS, body_of(claim, home))
+    return claim
+
+
+def unguard(context: Context, claim: Claim) -> None:
+    """Lets the claim be deleted without a function to report that."""
+
+    def remove() -> None:
+        body = context.kube.get(CLAIMS, context.settings.namespace, claim.name)
+        if body and CLAIM_FINALIZER in finalizers_of(body):
+            body["metadata"]["finalizers"].remove(CLAIM_FINALIZER)
+            context.kube.replace(CLAIMS, body)
+
+    until_fresh(remove)

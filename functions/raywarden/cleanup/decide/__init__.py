@@ -1,0 +1,1 @@
+"""From a snapshot to the next step, starting in step.py. No I/O."""

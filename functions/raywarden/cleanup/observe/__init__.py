@@ -1,0 +1,1 @@
+"""Every read. Nothing here, or in what it imports, writes."""

@@ -1,0 +1,64 @@
+"""A claim's credentials: the originals while they last, and the copy that outlives a namespace."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+from raywarden.cleanup.model.access import Material, assemble
+from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model.snapshot import Snapshot
+from raywarden.cleanup.routes.direct import Session, connect
+from raywarden.platform.context import Context, secret_data
+from raywarden.platform.kube.api import NAMESPACES, SECRETS
+from raywarden.platform.kube.environment import read_source
+from raywarden.platform.kube.objects import Obj, uid_of
+from raywarden.platform.redis.credentials import Credentials
+
+if TYPE_CHECKING:
+    from raywarden.platform.redis.server import Server
+
+
+def read_namespace(context: Context, claim: Claim) -> Obj | None:
+    """The cluster's namespace. One of the same name with another UID is someone else's."""
+    found = context.kube.get(NAMESPACES, "", claim.spec.cluster.namespace)
+    return found if uid_of(found) == claim.spec.namespace_uid else None
+
+
+class Keyring:
+    def __init__(self, context: Context, snapshot: Snapshot, claim: Claim) -> None:
+        self._context, self._snapshot, self._claim = context, snapshot, claim
+
+    @cached_property
+    def copy(self) -> Material:
+        context = self._context
+        return secret_data(context.kube.get(SECRETS, context.settings.namespace, self._claim.name))
+
+    @cached_property
+    def originals(self) -> Material:
+        """What a Job would be given: each Secret as it is now, and the manifest's own text."""
+        context, claim, manifest = self._context, self._claim, self._snapshot.manifest
+        if manifest and manifest.claim == claim.name and manifest.material is not None:
+            return manifest.material
+        pieces, lookup = claim.spec.access.pieces, context.lookup(claim.spec.cluster.namespace)
+        at_home = any(piece.source for piece in pieces) and read_namespace(context, claim)
+        values = {piece.key: self.copy.get(piece.key) for piece in pieces if not piece.source}
+        values |= {p.key: read_source(p.source, lookup) for p in pieces if p.source and at_home}
+        return {key: value for key, value in values.items() if value is not None}
+
+    def candidates(self) -> Iterator[Credentials]:
+        """The originals, then the copy: a Secret may have been rewritten for another Redis."""
+        access = self._claim.spec.access
+        is_whole = len(self.originals) == len(access.pieces)
+        first = assemble(access, self.originals if is_whole else self.copy | self.originals)
+        yield first
+        if access.pieces and (second := assemble(access, self.originals | self.copy)) != first:
+            yield second
+
+
+def sign_in(context: Context, snapshot: Snapshot, claim: Claim) -> AbstractContextManager["Server"]:
+    return connect(context, snapshot, claim, Keyring(context, snapshot, claim).candidates())
+
+
+def open_session(context: Context) -> Session:
+    return Session(partial(sign_in, context))

@@ -1,0 +1,127 @@
+"""Which clusters and heads name a storage namespace, at a cost that does not grow with the fleet.
+
+It is read from each spec, so no label that a tenant can write hides a cluster.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+
+import msgspec
+
+from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model.sharers import User
+from raywarden.cleanup.model.snapshot import Snapshot
+from raywarden.platform import names
+from raywarden.platform.context import Context
+from raywarden.platform.kube.api import PODS, RAY_CLUSTERS
+from raywarden.platform.kube.environment import Environment, Lookup, Unreadable
+from raywarden.platform.kube.index import Entry, Index
+from raywarden.platform.kube.objects import (
+    Obj,
+    entries,
+    first_container,
+    name_of,
+    namespace_of,
+    text,
+    uid_of,
+    version_of,
+)
+from raywarden.ray.fault_tolerance import (
+    ADDRESS_VARIABLE,
+    cluster_behind,
+    head_pod_spec,
+    is_inside_head,
+    may_name_redis,
+    uses_redis,
+)
+from raywarden.ray.head_settings import Head
+
+# Keys for what a spec alone does not tell. No storage namespace holds an '@'.
+_IN_A_SECRET = "@secret"
+_PERHAPS_IMPORTED = "@import"
+
+
+class _NotInTheSpec(Exception):
+    """The value is in a Secret or a ConfigMap."""
+
+
+def read_users(context: Context, snapshot: Snapshot, claim: Claim) -> tuple[User, ...]:
+    """Besides the claim's own cluster. One whose settings cannot be read counts by its claims."""
+    own = snapshot.cluster_of(claim)
+    clusters = context.index(RAY_CLUSTERS, "", _summarise_cluster)
+    clusters.reach_present(version_of(own))
+    # A head may have outlived its cluster or an edit of it, or have been restored without it.
+    heads = context.index(PODS, names.HEAD_SELECTOR, _summarise_head)
+    heads.reach(version_of(own or claim.stored) or "0")
+    lookup_in, users = cache(context.lookup), list[User]()
+    for resource, index in ((RAY_CLUSTERS, clusters), (PODS, heads)):
+        found = [
+            *index.find(claim.spec.storage_namespace, _IN_A_SECRET),
+            *_importers(index, lookup_in),
+        ]
+        for entry in (each for each in found if each.uid != claim.spec.cluster.uid):
+            if obj := context.kube.get(resource, entry.namespace, entry.name):
+                users += _as_user(context, obj, claim, lookup_in(entry.namespace))
+    return tuple(users)
+
+
+def _as_user(context: Context, obj: Obj, claim: Claim, lookup: Lookup) -> Iterator[User]:
+    cluster, heads = (cluster_behind(obj), [obj]) if obj["kind"] == PODS.kind else (obj, [])
+    head = Head(cluster, lookup)
+    with suppress(Unreadable):
+        if head.storage() != claim.spec.storage_namespace or not (
+            uses_redis(cluster) or head.names_redis()
+        ):
+            return
+        try:
+            state = head.state(context.settings.cluster_domain)
+        except Unreadable:
+            yield User(cluster, None, heads)
+        else:
+            if not is_inside_head(cluster, state.address, context.settings):
+                yield User(cluster, state, heads)
+
+
+def _importers(index: Index, lookup_in: Callable[[str], Lookup]) -> Iterator[Entry]:
+    """Most import something else. They are asked again when their head next starts."""
+    for entry in index.find(_PERHAPS_IMPORTED):
+        imported = Environment(msgspec.json.decode(entry.detail), {}, lookup_in(entry.namespace))
+        try:
+            names_redis = imported.get(ADDRESS_VARIABLE) is not None
+        except Unreadable:
+            names_redis = False
+        if names_redis:
+            yield entry
+        else:
+            index.dismiss(entry)
+
+
+def _summarise_cluster(cluster: Obj) -> Entry | None:
+    return _summarise(cluster, cluster)
+
+
+def _summarise_head(pod: Obj) -> Entry | None:
+    return _summarise(pod, cluster_behind(pod))
+
+
+def _summarise(obj: Obj, cluster: Obj) -> Entry | None:
+    if not (uses_redis(cluster) or may_name_redis(cluster)):
+        return None
+    detail = b""
+    try:
+        key = Head(cluster, _refuse_lookup).storage()
+    except Unreadable:
+        return None
+    except _NotInTheSpec:
+        is_named = uses_redis(cluster) or may_name_redis(cluster, by_import=False)
+        key = _IN_A_SECRET if is_named else _PERHAPS_IMPORTED
+        statuses = entries(obj, "status", "containerStatuses")
+        starts = [text(each, "state", "running", "startedAt") for each in statuses]
+        imports = entries(first_container(head_pod_spec(cluster)), "envFrom")
+        detail = msgspec.json.encode({"envFrom": imports, "starts": starts})
+    return Entry(key, uid_of(obj), namespace_of(obj), name_of(obj), detail)
+
+
+def _refuse_lookup(_kind: str, _name: str) -> dict[str, str] | None:
+    raise _NotInTheSpec
