@@ -27,6 +27,15 @@ QUICK = {
 }
 
 
+def pytest_collection_modifyitems(items):
+    """Workers take runs of tests, so few of them start both sandboxes.
+
+    Those that need neither come last, where they fill the gaps.
+    """
+    if all(item.path.parent.name in ("unit", "integration") for item in items):
+        items.sort(key=lambda item: [name not in item.fixturenames for name in ("live", "bare")])
+
+
 @pytest.fixture(scope="session")
 def live(tmp_path_factory):
     """Everything running, as `raywarden sandbox` has it."""

@@ -122,7 +122,7 @@ def test_orphans_spares_what_a_running_head_got_from_its_command(tenant, servers
 
 def test_two_services_may_be_one_server(live, servers, pinned):
     tenants = [Tenant(live), Tenant(live)]
-    addresses = [each.spec.service()["spec"]["clusterIP"] for each in tenants]
+    addresses = [each.service()["spec"]["clusterIP"] for each in tenants]
     redis = servers.redis("--bind", *addresses, host=addresses[0], port=6379)
     leaving, staying = (t.start(redis=redis, address="redis", storage=pinned) for t in tenants)
     tenants[0].delete("ray")

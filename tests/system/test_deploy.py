@@ -183,7 +183,7 @@ def test_install_again_uninstall_and_install_elsewhere(box):
     group.apply(annotations={Annotation.DRAIN: "old"})
     wait_for(lambda: read_progress(group.latest()), "the drain")
     waiting = deploy("uninstall", "--timeout=20", box=box)
-    assert (waiting.returncode, "drains are left" in waiting.stderr) == (1, True), waiting.stderr
+    assert (waiting.returncode, "drains are left" in waiting.stderr) == (2, True), waiting.stderr
     group.apply(annotations={Annotation.DRAIN_TIMEOUT: "0s"})
     group.tenant.event("ray", "WorkerGroupDrained")
     group.tenant.remove()
