@@ -1,19 +1,29 @@
 # Every target sets itself up from a bare Python 3.11 or later. None needs root, Docker or conda.
 PYTHON ?= python3
 BIN := .venv/bin
+# Tests start hundreds of processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+# A run is bound by its cores, so Go's compiler and servers spend memory to save them.
+export GOGC ?= 400
+export GOMEMLIMIT ?= 2GiB
+# Tests kill processes, never the machine.
+test test-slow test-all: export ETCD_UNSAFE_NO_FSYNC := true
 
-.PHONY: demo test test-all test-system lint test-ray test-kuberay test-kuberay-current \
+.PHONY: demo test test-all test-slow test-system lint test-ray test-kuberay test-kuberay-current \
 	test-kuberay-oldest test-knative operators soak bench events requirements
 
 demo: .venv/.sandbox
 	@$(BIN)/raywarden demo
 
 test: lint
-	$(BIN)/pytest --numprocesses=5 --dist=worksteal
+	$(BIN)/pytest --numprocesses=6 --dist=loadgroup -m "not slow"
 
 # Two at a time, the longest first: each spends much of its time waiting.
 test-all: test
-	$(MAKE) --jobs=2 --output-sync test-kuberay-current test-system test-knative test-kuberay-oldest test-ray
+	$(MAKE) --jobs=2 --output-sync test-kuberay-current test-system test-knative test-kuberay-oldest test-slow test-ray
+
+test-slow: .venv/.dev
+	$(BIN)/pytest -m slow
 
 test-system: .venv/.dev
 	$(BIN)/pytest tests/system tests/release

@@ -27,13 +27,13 @@ QUICK = {
 }
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Workers take runs of tests, so few of them start both sandboxes.
-
-    Those that need neither come last, where they fill the gaps.
-    """
-    if all(item.path.parent.name in ("unit", "integration") for item in items):
-        items.sort(key=lambda item: [name not in item.fixturenames for name in ("live", "bare")])
+    """An idle sandbox costs a tenth of a core, so a worker gets one kind. Other tests fill in."""
+    for kind, copies in (("live", 3), ("bare", 2)):
+        free = (item for item in items if not item.get_closest_marker("xdist_group"))
+        for index, item in enumerate(item for item in free if kind in item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group(f"{kind}-{index % copies}"))
 
 
 @pytest.fixture(scope="session")

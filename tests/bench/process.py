@@ -30,10 +30,11 @@ from tests.bench.common import (
     timed,
     verdict,
 )
+from tests.support.command import started_afresh
 from tests.support.functions import function_process, running_function
 from tests.support.in_process import SETTINGS, context_for, revisit, watch_event
 from tests.support.servers import Servers
-from tests.support.tenant import Tenant, post, raywarden
+from tests.support.tenant import Tenant, post
 
 EMPTY = str(HERE / "empty_function.py")
 _KOPF_FINALIZER = "kopf.zalando.org/KopfFinalizerMarker"
@@ -155,7 +156,7 @@ def full_redis(folder):
             keys = operator.write_state(redis.client, storage)
             redis.client.slowlog_reset()
             target = ("--address", redis.address, "--storage-namespace", storage)
-            took = timed(lambda: raywarden("purge", *target, "--watch=never"))
+            took = timed(lambda: started_afresh("purge", *target, "--watch=never"))
             slowest.extend(each["duration"] / 1000 for each in redis.client.slowlog_get(100_000))
             assert not redis.client.exists(*keys, f"RAY{storage}@WORKERS")
             return took

@@ -12,6 +12,8 @@ from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import LOOPBACK, Process, free_port, wait_for
 from raywarden.sandbox.real.tools import find_tool
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def alerts(live, tmp_path):

@@ -15,8 +15,9 @@ from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.standins import operator
 from raywarden.worker_groups.handler import WorkerGroupGuard
+from tests.support.command import raywarden
 from tests.support.in_process import context_for, revisit
-from tests.support.tenant import HOLD, from_secret, raywarden
+from tests.support.tenant import HOLD, from_secret
 from tests.support.webhook import webhook
 
 
@@ -156,6 +157,7 @@ def test_invoke_rehearses_and_then_acts(manual, tmp_path):
     manual.wait_until_clean(cluster)
 
 
+@pytest.mark.slow
 def test_invoke_takes_every_sample(tenant, live, tmp_path):
     for sample in sorted((ROOT / "events").glob("*.json")):
         done = tenant.cli("invoke", sample, "--dry-run")

@@ -14,8 +14,8 @@ from raywarden.platform.names import Annotation
 from raywarden.ray.groups import group_names
 from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.standins import operator
+from tests.support.command import raywarden
 from tests.support.leaving import V1, Leaving, guarded
-from tests.support.tenant import raywarden
 
 
 def least_rights(tenant):

@@ -15,9 +15,10 @@ from raywarden.platform.names import Annotation
 from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.standins import operator
 from tests.soak.chaos import repeating
+from tests.support.command import raywarden
 from tests.support.in_process import deliverer
 from tests.support.restore import restored
-from tests.support.tenant import RESUME, Tenant, from_secret, head_container, let_it_act, raywarden
+from tests.support.tenant import RESUME, Tenant, from_secret, head_container, let_it_act
 
 both_routes = pytest.mark.parametrize("route", ["auto", "job"])
 

@@ -15,6 +15,8 @@ from raywarden.sandbox.processes import wait_for
 from tests.support.in_process import context_for, revisit
 from tests.support.tenant import from_secret
 
+pytestmark = pytest.mark.slow
+
 STORIES = {
     "direct": ({}, {"RedisCleanupSucceeded": 1}),
     "job": ({Annotation.ROUTE: "job"}, {"RedisCleanupSucceeded": 1}),

@@ -14,6 +14,8 @@ from raywarden.sandbox.processes import wait_for
 from tests.support.in_process import watch_event
 from tests.support.tenant import metric, post
 
+pytestmark = pytest.mark.slow
+
 WATCHED = "dev.knative.apiserver."
 
 

@@ -9,7 +9,7 @@ import pytest
 from raywarden.ray.keys import scan_pattern
 from raywarden.sandbox.processes import free_port
 from raywarden.sandbox.standins import operator
-from tests.support.tenant import raywarden
+from tests.support.command import raywarden
 
 
 def purge(redis, storage, *options, **env):

@@ -16,9 +16,10 @@ from raywarden.platform.settings import Settings
 from raywarden.platform.times import DAY
 from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.standins import operator
+from tests.support.command import raywarden
 from tests.support.in_process import claimed, deliverer, make_due, see_off
 from tests.support.restore import restored
-from tests.support.tenant import Tenant, raywarden
+from tests.support.tenant import Tenant
 
 RETAIN = {Annotation.CLEANUP: "retain"}
 

@@ -9,8 +9,8 @@ from raywarden.platform.kube.objects import is_deleting, name_of, text, true_con
 from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.real.knative_release import EVENTING, build_knative
 from raywarden.sandbox.sandbox import open_sandbox
+from tests.support.command import started_afresh
 from tests.support.helm import CHART, helm
-from tests.support.tenant import raywarden
 
 HOME = names.SYSTEM_NAMESPACE
 PATIENCE = 180
@@ -48,7 +48,7 @@ def await_delivery(box):
 def problems(box, timeout):
     """What `raywarden check` fails on."""
     options = (f"--kubeconfig={box.plane.kubeconfig}", f"--timeout={min(timeout, 100)}")
-    done = raywarden("check", "-o", "json", *options)
+    done = started_afresh("check", "-o", "json", *options)
     findings = json.loads(done.stdout)
     failed = [each["message"] for each in findings if each["result"] == "fail"]
     assert done.returncode == int(bool(failed))

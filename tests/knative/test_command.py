@@ -9,7 +9,8 @@ from raywarden.platform.eventing.bus import new_event
 from raywarden.platform.kube import api
 from raywarden.sandbox.processes import Process
 from raywarden.sandbox.real.knative_release import EVENTING
-from tests.support.tenant import post, raywarden
+from tests.support.command import started_afresh
+from tests.support.tenant import post
 
 
 def test_it_delivers_in_a_network_with_no_route_out_and_leaves_nothing(tmp_path):
@@ -26,7 +27,7 @@ def test_it_delivers_in_a_network_with_no_route_out_and_leaves_nothing(tmp_path)
         )
         assert len(routes.splitlines()) == 1
         assert api.connect(told["kubeconfig"]).get(api.DEPLOYMENTS, EVENTING, "imc-dispatcher")
-        done = raywarden("check", "--kubeconfig", told["kubeconfig"], "--timeout=100")
+        done = started_afresh("check", "--kubeconfig", told["kubeconfig"], "--timeout=100")
         assert (done.returncode, "watch events arrive" in done.stdout) == (0, True), done.stdout
         assert post(told["broker"], new_event("com.example.other", "/test", {})).status == 202
     finally:

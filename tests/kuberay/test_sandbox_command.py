@@ -14,7 +14,7 @@ from raywarden.sandbox.processes import Process, wait_for
 from raywarden.sandbox.standins import operator
 from tests.kuberay.team import PATIENCE
 from tests.kuberay.versions import RAY_VENV
-from tests.support.tenant import raywarden
+from tests.support.command import started_afresh
 
 
 def test_a_head_and_a_worker_run_in_a_network_with_no_route_out(tmp_path):
@@ -54,5 +54,5 @@ def test_a_head_and_a_worker_run_in_a_network_with_no_route_out(tmp_path):
 
 
 def test_an_interpreter_without_ray_is_named(tmp_path):
-    done = raywarden("sandbox", "--dir", tmp_path, "--ray", sys.executable)
+    done = started_afresh("sandbox", "--dir", tmp_path, "--ray", sys.executable)
     assert (done.returncode, "is not a Python with Ray" in done.stderr) == (1, True)

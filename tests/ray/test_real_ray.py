@@ -10,9 +10,10 @@ from raywarden.platform.names import Annotation
 from raywarden.platform.settings import Settings
 from raywarden.sandbox.processes import free_port, is_listening, wait_for
 from raywarden.serve import config as serve
+from tests.support.command import started_afresh
 from tests.support.ray_head import CURRENT, OLD, ray_head
 from tests.support.services import app, settled_service
-from tests.support.tenant import from_secret, raywarden
+from tests.support.tenant import from_secret
 
 TOKEN = "a-token-for-the-dashboard"
 SERVE_PORT = 8000
@@ -109,9 +110,11 @@ def test_the_watch_before_a_late_purge_notices_an_idle_head(servers, venv):
     with ray_head(redis, "idle", venv=venv):
         # Three in a row, so that the last ones see a head that has long finished starting.
         for _ in range(3):
-            assert raywarden(*purge, "--watch-seconds", Settings().writer_watch).returncode == 5
+            assert (
+                started_afresh(*purge, "--watch-seconds", Settings().writer_watch).returncode == 5
+            )
         assert keys_of(redis, "idle")
-    assert raywarden(*purge, "--watch-seconds", 1).returncode == 0
+    assert started_afresh(*purge, "--watch-seconds", 1).returncode == 0
     assert keys_of(redis, "idle") == set()
 
 

@@ -13,9 +13,9 @@ from raywarden.platform.settings import parse_settings, unknown_variables
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import free_port
 from raywarden.sandbox.standins import operator
+from tests.support.command import started_afresh
 from tests.support.deploy import deploy
 from tests.support.helm import CHART
-from tests.support.tenant import raywarden
 
 DESCRIBE = Path(__file__).with_name("describe.py")
 
@@ -141,7 +141,7 @@ def test_exit_codes_and_json_keys_are_the_same(release, tenant, servers, tmp_pat
         scope = "" if line.startswith(("purge", "diff")) else f"-n {tenant.namespace}"
         words = f"{line} {scope} -o json"
         then = release.python("-m", "raywarden", *words.replace("WHEN", "then").split(), env=env)
-        now = raywarden(*words.replace("WHEN", "now").split(), env=env)
+        now = started_afresh(*words.replace("WHEN", "now").split(), env=env)
         assert (then.returncode, now.returncode) == (code, code), (line, then.stderr, now.stderr)
         if then.stdout:
             # The fields of a log line are not promised, only its message.

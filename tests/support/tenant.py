@@ -2,10 +2,7 @@
 
 import base64
 import json
-import os
 import secrets
-import subprocess
-import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -23,6 +20,7 @@ from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import finalizers_of, name_of, namespace_of, text, uid_of
 from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.standins import operator
+from tests.support.command import raywarden
 
 HOLD = "example.com/hold"
 RESUME = {names.Annotation.NEXT_START: "resume"}
@@ -83,17 +81,6 @@ def let_it_act(box, sweeps=2):
         now = time.time()
         wait_for(lambda t=now: metric(url, "raywarden_last_sweep_timestamp_seconds") > t, "a sweep")
     wait_for(lambda: box.broker.is_idle, "the broker to deliver everything")
-
-
-def raywarden(*arguments, env=None, stdin=None):
-    return subprocess.run(
-        [sys.executable, "-m", "raywarden", *map(str, arguments)],
-        env=os.environ | (env or {}),
-        input=stdin or "",
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
 
 
 class Tenant:

@@ -17,10 +17,11 @@ from raywarden.sandbox.sandbox import open_sandbox
 from raywarden.sandbox.standins import operator
 from raywarden.sandbox.standins.knative import Tuning
 from raywarden.worker_groups.progress import read_progress
+from tests.support.command import started_afresh
 from tests.support.deploy import deploy, succeed
 from tests.support.helm import CHART, helm
 from tests.support.leaving import guarded
-from tests.support.tenant import Tenant, raywarden
+from tests.support.tenant import Tenant
 from tests.system.test_chart import GOOGLE, OPTIONS
 
 HOME = ("--namespace", names.SYSTEM_NAMESPACE)
@@ -148,7 +149,9 @@ def test_an_old_eventing_is_named_by_check_and_by_both_installs(box, run, versio
 
     label(version)
     try:
-        checked = raywarden("check", "--pre", "-o", "json", "--kubeconfig", box.plane.kubeconfig)
+        checked = started_afresh(
+            "check", "--pre", "-o", "json", "--kubeconfig", box.plane.kubeconfig
+        )
         rehearsal = ("--dry-run=server", "--take-ownership")
         notes = run("install", "raywarden", CHART, *HOME, *rehearsal).stdout.partition("NOTES:")[2]
         said = deploy("--image=raywarden", box=box).stderr
