@@ -87,8 +87,12 @@ def test_no_component_overrides_what_the_options_say():
     }
     (selected,) = by_kind["ApiServerSource"]["spec"]["namespaceSelector"]["matchExpressions"]
     assert selected["values"] == ["team-a", "123"]
-    (take_over,) = (each["spec"] for each in objects if "matchResources" in each.get("spec", {}))
-    assert take_over["matchResources"]["namespaceSelector"]["matchExpressions"] == [selected]
+    scoped = {
+        each["metadata"]["name"]: scope["namespaceSelector"]["matchExpressions"]
+        for each in objects
+        if (scope := each.get("spec", {}).get("matchResources"))
+    }
+    assert scoped == {"raywarden-take-over": [selected], "raywarden-kuberay-job": [selected]}
     bound = {each["metadata"]["namespace"] for each in objects if each["kind"] == "RoleBinding"}
     assert bound == {"ops", "team-a", "123"}
 

@@ -121,9 +121,11 @@ def test_install_upgrade_rollback_uninstall_and_install_again(box, run, servers)
 
     run("install", "raywarden", CHART, *HOME, values=VALUES)
     await_running(box, None)
-    tenant.wait_until_clean(served)
-    assert tenant.cli("retry", "--purge-retained", "--yes", "retained").returncode == 0
-    tenant.wait_until_clean(retained)
+    # Nobody saw what its annotations last said.
+    for cluster in (served, retained):
+        claim = tenant.claim_in(cluster, "Retained")
+        assert tenant.cli("retry", "--purge-retained", "--yes", claim.name).returncode == 0
+        tenant.wait_until_clean(cluster)
     succeed("uninstall", "--delete-claims", box=box)
     box.plane.kubectl("delete", "namespace", names.SYSTEM_NAMESPACE, "--ignore-not-found")
 

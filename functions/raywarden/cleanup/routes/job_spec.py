@@ -65,8 +65,7 @@ def purge_job(
 
 
 def probe_job(claim: Claim, pod: Pod, settings: Settings, storages: list[str]) -> Obj:
-    name = probe_job_name(claim, pod.material)
-    command = ["python", "-m", "raywarden.cli.keys.probe"]
+    name, command = probe_job_name(claim, pod.material), ["python", "-m", "raywarden.cli.probe"]
     arguments = [f"--storage-namespace={each}" for each in dict.fromkeys(storages)]
     return _job(claim, name, pod, settings, command, arguments[:_MOST_PROBED], _PROBE_DEADLINE)
 

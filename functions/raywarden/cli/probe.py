@@ -1,4 +1,7 @@
-"""What the preflight Job runs. It is not a command: `raywarden purge --dry-run` is for people."""
+"""What the preflight Job runs. It is not a command: `raywarden purge --dry-run` is for people.
+
+Jobs that an earlier release made name this module, so it stays here.
+"""
 
 from pathlib import Path
 
