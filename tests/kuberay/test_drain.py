@@ -174,6 +174,7 @@ def test_an_actor_keeps_its_pod_through_every_restart_until_a_timeout_passes(poo
     assert "its node ended by itself: actors keeper-crashing" in ended["message"]
     let_it_act(pools.box)
     assert pools.is_kept(stuck)
+    pools.note("blocked")
     forced = pools.cli("drain", "ray", "stuck", "--yes", "--timeout=1s", "-o", "json")
     assert json.loads(forced.stdout)["result"] == "forced", forced.stderr
     lost = f"{name_of(stuck)} (actors keeper-stuck; tasks Keeper.block"

@@ -16,6 +16,7 @@ import urllib.request
 from pathlib import Path
 
 import ray
+from ray.util.state import list_tasks
 
 MEGABYTE = 2**20
 HEAD = {"node:__internal_head__": 0.01}
@@ -150,7 +151,12 @@ def actor(group):
 
 
 def block(group):
-    ray.wait([actor(group).block.remote()])
+    blocked = actor(group).block.remote()
+    # A worker tells the GCS of its tasks in batches.
+    while not list_tasks(filters=[("name", "=", "Keeper.block"), ("state", "=", "RUNNING")]):
+        time.sleep(0.5)
+    note("blocked", group=group)
+    ray.wait([blocked])
 
 
 def crash(group):

@@ -121,7 +121,8 @@ class LaterStories:
     def finish(self):
         tenant = self.tenant
         assert (self._obstacles(), bool(self._is_held())) == (self.obstacles, True)
-        assert self._marks() == [("true", "marked", "300")] * 2
+        # While the service lives, its next cluster is meant to have the state, and is not held.
+        assert self._marks() == [("true", "marked", "300"), ("true", "marked", None)]
         assert all(each.is_intact for each in (self.taken, self.timed, self.holding))
         assert read_progress(self.drained.latest())
         self.drained.apply(annotations={Annotation.DRAIN_TIMEOUT: "1s"})
