@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from raywarden.cleanup.decide.record import recorded
+from raywarden.cleanup.decide.step import next_step
 from raywarden.cleanup.model.claim_parts import Phase, Ref
 from raywarden.cleanup.model.policy import decide_policy
 from raywarden.cleanup.model.wishes import recorded_annotations, remembered
@@ -13,7 +14,7 @@ from raywarden.platform import names
 from raywarden.platform.names import Annotation
 from raywarden.platform.settings import Settings
 from raywarden.platform.times import DAY
-from tests.support.snapshots import snapshot
+from tests.support.snapshots import NOW, snapshot
 
 CLEANUP, FOR = str(Annotation.CLEANUP), str(Annotation.RETAIN_FOR)
 RETAIN, PURGE = {CLEANUP: "retain"}, {CLEANUP: "best-effort"}
@@ -93,3 +94,18 @@ def test_an_owner_that_outlives_its_cluster_can_only_keep_more(claim, now, expec
     owner = {"kind": "RayJob", "metadata": {"name": "job", "uid": "job", "annotations": now}}
     seen = recorded(replace(known, later_owners={own.name: owner}), own)
     assert seen.policy(known.settings).keeps_for == expected
+
+
+@pytest.mark.parametrize(
+    ("mode", "storage", "is_told"),
+    [
+        ("retain", {}, True),
+        ("retain", {"deletionPolicy": "Retain"}, False),
+        ("retain", {"claimName": "own"}, False),
+        ("strict", {}, False),
+    ],
+)
+def test_retain_on_a_volume_that_will_go_is_reported(mode, storage, is_told):
+    known = snapshot(claim=False, annotations={Annotation.CLEANUP: mode})
+    known.cluster["spec"]["gcsFaultToleranceOptions"] = {"backend": "rocksdb", "storage": storage}
+    assert ("storage.deletionPolicy" in repr(next_step(known, NOW))) is is_told

@@ -41,7 +41,7 @@ from raywarden.platform.kube.objects import (
 )
 from raywarden.platform.memo import Memo
 from raywarden.platform.times import DAY
-from raywarden.ray.fault_tolerance import head_digest, may_name_redis, wants_claim
+from raywarden.ray.fault_tolerance import head_digest, loses_its_volume, may_name_redis, wants_claim
 
 _FINISHED = "finished"
 
@@ -148,7 +148,8 @@ class FinalizerCleanup:
                 return hint.cause is Cause.DELETE or not is_held(payload)
             return self._handled.get(uid) == _owner_fingerprint(payload)
         is_marked = is_held(payload) or label_of(payload, names.CLAIMED_LABEL)
-        if not (wants_claim(payload) or is_marked or (may_name_redis(payload) and not is_leaving)):
+        may_need_a_word = may_name_redis(payload) or loses_its_volume(payload)
+        if not (wants_claim(payload) or is_marked or (may_need_a_word and not is_leaving)):
             return True
         return self._handled.get(uid) == (_FINISHED if is_leaving else _fingerprint(payload))
 

@@ -58,6 +58,15 @@ def uses_redis(cluster: Obj) -> bool:
     return text(annotations_of(cluster), names.FT_ENABLED_ANNOTATION).strip().lower() == "true"
 
 
+def loses_its_volume(cluster: Obj) -> bool:
+    """Whether its state is in a RocksDB whose volume is deleted with it."""
+    options = options_of(cluster)
+    stays = text(options, "storage", "deletionPolicy") == "Retain"
+    return text(options, "backend") == "rocksdb" and not (
+        stays or text(options, "storage", "claimName")
+    )
+
+
 def may_name_redis(cluster: Obj, *, by_import: bool = True) -> bool:
     """Ray uses a Redis whose address it finds, whether or not KubeRay's switch is on."""
     container = first_container(head_pod_spec(cluster))

@@ -9,7 +9,7 @@ from raywarden.cleanup.model.claim import Claim
 from raywarden.cleanup.model.policy import decide_policy
 from raywarden.cleanup.model.snapshot import Snapshot
 from raywarden.cleanup.model.steps import Report
-from raywarden.cleanup.model.wishes import recorded_annotations
+from raywarden.cleanup.model.wishes import asks_to_retain, recorded_annotations
 from raywarden.platform.kube.environment import Missing
 from raywarden.platform.kube.objects import (
     Obj,
@@ -23,7 +23,7 @@ from raywarden.platform.kube.objects import (
 from raywarden.platform.names import Annotation, Reason
 from raywarden.platform.settings import Mode, Settings
 from raywarden.platform.times import format_time
-from raywarden.ray.fault_tolerance import pins_storage, uses_redis
+from raywarden.ray.fault_tolerance import loses_its_volume, pins_storage, uses_redis
 from raywarden.ray.lineage import next_cluster_of
 
 # `kubectl apply` creates a cluster before the Secret that follows it in the same file.
@@ -135,6 +135,17 @@ def warnings(snapshot: Snapshot, now: float) -> Iterator[Report]:
             "RAY_REDIS_ADDRESS out of the head's environment."
         )
         yield Report(Reason.AT_RISK, said, "unswitched", reference(cluster))
+    # The admission policy refuses this, unless it came later or was skipped.
+    if (
+        snapshot.is_live
+        and loses_its_volume(cluster)
+        and asks_to_retain(recorded_annotations(cluster))
+    ):
+        said = (
+            "raywarden cannot retain state on the rocksdb backend, whose volume is deleted with "
+            "the cluster. Set gcsFaultToleranceOptions.storage.deletionPolicy to Retain."
+        )
+        yield invalid(snapshot, said)
     if not snapshot.is_live or not snapshot.claims:
         return
     heads = list(filter(is_head, snapshot.pods))
