@@ -4,14 +4,20 @@ import time
 
 import pytest
 
+from raywarden.cleanup.apply.step import apply
+from raywarden.cleanup.model import steps
+from raywarden.cleanup.observe.credentials import open_session
+from raywarden.cleanup.observe.step import observe, read
+from raywarden.cleanup.reconcile import reconcile
 from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import finalizers_of, name_of, text
 from raywarden.platform.names import Annotation
+from raywarden.platform.redis.errors import Busy
 from raywarden.platform.times import format_time
 from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.standins import operator
-from tests.support.in_process import claimed, deliverer, make_due, see_off
+from tests.support.in_process import claimed, context_for, deliverer, make_due, see_off
 from tests.support.servers import OTHER_IP
 from tests.support.tenant import RESUME, Tenant, from_secret, head_container, metric
 
@@ -208,3 +214,27 @@ def test_state_that_was_kept_for_a_sharer_and_then_goes_is_reported(tenant, live
     urls = {name: each.urls[0] for name, each in live.knative.functions.items()}
     wait_for(lambda: metric(urls["sweep"], "raywarden_lost_states"), "the gauge")
     assert metric(urls["finalizer_cleanup"], "raywarden_outcomes_total", reason="RedisStateLost")
+
+
+def test_a_purge_removes_only_the_keys_that_were_judged(manual, deliver):
+    cluster, context = claimed(manual, deliver), context_for(manual.box, "finalizer-cleanup")
+    snapshot = observe(context, manual.namespace, "ray")
+    session, (claim,) = open_session(context), snapshot.claims
+    read(context, session, snapshot, steps.NeedKeys(claim))
+    # As when another claim of that name has had its turn.
+    session.close()
+    with pytest.raises(Busy):
+        apply(context, session, snapshot, steps.Purge(claim))
+    assert cluster.is_intact
+
+
+def test_a_dry_run_rehearses_the_purge_of_a_cluster_that_it_never_claimed(manual):
+    manifest = manual.manifest()
+    manifest["metadata"]["finalizers"] = [names.KUBERAY_FINALIZER]
+    cluster = manual.launch(manifest, wait=False)
+    manual.end_head(cluster)
+    manual.delete("ray")
+    context = context_for(manual.box, "finalizer-cleanup", dry_run=True)
+    rehearsed = reconcile(context, observe(context, manual.namespace, "ray"))
+    assert [each.status.settled for each in rehearsed.claims] == [True]
+    assert (cluster.is_intact, manual.claims()) == (True, [])

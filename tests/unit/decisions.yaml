@@ -203,6 +203,18 @@ a retained sharer:
     claim now accounts for it.'
   wake:
   - other
+whose claim has ended:
+  step: Schedule
+  changes:
+    lastError: the state is retained for RayCluster team/other
+    nextAttempt: '1970-01-12T13:46:41.000000Z'
+    phase: Owed
+    publicError: the state is retained for RayCluster other
+    sharedWith: Other
+    since: '1970-01-12T13:46:40.000000Z'
+  reports:
+  - 'RedisCleanupSkipped: Kept storage namespace ''uid'' on redis:6379: it is retained for RayCluster other. Claim
+    ray-6e456ec088e7 stays owed.'
 a sharer's head:
   step: Schedule
   changes:
@@ -599,6 +611,19 @@ failed, and its Job succeeded:
     settled: true
   reports:
   - 'RedisCleanupSucceeded: KubeRay''s cleanup Job  purged storage namespace ''uid'' on redis:6379.'
+but a copy is left elsewhere:
+  step: StayOwed
+  changes:
+    failed: null
+    lastError: a copy may be left on server first, where the address once led
+    nextAttempt: '1970-01-12T13:46:41.000000Z'
+    obstacle: CopyLeft
+    phase: Owed
+    since: '1970-01-12T13:46:40.000000Z'
+  reports:
+  - 'RedisCleanupSucceeded: KubeRay''s cleanup Job  purged storage namespace ''uid'' on redis:6379.'
+  - 'RedisCleanupSkipped: Claim ray-6e456ec088e7 stays owed: a copy may be left on server first, where the address
+    once led. Once that is gone: raywarden forget ray-6e456ec088e7'
 failed, as did its Job:
   step: GiveUp
   changes:

@@ -227,6 +227,10 @@ TABLE = {
     "purged": (snapshot(1, facts={"purged": "Removed 5 keys", "peers": ()}), steps.Succeed),
     "a live sharer": (snapshot(1, facts=needed(Need.LIVE)), steps.HandOver),
     "a retained sharer": (snapshot(1, facts=needed(Need.RETAINED, **RETAINED)), steps.HandOver),
+    "whose claim has ended": (
+        snapshot(1, facts=needed(Need.RETAINED, **RETAINED, **SETTLED)),
+        steps.Schedule,
+    ),
     "a sharer's head": (snapshot(1, facts=needed(Need.HEAD)), steps.Schedule),
     "perhaps another server": (
         snapshot(1, facts=needed(Need.LIVE, server=Server.UNKNOWN)),
@@ -436,6 +440,10 @@ TABLE = {
         snapshot(1, claim=FAILED, **theirs(Stage.SUCCEEDED)),
         steps.Succeed,
     ),
+    "but a copy is left elsewhere": (
+        snapshot(1, claim=FAILED | {"left_on": (FIRST,)}, **theirs(Stage.SUCCEEDED)),
+        steps.StayOwed,
+    ),
     "failed, as did its Job": (
         snapshot(1, claim=FAILED, purge_pods=(), **theirs(Stage.STOPPED)),
         steps.GiveUp,
@@ -575,6 +583,23 @@ def test_cleanup_deadline_takes_the_same_step_or_none():
         step = deadline_step(known, NOW)
         assert not isinstance(step, needs_redis_or_a_job)
         assert isinstance(step, steps.Wait) or step == next_step(known, NOW)
+
+
+def test_kuberays_job_is_stopped_before_a_late_release_too():
+    known = snapshot(400, annotations=RETAIN, claim=RETAINED, **theirs(Stage.ACTIVE))
+    assert (stop := next_step(known, NOW)) == steps.StopKubeRayJob(is_final=True)
+    assert type(next_step(known.after(stop), NOW)) is steps.Release
+
+
+@pytest.mark.parametrize(("up_ago", "is_another"), [(900, True), (10, False)])
+def test_an_heir_on_another_server_lists_the_copy_on_the_first(up_ago, is_another):
+    first = ServerIdentity(("first",), format_time(NOW - 900), format_time(NOW - 60))
+    second = ServerIdentity(("second",), format_time(NOW - up_ago), format_time(NOW))
+    known = snapshot(1, claim={"server": first}, facts=needed(Need.LIVE, server=Server.SAME))
+    (heir,) = known.facts(OWN).sharers
+    seen = replace(heir, claim=heir.claim.having(server=second))
+    (told,) = next_step(known.learn(OWN, sharers=(seen,)), NOW).wake
+    assert (told.spec.server, told.spec.left_on) == (second, (first,) * is_another)
 
 
 YES, UNKNOWN = True, False

@@ -70,7 +70,7 @@ def apply(context: Context, session: Session, snapshot: Snapshot, step: steps.St
         case steps.DeletePods():
             delete_pods(context, snapshot)
         case steps.Purge(claim):
-            return snapshot.learn(claim, purged=_purge(context, session, snapshot, claim))
+            return snapshot.learn(claim, purged=_purge(context, session, claim))
         case steps.SetTTL(claim, seconds):
             return _set_ttl(context, session, snapshot, claim, seconds)
         case steps.ClearTTL(claim):
@@ -176,10 +176,10 @@ def _copy_credentials(context: Context, snapshot: Snapshot, claim: Claim) -> Non
     (kube.replace if stored else kube.create)(SECRETS, secret)
 
 
-def _purge(context: Context, session: Session, snapshot: Snapshot, claim: Claim) -> str:
+def _purge(context: Context, session: Session, claim: Claim) -> str:
     from raywarden.ray import redis_state
 
-    found = session.find(snapshot, claim)
+    found = session.judged(claim)
     if context.kube.dry_run:
         logs.info(f"dry run: would purge {claim.state}", keys=len(found.names))
     else:

@@ -73,13 +73,21 @@ def _conclude(snapshot: Snapshot, claim: Claim, result: Result, now: float) -> S
     woken |= {peer.name: peer for peer in _moved_along(claim, peers, server)}
     told = findings.left_behind(claim, server) if server else ()
     step = settle(steps.Succeed, claim, endings.purged(claim, result), (*woken.values(),))
-    if copies := (seen_on(claim, result.server) if result.server else claim).spec.left_on:
-        rest = claim.having(left_on=copies, server=None, conditions=())
-        owed = stay_owed(snapshot, rest, Obstacle.COPY_LEFT, findings.copies(rest), now)
-        if claim.status.obstacle == Obstacle.COPY_LEFT and not result.keys:
-            return owed
-        step = replace(owed, reports=(*step.reports, *owed.reports), wake=step.wake)
+    left_on = (seen_on(claim, result.server) if result.server else claim).spec.left_on
+    step = unless_copies_remain(snapshot, claim.having(left_on=left_on), step, now)
+    if left_on and claim.status.obstacle == Obstacle.COPY_LEFT and not result.keys:
+        return replace(step, reports=(), wake=())
     return replace(step, reports=(*told, *step.reports))
+
+
+def unless_copies_remain(
+    snapshot: Snapshot, claim: Claim, done: steps.Finish, now: float
+) -> steps.Finish:
+    if not claim.spec.left_on:
+        return done
+    rest = claim.having(server=None, conditions=())
+    owed = stay_owed(snapshot, rest, Obstacle.COPY_LEFT, findings.copies(rest), now)
+    return replace(owed, reports=(*done.reports, *owed.reports), wake=done.wake)
 
 
 def _has_restarted(snapshot: Snapshot, claim: Claim, server: ServerIdentity | None) -> bool | None:

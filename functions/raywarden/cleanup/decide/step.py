@@ -8,7 +8,7 @@ from raywarden.cleanup.decide.attempt import attempt
 from raywarden.cleanup.decide.fresh_start import with_hold
 from raywarden.cleanup.decide.live import refresh
 from raywarden.cleanup.decide.outcomes import cancel_job, postponed, settle
-from raywarden.cleanup.decide.results import take_results
+from raywarden.cleanup.decide.results import take_results, unless_copies_remain
 from raywarden.cleanup.decide.retention import keep, retain
 from raywarden.cleanup.messages import causes, endings, findings, notices
 from raywarden.cleanup.model import steps
@@ -30,6 +30,9 @@ _RETAINING = (checks.retained_state, checks.no_last_word)
 
 def next_step(snapshot: Snapshot, now: float) -> Step:
     step = deadline_step(snapshot, now)
+    # cleanup_deadline has no right to do this, and leaves that Job to the garbage collector.
+    if isinstance(step, steps.Release) and (stop := kuberay_hold.stop(snapshot)):
+        return stop
     if snapshot.refusal or not isinstance(step, Wait):
         return step
     return (
@@ -129,14 +132,10 @@ def _advance(snapshot: Snapshot, claims: list[Claim], now: float) -> Step | None
         if not isinstance(step, Wait):
             return step
         # Last, since raywarden's own purge is verified and KubeRay's is not.
-        if (
-            claim.is_awaited
-            and snapshot.kuberay.has_purged(claim.state)
-            and not claim.spec.head_pods
-        ):
-            return cancel_job(claim) or settle(
-                steps.Succeed, claim, endings.kuberay_purged(snapshot, claim)
-            )
+        is_over = claim.is_awaited and not claim.spec.head_pods
+        if is_over and snapshot.kuberay.has_purged(claim.state):
+            done = settle(steps.Succeed, claim, endings.kuberay_purged(snapshot, claim))
+            return cancel_job(claim) or unless_copies_remain(snapshot, claim, done, now)
         if claim.status.settled:
             continue
         # A deletion that ends within seconds is not worth showing, or its write.

@@ -68,15 +68,17 @@ def bequest(claim: Claim, heir: Claim, now: float) -> Claim:
 def told_of(claim: Claim, news: Claim) -> Claim:
     """With what another cluster's cleanup has learnt about the state."""
     ours, theirs = claim.spec, news.spec
-    servers = filter(None, (ours.server, theirs.server))
+    servers = [each for each in (ours.server, theirs.server) if each]
+    latest = max(servers, key=lambda each: each.seen_at, default=None)
+    left = (each for each in servers if latest and each.is_another(latest))
     return knowing(claim, theirs.known_heads).having(
         heads_began_at=min(ours.heads_began_at, theirs.heads_began_at),
         heads_ended_at=ours.heads_ended_at and max(ours.heads_ended_at, theirs.heads_ended_at),
         contested=ours.contested or theirs.contested,
         key_ttl=claim.status.key_ttl or news.status.key_ttl,
-        server=max(servers, key=lambda each: each.seen_at, default=None),
+        server=latest,
         has_nodes=ours.has_nodes or theirs.has_nodes,
-        left_on=tuple(dict.fromkeys((*ours.left_on, *theirs.left_on)))[-_MOST_COPIES:],
+        left_on=tuple(dict.fromkeys((*ours.left_on, *theirs.left_on, *left)))[-_MOST_COPIES:],
         kept_at=max(claim.status.kept_at, news.status.kept_at),
         probed="" if news.status.kept_at > claim.status.kept_at else claim.status.probed,
     )

@@ -5,7 +5,7 @@ from enum import Enum
 from msgspec import Struct
 
 from raywarden.cleanup.model.claim import Claim
-from raywarden.platform.kube.objects import Obj
+from raywarden.platform.kube.objects import Obj, is_deleting
 from raywarden.ray.fault_tolerance import State
 
 
@@ -55,4 +55,5 @@ class Sharer(Struct, frozen=True):
         """
         stays = self.need is Need.LIVE or self.claim.is_kept
         is_known = bool(self.claim.stored) and self.server is Server.SAME
-        return stays and is_known and not self.only_lists
+        is_ending = self.claim.status.settled or is_deleting(self.claim.stored)
+        return stays and is_known and not (is_ending or self.only_lists)

@@ -92,7 +92,7 @@ def has_namesakes(context: Context, snapshot: Snapshot, storage: str) -> bool:
 
 def with_sharers(context: Context, snapshot: Snapshot, step: NeedSharers) -> Snapshot:
     claim = step.claim
-    peers = read_peers(context, claim, confirms=step.confirms)
+    peers = read_peers(context, claim, confirms=step.confirms and not context.kube.dry_run)
     if step.confirms:
         snapshot = snapshot.with_claim(claim).learn(claim, is_confirmed=True)
     snapshot = _with_owners_pin(context, snapshot, claim)
@@ -103,8 +103,10 @@ def with_sharers(context: Context, snapshot: Snapshot, step: NeedSharers) -> Sna
     if facts.is_watched:
         # `retain` may have been set while the keys were scanned or watched.
         latest = with_cluster(context, snapshot)
-        is_as_it_was = bool(latest.cluster_of(claim)) == bool(snapshot.cluster_of(claim))
-        snapshot = with_all_recorded(latest) if is_as_it_was else snapshot
+        if not (latest.cluster_of(claim) and snapshot.cluster_of(claim)):
+            # A namesake stays as it was read, with its pods and its settings.
+            latest = replace(snapshot, later_owners=latest.later_owners)
+        snapshot = with_all_recorded(latest)
     return snapshot.learn(claim, peers=peers, sharers=sharers)
 
 

@@ -135,6 +135,12 @@ class Session:
         self._found = self._found or find(server, claim.spec.storage_namespace)
         return self._found
 
+    def judged(self, claim: Claim) -> "Found":
+        """The very keys that the checks were made for. Another claim's turn voids those."""
+        if not (self._open and self._open[0] == claim.name and self._found):
+            raise Busy("another claim's attempt came in between")
+        return self._found
+
     def begin_watch(self, snapshot: Snapshot, claim: Claim, seconds: float) -> None:
         from raywarden.ray.redis_state import WriterWatch
 
