@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from raywarden.cleanup.decide import checks
 from raywarden.cleanup.decide.finalizers import owner_step
 from raywarden.cleanup.decide.retention import no_longer_retained
-from raywarden.cleanup.decide.step import abandon_step, deadline_step, next_step
+from raywarden.cleanup.decide.step import abandon_step, deadline_step, next_step, record_step
 from raywarden.cleanup.model import steps
 from raywarden.cleanup.model.claim import Claim
 from raywarden.cleanup.model.claim_body import body_of
-from raywarden.cleanup.model.claim_parts import Job, Obstacle, Phase, ServiceRef
+from raywarden.cleanup.model.claim_parts import Job, Obstacle, Phase, Ref, ServiceRef
 from raywarden.cleanup.model.evidence import Exit, Finding, Probe, Result
 from raywarden.cleanup.model.jobs import JobReport, NoJob, ProbeJob, Progress
 from raywarden.cleanup.model.kuberay_job import KubeRayJob, Stage
@@ -600,6 +600,15 @@ def test_an_heir_on_another_server_lists_the_copy_on_the_first(up_ago, is_anothe
     seen = replace(heir, claim=heir.claim.having(server=second))
     (told,) = next_step(known.learn(OWN, sharers=(seen,)), NOW).wake
     assert (told.spec.server, told.spec.left_on) == (second, (first,) * is_another)
+
+
+@pytest.mark.parametrize("deleted_ago", [None, 0], ids=["before its cluster", "with it"])
+def test_a_claim_takes_over_the_hold_of_a_service_that_is_let_go(deleted_ago):
+    known = snapshot(deleted_ago, storage="pinned", claim={"owner": Ref(kind="RayService")})
+    known = changed(known, owner_deleted_at=format_time(NOW))
+    holding = record_step(known, NOW).claim
+    assert holding.status.holds_heads_until == format_time(NOW + 300)
+    assert record_step(known.with_claim(holding), NOW) == steps.Store(holding)
 
 
 YES, UNKNOWN = True, False

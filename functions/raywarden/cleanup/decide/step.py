@@ -65,7 +65,8 @@ def record_step(snapshot: Snapshot, now: float) -> Step:
         return steps.NeedManifest()
     for claim in () if snapshot.refusal else snapshot.own_claims:
         # Before an owner is let go, since its claim then does the holding.
-        if snapshot.is_live and (holding := with_hold(claim, snapshot.settings, now)) != claim:
+        may_hold = snapshot.is_live or claim.spec.owner_deleted_at
+        if may_hold and (holding := with_hold(claim, snapshot.settings, now)) != claim:
             return steps.Update(holding)
         is_copied = manifest and manifest.is_worth_copying and manifest.claim == claim.name
         is_news = snapshot.is_live or is_copied or not claim.stored
