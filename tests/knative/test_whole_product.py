@@ -22,7 +22,7 @@ def test_a_service_is_cleaned_a_group_is_drained_and_a_stuck_deletion_ends(live)
 
     served, _ = team.serve(service, "a")
     team.delete("app", resource=api.RAY_SERVICES)
-    team.await_gone(served.cluster.name, timeout=PATIENCE)
+    team.await_gone(served.spec.cluster.name, timeout=PATIENCE)
     team.await_clean(served)
 
     old = team.worker("old")

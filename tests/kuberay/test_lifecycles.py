@@ -16,7 +16,7 @@ def test_an_upgrade_leaves_only_the_new_clusters_keys(team):
     changed = team.cluster()
     head_container(changed)["env"].append({"name": "RELEASE", "value": "2"})
     team.patch(api.RAY_SERVICES, "app", {"spec": {"rayClusterConfig": changed["spec"]}})
-    new, _ = team.serve(service, "a", besides=old.cluster.uid)
+    new, _ = team.serve(service, "a", besides=old.spec.cluster.uid)
     written = team.keys(new)
     team.await_clean(old)
     assert written <= team.keys(new)
@@ -34,12 +34,12 @@ def test_each_try_of_a_job_is_cleaned_and_the_finished_job_is_not_held(team):
     }
     job = team.apply(cluster | {"kind": "RayJob", "spec": spec})
     first = team.await_state(team.cluster_of(job))
-    second = team.await_state(team.cluster_of(job, besides=first.cluster.uid))
+    second = team.await_state(team.cluster_of(job, besides=first.spec.cluster.uid))
     team.await_clean(first)
     wait_for(
         lambda: names.FINALIZER in finalizers_of(team.get(api.RAY_JOBS, "job")), "the finalizer"
     )
-    team.await_gone(second.cluster.name, timeout=PATIENCE)
+    team.await_gone(second.spec.cluster.name, timeout=PATIENCE)
     team.await_clean(second)
     assert team.get(api.RAY_JOBS, "job")["status"]["failed"] == 2
     wait_for(
