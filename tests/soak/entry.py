@@ -37,7 +37,9 @@ def add_faults(switch):
 
 def take_out(rule):
     if rule == "the wait for the head":
-        checks.CHECKS.remove(checks.own_head)
+        # On a slow machine every purge is watched, which would make up for it.
+        for check in (checks.own_head, checks.writer):
+            checks.CHECKS.remove(check)
     elif rule == "the shared-state rule":
         # Asking Redis would otherwise make up for it, much of the time.
         for check in (checks.sharer, checks.stranger, checks.writer):
