@@ -9,8 +9,8 @@ export GOMEMLIMIT ?= 2GiB
 # Tests kill processes, never the machine.
 test test-slow test-all: export ETCD_UNSAFE_NO_FSYNC := true
 
-.PHONY: demo test test-all test-slow test-system lint test-ray test-kuberay test-kuberay-current \
-	test-kuberay-oldest test-knative operators soak bench events requirements
+.PHONY: demo test test-all test-slow test-system test-release lint test-ray test-kuberay \
+	test-kuberay-current test-kuberay-oldest test-knative operators soak bench events requirements
 
 demo: .venv/.sandbox
 	@$(BIN)/raywarden demo
@@ -18,15 +18,19 @@ demo: .venv/.sandbox
 test: lint
 	$(BIN)/pytest --numprocesses=6 --dist=loadgroup -m "not slow"
 
-# Two at a time, the longest first: each spends much of its time waiting.
+# Three at a time, the longest first: each spends much of its time waiting.
 test-all: test
-	$(MAKE) --jobs=2 --output-sync test-kuberay-current test-system test-knative test-kuberay-oldest test-slow test-ray
+	$(MAKE) --jobs=3 --output-sync test-kuberay-current test-system test-knative test-kuberay-oldest \
+		test-release test-slow test-ray
 
 test-slow: .venv/.dev
 	$(BIN)/pytest -m slow
 
 test-system: .venv/.dev
-	$(BIN)/pytest tests/system tests/release
+	$(BIN)/pytest tests/system
+
+test-release: .venv/.dev
+	$(BIN)/pytest tests/release
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

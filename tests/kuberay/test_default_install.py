@@ -93,5 +93,7 @@ def test_an_ordinary_deletion_gains_no_warning(team, cascade):
     team.delete("ray", cascade)
     team.await_clean(claim)
     wait_for(lambda: not team.all(api.JOBS), "the placeholder to go")
-    warnings = team.all(api.EVENTS, fields="type=Warning,involvedObject.kind=RayCluster")
+    # The oldest operator complains of any head without a memory request.
+    fields = "type=Warning,involvedObject.kind=RayCluster,reason!=RayConfigError"
+    warnings = team.all(api.EVENTS, fields=fields)
     assert [event["message"] for event in warnings] == []
