@@ -232,6 +232,8 @@ def test_foreign_finalizers_stay_and_kuberays_goes(tenant):
 def test_a_finalizer_removed_by_hand_is_made_up_for_by_the_claim(tenant, drop):
     cluster = tenant.start()
     drop(lambda _, event: event.get("namespace") == tenant.namespace)
+    # Or a delivery that is already on its way would see the deletion.
+    let_it_act(tenant.box)
     tenant.delete("ray")
     tenant.patch(api.RAY_CLUSTERS, "ray", {"metadata": {"finalizers": None}})
     assert not tenant.exists(cluster)

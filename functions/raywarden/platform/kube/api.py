@@ -5,7 +5,9 @@ The typed API classes would double a cold start and add nothing: the rules read 
 
 import json
 import logging
+import math
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -34,6 +36,7 @@ logging.getLogger("urllib3").setLevel(logging.ERROR)
 
 # A page of real RayClusters is 4 MB of JSON, and several times that once it is decoded.
 PAGE_SIZE = 100
+_SIGNATURE_LASTS = 10
 _TIMEOUT = urllib3.Timeout(connect=3, read=20)
 # One more try mends a kept-alive connection that the server has just closed. urllib3 repeats no
 # POST or PATCH that may have been received.
@@ -145,6 +148,7 @@ class Kube:
         self.api = api
         self._is_patient = is_patient
         self.dry_run = dry_run
+        self._signature: tuple[dict[str, str], float] = {}, -math.inf
 
     def as_dry_run(self) -> "Kube":
         """A client that logs each write in place of making it."""
@@ -161,7 +165,11 @@ class Kube:
         stream: bool = False,
     ) -> urllib3.HTTPResponse:
         configuration = self.api.configuration
-        signed = {auth["key"]: auth["value"] for auth in configuration.auth_settings().values()}
+        signed, signed_at = self._signature
+        # The client sets itself up anew each time that it is asked. It renews a token early.
+        if time.monotonic() - signed_at > _SIGNATURE_LASTS:
+            signed = {auth["key"]: auth["value"] for auth in configuration.auth_settings().values()}
+            self._signature = signed, time.monotonic()
         try:
             response: urllib3.HTTPResponse = self.api.rest_client.pool_manager.request(
                 method,
