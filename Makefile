@@ -84,12 +84,12 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.sandbox: pyproject.toml requirements.txt | $(BIN)/python
-	$(BIN)/pip install --requirement requirements.txt --editable '.[sandbox]'
+	$(BIN)/pip install --no-compile --requirement requirements.txt --editable '.[sandbox]'
 	@touch $@
 
-.venv/.dev: .venv/.sandbox
-	$(BIN)/pip install --requirement requirements.txt --editable '.[sandbox,dev]'
-	@touch $@
+.venv/.dev: pyproject.toml requirements.txt | $(BIN)/python
+	$(BIN)/pip install --no-compile --requirement requirements.txt --editable '.[sandbox,dev]'
+	@touch $@ .venv/.sandbox
 
 # Ray has environments of its own: it is not a dependency, and 2.9 needs old libraries.
 .venv-ray/.installed:

@@ -426,7 +426,10 @@ is_attached() {
 remove() { kube delete --ignore-not-found --timeout="${timeout}s" "$@" >&2; }
 
 # The uninstaller may be deleting the same objects.
-unkeep() { kube label -A -l "$SELECTOR,raywarden.dev/keep" "$1" raywarden.dev/keep- >/dev/null 2>&1 || true; }
+unkeep() {
+  kube label -A -l "$SELECTOR,raywarden.dev/keep" "$1" raywarden.dev/keep- >/dev/null 2>"$work/error" ||
+    ! grep -viE 'not ?found' "$work/error" >&2 || die "cannot take the label raywarden.dev/keep off"
+}
 
 # As after `helm uninstall`: it starts once that account has gone, and deletes itself when it is done.
 await_uninstaller() {

@@ -5,7 +5,6 @@ import time
 
 import pytest
 
-from raywarden.cleanup.model.claim_parts import JobStage
 from raywarden.platform import names
 from raywarden.platform.context import until_fresh
 from raywarden.platform.kube import api
@@ -99,7 +98,7 @@ def test_the_job_is_deleted(tenant, servers):
     cluster = tenant.start(redis=redis)
     redis.stop()
     tenant.delete("ray")
-    wait_for(lambda: tenant.claims()[0].job_stage is JobStage.STARTED, "the Job")
+    wait_for(lambda: tenant.claims()[0].has_job, "the Job")
     tenant.kube.delete(api.JOBS, tenant.all(api.JOBS)[0])
     tenant.wait_until_gone(cluster)
     tenant.event("ray", "RedisCleanupFailed", "was deleted before it finished")

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from raywarden.cleanup.model.kuberay_job import NODE_TYPE, is_placeholder
 from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import finalizers_of, owner_of, owner_reference, uid_of
 from raywarden.platform.names import Annotation
+from raywarden.ray.kuberay_job import NODE_TYPE, is_placeholder
 from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.standins import operator
 from tests.support.in_process import deliverer

@@ -5,11 +5,11 @@ import re
 
 import pytest
 
-from raywarden.cleanup.model import kuberay_job
 from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import finalizers_of, name_of, uid_of, version_of
 from raywarden.platform.names import Annotation
+from raywarden.ray import kuberay_job
 from raywarden.sandbox.node.pod_network import NODE_IP
 from raywarden.sandbox.processes import wait_for
 from tests.kuberay.team import PATIENCE, only_off, only_on, switch_cleanup

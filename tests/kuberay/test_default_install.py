@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from raywarden.cleanup.model import kuberay_job
 from raywarden.platform.kube import api
 from raywarden.platform.names import Annotation
+from raywarden.ray import kuberay_job
 from raywarden.sandbox.processes import wait_for
 from tests.kuberay.team import PATIENCE, only_on
 from tests.support.tenant import let_it_act

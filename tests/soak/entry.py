@@ -12,7 +12,6 @@ import urllib3
 from functions_framework._cli import _cli
 
 from raywarden.cleanup.decide import checks, step
-from raywarden.cleanup.model.claim_parts import Outcome
 from raywarden.cleanup.model.snapshot import Snapshot
 from raywarden.cleanup.model.steps import Succeed
 from raywarden.platform.kube.api import Kube
@@ -51,7 +50,7 @@ def take_out(rule):
         step.claim_step = lambda snapshot, claim, now: (
             usual(snapshot, claim, now)
             if snapshot.cluster_of(claim) or claim.status.settled
-            else Succeed(claim.with_outcome(Outcome.SETTLED))
+            else Succeed(claim.having(settled=True))
         )
     elif rule == "the punctual deadline":
         deadline = Snapshot.deadline.fget

@@ -95,12 +95,15 @@ class Tenant:
 
     def remove(self):
         """Whatever a test leaves would be swept and retried during every later one."""
-        with suppress(api.Stale):
-            self.kube.request("DELETE", api.NAMESPACES.path("", self.namespace))
+        kinds = (*api.OWNERS.values(), api.RAY_CLUSTERS, api.DEPLOYMENTS, api.JOBS, api.PODS)
+        # Deleting a namespace costs the API server more than most tests do.
+        if self.box.node.has_real_pods:
+            with suppress(api.Stale):
+                self.kube.request("DELETE", api.NAMESPACES.path("", self.namespace))
 
         def is_empty():
             found = False
-            for resource in (*api.OWNERS.values(), api.RAY_CLUSTERS, api.JOBS, api.PODS):
+            for resource in kinds:
                 for obj in self.all(resource, metadata_only=True):
                     found = True
                     with suppress(api.Stale):

@@ -1,6 +1,5 @@
 import pytest
 
-from raywarden.cleanup.routes.allowed import direct_target
 from raywarden.platform.redis.addresses import (
     Address,
     BadAddress,
@@ -10,6 +9,7 @@ from raywarden.platform.redis.addresses import (
     parse_host_patterns,
     qualify,
 )
+from raywarden.platform.redis.allowed import direct_target
 from raywarden.platform.redis.errors import NotAllowed
 from raywarden.platform.settings import parse_settings
 

@@ -6,116 +6,64 @@ import pytest
 import yaml
 from msgspec.structs import replace
 
-from raywarden.cleanup.decide import checks
 from raywarden.cleanup.decide.finalizers import owner_step
-from raywarden.cleanup.decide.retention import no_longer_retained
 from raywarden.cleanup.decide.step import abandon_step, deadline_step, next_step, record_step
 from raywarden.cleanup.model import steps
-from raywarden.cleanup.model.claim import Claim
-from raywarden.cleanup.model.claim_body import body_of
-from raywarden.cleanup.model.claim_parts import Job, Obstacle, Phase, Ref, ServiceRef
+from raywarden.cleanup.model.claim_parts import Job, Obstacle, Phase, Ref
 from raywarden.cleanup.model.evidence import Exit, Finding, Probe, Result
 from raywarden.cleanup.model.jobs import JobReport, NoJob, ProbeJob, Progress
-from raywarden.cleanup.model.kuberay_job import KubeRayJob, Stage
 from raywarden.cleanup.model.sharers import Need, Server, Sharer
 from raywarden.cleanup.model.snapshot import Manifest, RedisService
 from raywarden.platform import names
-from raywarden.platform.kube.environment import Unreadable
 from raywarden.platform.names import Annotation
 from raywarden.platform.redis.errors import Busy, InUse, NotAllowed, Refused, Unreachable
 from raywarden.platform.redis.identity import ServerIdentity
 from raywarden.platform.settings import Preflight, Settings
 from raywarden.platform.times import DAY, WEEK, format_time
-from raywarden.ray.ownership import NodeTable
+from raywarden.ray.kuberay_job import Stage
+from tests.support.situations import (
+    BOTH,
+    BY_JOB,
+    FAILED,
+    FIRST,
+    FOUND,
+    HELD,
+    JOB,
+    LATER,
+    NO_SERVICE,
+    NONE_LEFT,
+    OURS,
+    OWN,
+    PROBING,
+    RETAIN,
+    RETAINED,
+    RUNNING,
+    SECOND,
+    SERVICE,
+    SETTLED,
+    STARTED,
+    STRANGER,
+    STRICT,
+    TTL,
+    TTL_ASKED,
+    UNREAD,
+    UNREADABLE,
+    UNSEEN,
+    WATCHED,
+    after,
+    changed,
+    deleted_by_hand,
+    looked,
+    moved,
+    needed,
+    pinned,
+    restored,
+    retained_for_a_week,
+    theirs,
+    unstored,
+)
 from tests.support.snapshots import ASKED, NOW, head, row, sharer, snapshot, stored, table
 from tests.unit.whole_step import whole
-
-RETAIN, STRICT = {Annotation.CLEANUP: "retain"}, {Annotation.CLEANUP: "strict"}
-BY_JOB, TTL = {Annotation.ROUTE: "job"}, {Annotation.KEY_TTL: "24h"}
-LATER = {"next_attempt": format_time(NOW + 9)}
-SETTLED, FAILED = {"settled": True}, {"failed": True, "last_error": "it broke"} | LATER
-RETAINED = {"phase": Phase.RETAINED}
-JOB = {"job": Job("job", "uid", last_seen="running"), "jobs_started": 1}
-RUNNING = {"job": JobReport(Progress.RUNNING, "running")}
-SERVICE = {"service": ServiceRef("team", "redis")}
-BOTH = (names.FINALIZER, names.KUBERAY_FINALIZER)
-TTL_ASKED = {"peers": (), "eviction_policies": frozenset({"noeviction"}), "users": ()}
-OWN = snapshot().claims[0]
-PROBING = {"preflight": Preflight.ALL}
-FIRST, SECOND = ServerIdentity(("first",)), ServerIdentity(("second",))
-OURS, STRANGER = row("ray-head-a", NOW - 9), row("other-head-b", NOW - 3)
-FOUND = ASKED | {"keys": 5, "nodes": table(OURS)}
-UNREAD = FOUND | {"nodes": NodeTable((OURS,), "has too many rows")}
-STARTED = {"job": JobReport(Progress.RUNNING, "running", pod=head(), ends_at=NOW + 99)}
-WATCHED = {"is_watched": True}
-UNSEEN = {"phase": Phase.ACTIVE, "deleted_at": ""}
-UNREADABLE = {"claim": False, "manifest": Manifest(problem=Unreadable(), storage="uid")}
-HELD = {"held_until": format_time(NOW + 60)}
-NO_SERVICE = {"failure": NotAllowed(), "service": RedisService.MISSING}
-NONE_LEFT = {"purged": "None are left", "keys": 0, "peers": ()}
-
-
-def pinned(*heads, claim=None, **facts):
-    found = FOUND | {"nodes": table(*heads)} | facts
-    return snapshot(1, storage="pinned", claim=claim, facts=found)
-
-
-def restored(made, ago):
-    (claim,) = made.claims
-    claim.stored["metadata"] |= {"uid": "new", "creationTimestamp": format_time(NOW - ago)}
-    return made.with_claim(stored(claim.having(claim_uid="old")))
-
-
-def moved(*starts, selector="digest"):
-    """No keys, on a server that came up ten seconds ago."""
-    first = ServerIdentity(("first",), format_time(NOW - 900), format_time(NOW - 60))
-    second = ServerIdentity(("second",), format_time(NOW - 10), format_time(NOW))
-    facts = NONE_LEFT | {"server": second} | ({"redis_starts": starts} if starts else {})
-    return snapshot(1, claim=SERVICE | {"server": first, "seen_behind": selector}, facts=facts)
-
-
-def retained_for_a_week(since, warned=0):
-    times = {
-        "deleted_at": format_time(NOW - since),
-        "expiry_warned_at": format_time(NOW - warned) if warned else "",
-        "expiry_announced": format_time(NOW - warned + DAY) if warned else "",
-    }
-    annotations = RETAIN | {Annotation.RETAIN_FOR: "7d"}
-    return snapshot(is_gone=True, annotations=annotations, claim=RETAINED | LATER | times)
-
-
-def deleted_by_hand(made):
-    (claim,) = made.claims
-    claim.stored["metadata"]["deletionTimestamp"] = "now"
-    return made
-
-
-def needed(need, **fields):
-    return ASKED | {"sharers": (sharer(need, **fields),)}
-
-
-def theirs(stage):
-    job = {"spec": {}, "metadata": {"ownerReferences": [{"kind": "RayCluster"}]}}
-    return {"kuberay": KubeRayJob(stage, job, OWN.state), "finalizers": BOTH}
-
-
-def after(made, *taken):
-    for step in taken:
-        made = made.after(step)
-    return made
-
-
-def looked(**fields):
-    return after(snapshot(is_gone=True, **fields), steps.Probed(OWN))
-
-
-def changed(made, **fields):
-    return made.with_claim(made.claims[0].having(**fields))
-
-
-def unstored(made):
-    return replace(made, claims=(replace(made.claims[0], stored={}),))
-
 
 WHOLE_STEPS = yaml.safe_load(Path(__file__).with_name("decisions.yaml").read_text())
 UNREADABLE_SAID = next_step(snapshot(1, **UNREADABLE), NOW)
@@ -611,52 +559,6 @@ def test_a_claim_takes_over_the_hold_of_a_service_that_is_let_go(deleted_ago):
     assert record_step(known.with_claim(holding), NOW) == steps.Store(holding)
 
 
-YES, UNKNOWN = True, False
-OBJECTIONS = [
-    (snapshot(facts=FOUND), (checks.live_cluster, YES)),
-    (snapshot(1, annotations=RETAIN, facts=FOUND), (checks.retained_state, YES)),
-    (snapshot(is_gone=True, claim=RETAINED, facts=FOUND), (checks.retained_state, YES)),
-    (snapshot(is_gone=True, claim=UNSEEN | {"attached": False}), (checks.no_last_word, YES)),
-    (snapshot(1, pods=(head(),), facts=FOUND), (checks.own_head, YES)),
-    (snapshot(is_gone=True, pods=(head(owner=""),), facts=FOUND), (checks.own_head, YES)),
-    *((snapshot(1, facts=needed(need)), (checks.sharer, YES)) for need in Need),
-    (snapshot(1), (checks.sharer, UNKNOWN)),
-    (snapshot(1, facts=ASKED | {"is_confirmed": False}), (checks.sharer, UNKNOWN)),
-    (snapshot(1, claim={"unswitched": True}, facts=ASKED), (checks.unswitched, UNKNOWN)),
-    (snapshot(1, claim=HELD, facts=FOUND), (checks.possible_restore, YES)),
-    (snapshot(1, claim=HELD | {"purge_asked": True}, facts=FOUND), None),
-    (pinned(OURS, STRANGER), (checks.stranger, YES)),
-    (snapshot(1, facts=ASKED), (checks.stranger, UNKNOWN)),
-    (snapshot(1, facts=UNREAD), (checks.stranger, UNKNOWN)),
-    (pinned(), (checks.writer, UNKNOWN)),
-    (pinned(OURS), None),
-    (snapshot(1, facts=ASKED | {"failure": InUse()}), (checks.writer, YES)),
-    (snapshot(300, facts=FOUND), (checks.writer, UNKNOWN)),
-    (snapshot(1, facts=FOUND | {"asked_at": NOW + 5}), (checks.writer, UNKNOWN)),
-    (snapshot(1, facts=FOUND), None),
-    (snapshot(is_gone=True, facts=ASKED | {"keys": 0}), None),
-]
-
-
-@pytest.mark.parametrize(("known", "expected"), OBJECTIONS)
-def test_the_first_objection(known, expected):
-    assert checks.first_objection(known, known.claims[0], NOW) == expected
-
-
-def test_the_table_has_every_check():
-    assert {expected[0] for _, expected in OBJECTIONS if expected} == {*checks.CHECKS}
-
-
-@pytest.mark.parametrize("answer", [True, None])
-@pytest.mark.parametrize(("annotations", "facts"), [({}, FOUND), (BY_JOB, ASKED)])
-def test_a_check_that_the_decision_does_not_know_keeps_the_keys(
-    monkeypatch, answer, annotations, facts
-):
-    monkeypatch.setattr(checks, "CHECKS", [*checks.CHECKS, lambda *_: answer])
-    step = next_step(snapshot(1, annotations=annotations, facts=facts), NOW)
-    assert (type(step), step.claim.status.obstacle) == (steps.StayOwed, Obstacle.UNKNOWN)
-
-
 def test_a_retention_that_is_changed_after_its_warning_is_announced_again():
     known = retained_for_a_week(since=WEEK, warned=DAY)
     longer = known.claims[0].having(annotations=RETAIN | {Annotation.RETAIN_FOR: "7d12h"})
@@ -695,38 +597,3 @@ def test_when_an_owner_is_let_go(is_deleted, is_needed, clusters, expected):
     owner = snapshot(1 if is_deleted else None).cluster | {"kind": "RayJob"}
     awaited = [OWN] if is_needed else []
     assert type(owner_step(owner, Settings(), awaited=awaited, clusters=clusters)) is expected
-
-
-def test_fields_of_a_later_version_are_written_back():
-    body = body_of(snapshot(1, claim=JOB).claims[0], "home")
-    body["spec"]["newer"], body["status"]["later"] = 1, [{"type": "A"}]
-    body["status"]["job"]["newer"] = 2
-    claim = Claim.read(body)
-    assert (body_of(claim, "home"), claim.is_unsaved) == (body, False)
-    written = body_of(
-        claim.having(job=replace(claim.status.job, last_seen=""), deadline=""), "home"
-    )
-    assert (written["spec"], written["status"]["later"]) == (body["spec"], [{"type": "A"}])
-    assert (written["status"]["job"], "deadline" in written["status"]) == (
-        {"name": "job", "uid": "uid", "newer": 2},
-        False,
-    )
-
-
-def test_a_claim_whose_access_was_damaged_by_hand_is_still_read():
-    body = body_of(OWN, "home")
-    body["spec"]["access"] = {"variables": 1}
-    assert Claim.read(body).state == OWN.state
-
-
-def test_a_claim_that_only_a_former_default_retained_is_restored_as_retained():
-    body = body_of(snapshot(is_gone=True, claim=RETAINED).claims[0], "home")
-    restored = Claim.read({key: value for key, value in body.items() if key != "status"})
-    assert restored.status.phase is Phase.RETAINED
-    assert "retained" not in body_of(no_longer_retained(restored, NOW), "home")["spec"]
-
-
-def test_a_repeated_cause_stays_hidden_from_the_tenant():
-    claim = OWN.having(last_error="in use by a/b", public_error="in use elsewhere")
-    assert claim.with_error(claim.status.last_error).error_for_tenant == "in use elsewhere"
-    assert claim.with_error("timed out").error_for_tenant == "timed out"

@@ -9,13 +9,13 @@ from raywarden.cleanup.decide.step import deadline_step, next_step
 from raywarden.cleanup.model import steps
 from raywarden.cleanup.model.claim_parts import Job, Phase
 from raywarden.cleanup.model.jobs import JobReport, Progress
-from raywarden.cleanup.model.kuberay_job import KubeRayJob, Stage
 from raywarden.cleanup.model.sharers import Need, Server
 from raywarden.cleanup.model.views import view_digest
 from raywarden.platform import names
 from raywarden.platform.names import Annotation
 from raywarden.platform.redis.errors import Busy, InUse, NotAllowed, Refused, Unreachable
 from raywarden.platform.times import format_time
+from raywarden.ray.kuberay_job import KubeRayJob, Stage
 from raywarden.ray.ownership import NodeTable
 from tests.support.snapshots import NOW, head, row, sharer, snapshot, stored, table
 

@@ -9,7 +9,6 @@ from raywarden.cleanup.apply.attribution import record_deleter
 from raywarden.cleanup.apply.publish import serve_request
 from raywarden.cleanup.apply.store import refile
 from raywarden.cleanup.decide.step import deadline_step, record_step
-from raywarden.cleanup.model.claim_parts import Outcome
 from raywarden.cleanup.model.jobs import ending_of
 from raywarden.cleanup.model.wishes import recorded_annotations
 from raywarden.cleanup.observe.step import claimed_names, cluster_names, observe
@@ -159,10 +158,10 @@ class FinalizerCleanup:
         self._handled.drop(uid)
         snapshot = reconcile(self._context, snapshot)
         release_despite_dry_run(self._context, namespace, name)
-        outcomes = {claim.outcome for claim in snapshot.own_claims}
+        is_settled = {claim.status.settled for claim in snapshot.own_claims} == {True}
         if snapshot.cluster and snapshot.is_live and not snapshot.refusal:
             self._handled.put(uid, _fingerprint(snapshot.cluster))
-        elif outcomes == {Outcome.SETTLED} and not snapshot.is_waiting:
+        elif is_settled and not snapshot.is_waiting:
             self._handled.put(uid, _FINISHED)
 
     def _reconcile_owner(self, hint: Hint) -> None:

@@ -13,23 +13,14 @@ from raywarden.cleanup.apply.store import ClaimRefused, store
 from raywarden.cleanup.decide import finalizers
 from raywarden.cleanup.decide.step import abandon_step, next_step, record_step
 from raywarden.cleanup.messages import notices
-from raywarden.cleanup.model.snapshot import Snapshot
-from raywarden.cleanup.model.steps import (
-    Adopt,
-    ClaimStep,
-    Finish,
-    NeedUsers,
-    Release,
-    Report,
-    Step,
-    Wait,
-)
+from raywarden.cleanup.model import Report, Snapshot, Step, Wait
+from raywarden.cleanup.model.steps import Adopt, ClaimStep, Finish, NeedUsers, Release
 from raywarden.cleanup.observe.credentials import open_session
 from raywarden.cleanup.observe.step import awaited_claims, cluster_names, observe, read
 from raywarden.cleanup.routes.direct import DIRECT_FAILURES, Session
 from raywarden.platform import logs
 from raywarden.platform.context import Context
-from raywarden.platform.kube.api import KubeError, Stale
+from raywarden.platform.kube.api import KubeError
 from raywarden.platform.kube.objects import Obj, is_deleting, is_held, namespace_of
 from raywarden.platform.names import Function
 from raywarden.platform.redis.errors import Busy
@@ -118,7 +109,7 @@ def reconcile_owner(context: Context, owner: Obj) -> None:
         try:
             release(real, step)
         except KubeError as error:
-            if isinstance(error, Stale) or not error.is_refusal or is_deleting(owner):
+            if not error.is_final or is_deleting(owner):
                 raise
             logs.info(f"the finalizer stays until the {owner['kind']} is deleted: {error}")
 

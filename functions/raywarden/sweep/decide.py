@@ -12,11 +12,8 @@ from raywarden.cleanup.decide.finalizers import owner_step, reason_to_give_up
 from raywarden.cleanup.decide.record import with_all_recorded
 from raywarden.cleanup.decide.restores import is_owner
 from raywarden.cleanup.decide.step import next_step
-from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model import Claim, Obstacle, Phase, Snapshot, Wait
 from raywarden.cleanup.model.claim_body import is_filed
-from raywarden.cleanup.model.claim_parts import Obstacle, Phase
-from raywarden.cleanup.model.snapshot import Snapshot
-from raywarden.cleanup.model.steps import Wait
 from raywarden.cleanup.model.wishes import recorded_annotations
 from raywarden.platform import names
 from raywarden.platform.kube.objects import (

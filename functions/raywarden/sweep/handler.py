@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from cloudevents.http import CloudEvent
 
-from raywarden.cleanup.model.claim_parts import Phase
+from raywarden.cleanup.model import Phase
 from raywarden.platform import logs, metrics, names
 from raywarden.platform.context import Context
 from raywarden.platform.eventing.bus import BusError, revisit_event

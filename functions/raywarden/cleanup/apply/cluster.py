@@ -1,16 +1,14 @@
 """The writes to a cluster, its owner, its pods and KubeRay's Job for it."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from raywarden.cleanup.apply.publish import withdraw
+from raywarden.cleanup.apply.store import unless_refused
 from raywarden.cleanup.messages import notices
-from raywarden.cleanup.model import kuberay_job, steps
-from raywarden.cleanup.model.kuberay_job import KubeRayJob, Stage
-from raywarden.cleanup.model.snapshot import Snapshot
+from raywarden.cleanup.model import Snapshot, steps
 from raywarden.platform import logs, metrics, names
 from raywarden.platform.context import Context, until_fresh
 from raywarden.platform.kube.api import (
@@ -36,17 +34,8 @@ from raywarden.platform.kube.objects import (
     uid_of,
 )
 from raywarden.platform.names import Function
-
-
-@contextmanager
-def unless_refused(what: str, *, quote: bool = True) -> Iterator[None]:
-    """For a write that the cleanup can do without. A refusal may quote what was sent."""
-    try:
-        yield
-    except KubeError as error:
-        if isinstance(error, Stale) or not error.is_refusal:
-            raise
-        logs.warning(f"{what}: {error if quote else error.status}")
+from raywarden.ray import kuberay_job
+from raywarden.ray.kuberay_job import KubeRayJob, Stage
 
 
 def report(context: Context, step: steps.Report) -> None:
@@ -60,7 +49,7 @@ def adopt(context: Context, snapshot: Snapshot, obj: Obj, metadata: Obj) -> Snap
     try:
         marked = context.kube.patch(OWNERS.get(kind, RAY_CLUSTERS), obj, {"metadata": metadata})
     except KubeError as error:
-        if isinstance(error, Stale) or not error.is_refusal:
+        if not error.is_final:
             raise
         # Together with the finalizer, they are tried again apart.
         if "finalizers" not in metadata or len(metadata) == 1:

@@ -6,14 +6,11 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from raywarden.cleanup.apply.store import store
-from raywarden.cleanup.model import steps
+from raywarden.cleanup.model import Claim, Job, Phase, Snapshot, steps
 from raywarden.cleanup.model.access import Material, missing_piece
-from raywarden.cleanup.model.claim import Claim
 from raywarden.cleanup.model.claim_body import settings_selector
-from raywarden.cleanup.model.claim_parts import Job, Phase
 from raywarden.cleanup.model.history import own_heads
 from raywarden.cleanup.model.jobs import JobReport, NoJob, ProbeJob, Progress, next_job_name
-from raywarden.cleanup.model.snapshot import Snapshot
 from raywarden.cleanup.observe.credentials import Keyring, read_namespace
 from raywarden.cleanup.routes import job_spec
 from raywarden.cleanup.routes.limits import turn_for_a_job

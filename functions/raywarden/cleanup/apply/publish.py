@@ -3,15 +3,14 @@
 import time
 from contextlib import suppress
 
-from raywarden.cleanup.apply.store import store
+from raywarden.cleanup.apply.store import store, unless_refused
 from raywarden.cleanup.decide.retention import granted
-from raywarden.cleanup.model.claim import Claim
-from raywarden.cleanup.model.snapshot import Snapshot
+from raywarden.cleanup.model import Claim, Snapshot
 from raywarden.cleanup.model.views import Request, view_digest, view_of
 from raywarden.cleanup.observe.credentials import read_namespace
 from raywarden.platform import logs
 from raywarden.platform.context import Context
-from raywarden.platform.kube.api import CLAIMS, VIEWS, Gone, KubeError, Stale
+from raywarden.platform.kube.api import CLAIMS, VIEWS, Gone
 from raywarden.platform.kube.objects import label_of, owner_reference
 from raywarden.platform.names import REQUEST_LABEL
 
@@ -19,7 +18,7 @@ from raywarden.platform.names import REQUEST_LABEL
 def publish(context: Context, snapshot: Snapshot, claim: Claim) -> Claim:
     """A view that is refused is tried again when it next changes. It holds up nothing."""
     kube, view = context.kube, view_of(claim, context.settings)
-    try:
+    with unless_refused("cannot show the claim in its cluster's namespace"):
         if snapshot.cluster_of(claim) or read_namespace(context, claim):
             stored = kube.get(VIEWS, claim.spec.cluster.namespace, claim.name)
             # Only a view that may have to outlive its cluster is left for raywarden to delete.
@@ -27,21 +26,13 @@ def publish(context: Context, snapshot: Snapshot, claim: Claim) -> Claim:
             owners = {"ownerReferences": [owner_reference(cluster)] if cluster else []}
             view["metadata"] = (stored or view)["metadata"] | owners
             (kube.replace if stored else kube.create)(VIEWS, view)
-    except KubeError as error:
-        if isinstance(error, Stale) or not error.is_refusal:
-            raise
-        logs.info(f"cannot show the claim in its cluster's namespace: {error}", claim=claim.name)
     return claim.having(published=view_digest(claim, context.settings))
 
 
 def withdraw(context: Context, claim: Claim) -> None:
     """Before the claim goes, or nothing would remember the view."""
-    try:
+    with unless_refused("cannot delete the claim's view"):
         context.kube.delete_named(VIEWS, claim.spec.cluster.namespace, claim.name)
-    except KubeError as error:
-        if not error.is_refusal:
-            raise
-        logs.info(f"cannot delete the claim's view: {error}", claim=claim.name)
 
 
 def serve_request(context: Context, namespace: str, name: str) -> Claim | None:

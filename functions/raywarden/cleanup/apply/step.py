@@ -12,17 +12,14 @@ from raywarden.cleanup.apply.cluster import (
     release_cluster,
     report,
     stop_kuberay_job,
-    unless_refused,
 )
 from raywarden.cleanup.apply.jobs import cancel_job, give_go_ahead, start_job, start_probe_job
 from raywarden.cleanup.apply.publish import publish, withdraw
-from raywarden.cleanup.apply.store import ClaimRefused, store
+from raywarden.cleanup.apply.store import ClaimRefused, store, unless_refused
 from raywarden.cleanup.messages import causes
-from raywarden.cleanup.model import steps
-from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model import Claim, Snapshot, steps
 from raywarden.cleanup.model.claim_body import queue_selector
 from raywarden.cleanup.model.history import told_of
-from raywarden.cleanup.model.snapshot import Snapshot
 from raywarden.cleanup.observe.credentials import read_namespace
 from raywarden.cleanup.routes.direct import DIRECT_FAILURES, Session
 from raywarden.platform import logs, names

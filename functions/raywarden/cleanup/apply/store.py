@@ -1,7 +1,11 @@
-"""The one way in which a claim is written."""
+"""The one way in which a claim is written, and how a write can be refused."""
 
-from raywarden.cleanup.model.claim import Claim
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from raywarden.cleanup.model import Claim
 from raywarden.cleanup.model.claim_body import body_of, is_filed
+from raywarden.platform import logs
 from raywarden.platform.context import Context, until_fresh
 from raywarden.platform.kube.api import CLAIMS, KubeError, Stale
 from raywarden.platform.kube.objects import finalizers_of
@@ -10,6 +14,17 @@ from raywarden.platform.names import CLAIM_FINALIZER
 
 class ClaimRefused(KubeError):
     """By a quota, an admission policy or RBAC, so trying again will not help."""
+
+
+@contextmanager
+def unless_refused(what: str, *, quote: bool = True) -> Iterator[None]:
+    """For a write that the cleanup can do without. A refusal may quote what was sent."""
+    try:
+        yield
+    except KubeError as error:
+        if not error.is_final:
+            raise
+        logs.warning(f"{what}: {error if quote else error.status}")
 
 
 def store(context: Context, claim: Claim) -> Claim:
@@ -23,7 +38,7 @@ def store(context: Context, claim: Claim) -> Claim:
         if isinstance(error, Stale) and not claim.stored:
             # It may be there without the labels that it was looked for by.
             refile(context, claim.name)
-        if error.is_refusal and not isinstance(error, Stale):
+        if error.is_final:
             raise ClaimRefused(error.status, f"a claim cannot be stored: {error}") from None
         raise
 

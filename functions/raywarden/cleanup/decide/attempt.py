@@ -22,13 +22,21 @@ from raywarden.cleanup.decide.restores import restore_ends
 from raywarden.cleanup.decide.results import relocate
 from raywarden.cleanup.decide.sharing import is_recent, recent_since, strongest
 from raywarden.cleanup.messages import causes, endings, findings
-from raywarden.cleanup.model import steps
-from raywarden.cleanup.model.claim import Claim
-from raywarden.cleanup.model.claim_parts import JobStage, Obstacle, Outcome, Phase, Sharing
+from raywarden.cleanup.model import (
+    Claim,
+    Need,
+    Obstacle,
+    Phase,
+    Server,
+    Sharer,
+    Sharing,
+    Snapshot,
+    Step,
+    Wait,
+    steps,
+)
 from raywarden.cleanup.model.history import bequest, to_be_looked_at
-from raywarden.cleanup.model.sharers import Need, Server, Sharer
-from raywarden.cleanup.model.snapshot import RedisService, Snapshot
-from raywarden.cleanup.model.steps import Step, Wait
+from raywarden.cleanup.model.snapshot import RedisService
 from raywarden.platform.names import Reason
 from raywarden.platform.redis.addresses import is_listed
 from raywarden.platform.redis.errors import Busy, Refused, Unreachable
@@ -128,7 +136,7 @@ def _purge(snapshot: Snapshot, claim: Claim, objection: Objection | None, now: f
     start = snapshot.once(steps.StartJob(claim, because, is_late))
     return (
         _lacks_service(snapshot, claim, now)
-        or (None if facts.no_job or claim.job_stage is JobStage.STARTED else start)
+        or (None if facts.no_job or claim.has_job else start)
         or _await_job(snapshot, claim, because, now)
     )
 
@@ -150,7 +158,7 @@ def _yield(snapshot: Snapshot, claim: Claim, now: float) -> Step:
         return replace(step, reports=(*told, *step.reports))
     if claim.status.phase is not Phase.OWED:
         told.append(steps.Report(Reason.SKIPPED, kept, "shared"))
-    owed = claim.entering(Phase.OWED, now).with_outcome(Outcome.OPEN)
+    owed = claim.entering(Phase.OWED, now).having(failed=False)
     if sharer.claim.name == claim.name:
         return _keep_for_owner(snapshot, owed, sharer, tuple(told), now)
     if sharer.need is not Need.HEAD:
@@ -199,7 +207,7 @@ def _lacks_service(snapshot: Snapshot, claim: Claim, now: float) -> Step | None:
         return None
     # A short name that was never a Service may yet resolve for a Job, by a DNS search domain.
     is_presumed = (
-        (claim.status.phase, claim.outcome) == (Phase.CLEANING, Outcome.OPEN)
+        (claim.status.phase is Phase.CLEANING and not claim.status.failed)
         and name.namespace == claim.spec.cluster.namespace
         and not is_listed(claim.state.address, settings.direct_hosts, settings.cluster_domain)
     )

@@ -8,9 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from raywarden.cleanup.decide.restores import lacks_last_word, restore_ends
-from raywarden.cleanup.model.claim import Claim
-from raywarden.cleanup.model.claim_parts import Phase
-from raywarden.cleanup.model.snapshot import Snapshot
+from raywarden.cleanup.model import Claim, Phase, Snapshot
 from raywarden.platform.redis.errors import InUse
 from raywarden.platform.settings import Mode
 from raywarden.ray.ownership import Verdict

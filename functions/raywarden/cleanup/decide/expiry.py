@@ -2,10 +2,8 @@
 
 from raywarden.cleanup.decide.sharing import agreed_key_ttl
 from raywarden.cleanup.messages import causes, notices
-from raywarden.cleanup.model import steps
-from raywarden.cleanup.model.claim import Claim
-from raywarden.cleanup.model.snapshot import Facts, Snapshot
-from raywarden.cleanup.model.steps import Step
+from raywarden.cleanup.model import Claim, Snapshot, Step, steps
+from raywarden.cleanup.model.snapshot import Facts
 from raywarden.platform.redis.errors import NotAllowed
 from raywarden.platform.settings import Mode, RouteChoice
 

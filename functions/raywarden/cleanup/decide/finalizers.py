@@ -3,17 +3,12 @@
 from raywarden.cleanup.decide import fresh_start, kuberay_hold
 from raywarden.cleanup.decide.record import annotations_to_put_back
 from raywarden.cleanup.messages import endings, notices
-from raywarden.cleanup.model import steps
-from raywarden.cleanup.model.claim import Claim
-from raywarden.cleanup.model.claim_parts import Outcome
-from raywarden.cleanup.model.kuberay_job import Stage, may_reach_loopback
-from raywarden.cleanup.model.policy import Policy
-from raywarden.cleanup.model.snapshot import Snapshot
-from raywarden.cleanup.model.steps import Step, Wait
+from raywarden.cleanup.model import Claim, Policy, Snapshot, Step, Wait, steps
 from raywarden.platform import names
 from raywarden.platform.kube.objects import Obj, finalizers_of, is_deleting, is_head, is_held
 from raywarden.platform.names import Reason
 from raywarden.platform.settings import Mode, Settings
+from raywarden.ray.kuberay_job import Stage, may_reach_loopback
 
 _OURS = (names.FINALIZER,)
 _BOTH = (names.FINALIZER, names.KUBERAY_FINALIZER)
@@ -104,13 +99,13 @@ def reason_to_give_up(snapshot: Snapshot, now: float) -> Reason | None:
         return None
     if now >= snapshot.deadline:
         return Reason.DEADLINE_EXCEEDED
-    has_failed = any(claim.outcome is Outcome.FAILED for claim in snapshot.own_claims)
+    has_failed = any(claim.status.failed for claim in snapshot.own_claims)
     return Reason.FAILED if has_failed else None
 
 
 def await_other_purgers(snapshot: Snapshot) -> Step | None:
     """Where raywarden has failed, KubeRay's Job may yet succeed."""
-    failed = (claim for claim in snapshot.own_claims if claim.outcome is Outcome.FAILED)
+    failed = (claim for claim in snapshot.own_claims if claim.status.failed)
     is_hopeful = any(snapshot.kuberay.may_purge(claim.state) for claim in failed)
     return Wait() if is_hopeful else _await_purge_pods(snapshot)
 

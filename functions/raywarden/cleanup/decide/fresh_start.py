@@ -7,9 +7,7 @@ place before any deletion, and then the claim, which outlives both.
 from collections.abc import Iterable
 
 from raywarden.cleanup.messages import notices
-from raywarden.cleanup.model.claim import Claim
-from raywarden.cleanup.model.claim_parts import Obstacle, Phase, Sharing
-from raywarden.cleanup.model.steps import Report
+from raywarden.cleanup.model import Claim, Obstacle, Phase, Report, Sharing
 from raywarden.platform import names
 from raywarden.platform.kube.objects import Obj, created_at, mapping
 from raywarden.platform.settings import Mode, NextStart, Settings

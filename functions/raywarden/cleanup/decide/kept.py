@@ -1,9 +1,7 @@
 """Whether state that is to stay is still there, by what a preflight found."""
 
 from raywarden.cleanup.messages import findings
-from raywarden.cleanup.model.claim import Claim
-from raywarden.cleanup.model.claim_parts import Obstacle, Phase
-from raywarden.cleanup.model.evidence import Finding, Probe
+from raywarden.cleanup.model import Claim, Finding, Obstacle, Phase, Probe
 from raywarden.platform.times import HOUR, parse_time
 
 _SOONEST_LOOK = 5

@@ -4,16 +4,12 @@ It purges whoever else needs the state. An admission policy refuses it, with no 
 until the cluster has the label that `LetKubeRayPurge` sets.
 """
 
-from raywarden.cleanup.model import steps
-from raywarden.cleanup.model.claim import Claim
-from raywarden.cleanup.model.claim_parts import Outcome
-from raywarden.cleanup.model.kuberay_job import Stage, is_allowed
-from raywarden.cleanup.model.snapshot import Snapshot
-from raywarden.cleanup.model.steps import Step
+from raywarden.cleanup.model import Claim, Snapshot, Step, steps
 from raywarden.platform.kube.objects import dig, owner_of
 from raywarden.platform.redis.errors import Refused
 from raywarden.platform.settings import Mode
 from raywarden.platform.times import parse_time
+from raywarden.ray.kuberay_job import Stage, is_allowed
 
 # For our own Job to get going. KubeRay's still needs its share of the time until the deadline.
 _PATIENCE = 20
@@ -52,7 +48,7 @@ def lift_if_beyond_us(snapshot: Snapshot, claim: Claim, now: float) -> Step | No
     # A Job that runs, on a way that has worked, only waits for Redis. KubeRay's would too.
     is_promising = facts.job and facts.job.pod and claim.purgeable.status == "True"
     is_beyond_us = (
-        claim.outcome is Outcome.FAILED
+        claim.status.failed
         or isinstance(facts.failure, Refused)
         or (facts.no_job and not facts.no_job.is_queued)
         or (is_slow and not is_promising)

@@ -3,13 +3,8 @@
 from raywarden.cleanup.decide import expiry, fresh_start, preflight
 from raywarden.cleanup.decide.sharing import compare_servers
 from raywarden.cleanup.messages import causes, notices
-from raywarden.cleanup.model import steps
-from raywarden.cleanup.model.claim import Claim
-from raywarden.cleanup.model.claim_parts import Phase, Sharing
+from raywarden.cleanup.model import Claim, Phase, Server, Sharing, Snapshot, Step, Wait, steps
 from raywarden.cleanup.model.history import noting_heads_ended
-from raywarden.cleanup.model.sharers import Server
-from raywarden.cleanup.model.snapshot import Snapshot
-from raywarden.cleanup.model.steps import Step, Wait
 from raywarden.platform.times import HOUR, growing_interval
 
 _LOOK_WHILE_HELD = 5

@@ -4,12 +4,9 @@ from raywarden.cleanup.decide import expiry
 from raywarden.cleanup.decide.fresh_start import with_hold
 from raywarden.cleanup.decide.restores import restore_ends
 from raywarden.cleanup.messages import causes, endings, findings
-from raywarden.cleanup.model import steps
-from raywarden.cleanup.model.claim import Claim
-from raywarden.cleanup.model.claim_parts import Obstacle, Outcome, Phase
+from raywarden.cleanup.model import Claim, Obstacle, Phase, Snapshot, Step, steps
 from raywarden.cleanup.model.jobs import Progress
-from raywarden.cleanup.model.snapshot import Facts, RedisService, Snapshot
-from raywarden.cleanup.model.steps import Step
+from raywarden.cleanup.model.snapshot import Facts, RedisService
 from raywarden.platform.kube.objects import is_deleting
 from raywarden.platform.names import Reason
 from raywarden.platform.redis.errors import Busy, Unreachable
@@ -31,20 +28,16 @@ def stand_down(snapshot: Snapshot, claim: Claim) -> Step | None:
 
 def postponed(snapshot: Snapshot, claim: Claim, cause: str, now: float) -> Claim:
     status = claim.status
-    is_failed = claim.outcome is Outcome.FAILED
-    most = (
-        _LONGEST_WAIT_WHILE_CLEANING if status.phase is Phase.CLEANING and not is_failed else HOUR
-    )
-    least = _SHORTEST_WAIT_AFTER_FAILURE if is_failed else 1
+    is_urgent = status.phase is Phase.CLEANING and not status.failed
+    most = _LONGEST_WAIT_WHILE_CLEANING if is_urgent else HOUR
+    least = _SHORTEST_WAIT_AFTER_FAILURE if status.failed else 1
     interval = growing_interval(claim.time_in_phase(now), least=least, most=most)
     # The clock's fraction of a second keeps claims that failed together from returning together.
     interval *= 1 - 0.2 * (now % 1)
     if status.holds_heads_until:
         interval = min(interval, _LONGEST_WAIT_WHILE_CLEANING)
-    if (
-        status.obstacle == Obstacle.RESTORE
-        and (left := restore_ends(claim, snapshot.settings) - now) > 0
-    ):
+    left = restore_ends(claim, snapshot.settings) - now
+    if status.obstacle == Obstacle.RESTORE and left > 0:
         interval = min(interval, left)
     ttl_error = snapshot.facts(claim).ttl_error
     noted = claim.having(key_ttl_failed=bool(ttl_error)).with_error(ttl_error or cause)
@@ -60,8 +53,8 @@ def _must_queue(facts: Facts) -> bool:
 
 def fail(snapshot: Snapshot, claim: Claim, cause: str, now: float) -> steps.Fail:
     """For what waiting cannot mend. A cluster that is still held gets its Warning from `GiveUp`."""
-    failed = postponed(snapshot, claim.with_outcome(Outcome.FAILED), cause, now)
-    is_news = claim.outcome is not Outcome.FAILED and not snapshot.holds(claim)
+    failed = postponed(snapshot, claim.having(failed=True), cause, now)
+    is_news = not claim.status.failed and not snapshot.holds(claim)
     return steps.Fail(
         failed, (endings.gave_up(snapshot, failed, Reason.FAILED),) if is_news else ()
     )
@@ -86,7 +79,7 @@ def settle(
     kind: type[steps.Finish], claim: Claim, message: str, wake: tuple[Claim, ...] = ()
 ) -> steps.Finish:
     reason = Reason.SUCCEEDED if kind is steps.Succeed else Reason.SKIPPED
-    settled = claim.with_outcome(Outcome.SETTLED).having(last_error="", job=None, next_attempt="")
+    settled = claim.having(settled=True, failed=False, last_error="", job=None, next_attempt="")
     deleter = "" if is_deleting(claim.stored) else causes.deleted_by(claim)
     return kind(settled, (steps.Report(reason, message + deleter, "settled"),), wake)
 
@@ -95,10 +88,10 @@ def stay_owed(
     snapshot: Snapshot, claim: Claim, obstacle: Obstacle, cause: str, now: float
 ) -> steps.StayOwed:
     """The cluster need not wait for this, and KubeRay's Job is not to purge in our place."""
-    owed = claim.entering(Phase.OWED, now).having(obstacle=obstacle, job=None)
+    owed = claim.entering(Phase.OWED, now).having(obstacle=obstacle, job=None, failed=False)
     owed = owed.having(contested=claim.spec.contested or obstacle is Obstacle.WRITER)
     told = (
         () if claim.status.obstacle == obstacle else (findings.still_owed(owed, obstacle, cause),)
     )
     owed = with_hold(owed, snapshot.settings, now)
-    return steps.StayOwed(postponed(snapshot, owed.with_outcome(Outcome.OPEN), cause, now), told)
+    return steps.StayOwed(postponed(snapshot, owed, cause, now), told)

@@ -4,14 +4,12 @@ from msgspec.structs import replace
 
 from raywarden.cleanup.decide import kept
 from raywarden.cleanup.messages import findings
-from raywarden.cleanup.model import steps
-from raywarden.cleanup.model.claim import PURGEABLE, Claim
-from raywarden.cleanup.model.claim_parts import Condition, Phase
-from raywarden.cleanup.model.evidence import Finding, Probe, storage_tag
+from raywarden.cleanup.model import Claim, Finding, Phase, Probe, Snapshot, Step, steps
+from raywarden.cleanup.model.claim import PURGEABLE
+from raywarden.cleanup.model.claim_parts import Condition
+from raywarden.cleanup.model.evidence import storage_tag
 from raywarden.cleanup.model.history import seen_on
 from raywarden.cleanup.model.jobs import JobReport, Progress
-from raywarden.cleanup.model.snapshot import Snapshot
-from raywarden.cleanup.model.steps import Step
 from raywarden.platform.kube.environment import Missing
 from raywarden.platform.kube.objects import created_at, digest, text, true_condition, uid_of
 from raywarden.platform.settings import Preflight, RouteChoice

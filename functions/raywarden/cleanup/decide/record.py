@@ -2,10 +2,9 @@
 
 from msgspec.structs import replace
 
-from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model import Claim, Snapshot
 from raywarden.cleanup.model.claim_parts import Ref
 from raywarden.cleanup.model.history import with_heads
-from raywarden.cleanup.model.snapshot import Snapshot
 from raywarden.cleanup.model.wishes import lost_annotations, recorded_annotations, remembered
 from raywarden.platform.kube.objects import Obj, generation_of, name_of, owner_of, text, uid_of
 from raywarden.ray.fault_tolerance import head_digest

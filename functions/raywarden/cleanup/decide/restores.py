@@ -1,7 +1,6 @@
 """A claim whose cluster is missing: that may be late from a backup, or have gone unseen."""
 
-from raywarden.cleanup.model.claim import Claim
-from raywarden.cleanup.model.claim_parts import Phase
+from raywarden.cleanup.model import Claim, Phase
 from raywarden.platform.kube.objects import Obj, created_at, uid_of
 from raywarden.platform.settings import Settings
 from raywarden.platform.times import parse_time

@@ -5,15 +5,10 @@ from msgspec.structs import replace
 from raywarden.cleanup.decide.outcomes import cancel_job, fail, settle, stay_owed
 from raywarden.cleanup.decide.sharing import compare_servers
 from raywarden.cleanup.messages import causes, endings, findings
-from raywarden.cleanup.model import steps
-from raywarden.cleanup.model.claim import Claim
-from raywarden.cleanup.model.claim_parts import JobStage, Obstacle, Phase
-from raywarden.cleanup.model.evidence import Exit, Finding, Result
+from raywarden.cleanup.model import Claim, Finding, Obstacle, Phase, Server, Snapshot, Step, steps
+from raywarden.cleanup.model.evidence import Exit, Result
 from raywarden.cleanup.model.history import seen_on
 from raywarden.cleanup.model.jobs import Progress
-from raywarden.cleanup.model.sharers import Server
-from raywarden.cleanup.model.snapshot import Snapshot
-from raywarden.cleanup.model.steps import Step
 from raywarden.platform.redis.identity import ServerIdentity
 from raywarden.platform.times import parse_time
 
@@ -40,7 +35,7 @@ def _take_result(snapshot: Snapshot, claim: Claim, now: float) -> Step | None:
         return cancel_job(claim) or _conclude(snapshot, claim.having(route="direct"), result, now)
     report = facts.job
     if report is None:
-        return steps.NeedJob(claim) if claim.job_stage is JobStage.STARTED else None
+        return steps.NeedJob(claim) if claim.has_job else None
     is_success = report.progress is Progress.SUCCEEDED
     is_overdue = snapshot.holds(claim) and now >= snapshot.deadline
     if job and report.lingers and not (is_success and is_overdue):
@@ -73,11 +68,11 @@ def _conclude(snapshot: Snapshot, claim: Claim, result: Result, now: float) -> S
     woken |= {peer.name: peer for peer in _moved_along(claim, peers, server)}
     told = findings.left_behind(claim, server) if server else ()
     step = settle(steps.Succeed, claim, endings.purged(claim, result), (*woken.values(),))
+    step = replace(step, reports=(*told, *step.reports))
     left_on = (seen_on(claim, result.server) if result.server else claim).spec.left_on
-    step = unless_copies_remain(snapshot, claim.having(left_on=left_on), step, now)
-    if left_on and claim.status.obstacle == Obstacle.COPY_LEFT and not result.keys:
-        return replace(step, reports=(), wake=())
-    return replace(step, reports=(*told, *step.reports))
+    is_repeat = claim.status.obstacle == Obstacle.COPY_LEFT and left_on and not result.keys
+    done = steps.Finish(claim) if is_repeat else step
+    return unless_copies_remain(snapshot, claim.having(left_on=left_on), done, now)
 
 
 def unless_copies_remain(

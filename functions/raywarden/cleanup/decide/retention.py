@@ -4,13 +4,8 @@ from raywarden.cleanup.decide import expiry, preflight
 from raywarden.cleanup.decide.outcomes import postponed, settle
 from raywarden.cleanup.decide.restores import restore_ends
 from raywarden.cleanup.messages import causes, endings, notices
-from raywarden.cleanup.model import steps
-from raywarden.cleanup.model.claim import Claim
-from raywarden.cleanup.model.claim_parts import Outcome, Phase
+from raywarden.cleanup.model import Claim, Need, Phase, Sharer, Snapshot, Step, Wait, steps
 from raywarden.cleanup.model.history import bequest, noting_heads_ended, to_be_looked_at, with_heads
-from raywarden.cleanup.model.sharers import Need, Sharer
-from raywarden.cleanup.model.snapshot import Snapshot
-from raywarden.cleanup.model.steps import Step, Wait
 from raywarden.cleanup.model.views import Request
 from raywarden.platform.kube.objects import created_at
 from raywarden.platform.settings import Mode, Settings
@@ -19,9 +14,9 @@ from raywarden.platform.times import DAY, format_time, parse_time
 
 def retain(snapshot: Snapshot, claim: Claim, now: float) -> steps.Retain:
     kept = to_be_looked_at(claim.entering(Phase.RETAINED, now), now).having(
-        last_error="", deadline="", obstacle="", holds_heads_until=""
+        last_error="", deadline="", obstacle="", holds_heads_until="", failed=False
     )
-    return steps.Retain(kept.with_outcome(Outcome.OPEN), (endings.retained(snapshot, claim),))
+    return steps.Retain(kept, (endings.retained(snapshot, claim),))
 
 
 def keep(snapshot: Snapshot, claim: Claim, now: float) -> Step:

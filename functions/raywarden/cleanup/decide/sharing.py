@@ -5,11 +5,7 @@ from typing import NamedTuple
 
 from raywarden.cleanup.decide.checks import no_last_word, retained_state
 from raywarden.cleanup.decide.fresh_start import holds
-from raywarden.cleanup.model.claim import Claim
-from raywarden.cleanup.model.claim_parts import Phase
-from raywarden.cleanup.model.policy import Policy
-from raywarden.cleanup.model.sharers import Need, Server, Sharer
-from raywarden.cleanup.model.snapshot import Snapshot
+from raywarden.cleanup.model import Claim, Need, Phase, Policy, Server, Sharer, Snapshot
 from raywarden.platform.kube.objects import Obj, dig, is_deleting, text
 from raywarden.platform.redis.addresses import ip_of
 from raywarden.platform.redis.identity import ServerIdentity
@@ -89,16 +85,20 @@ def may_share(claim: Claim, other: Claim) -> bool:
 
 
 def sharers_of(
-    snapshot: Snapshot, claim: Claim, rivals: Iterable[Rival], now: float
+    snapshot: Snapshot,
+    claim: Claim,
+    others: Iterable[Claim],
+    read: Callable[[Claim], Rival],
+    now: float,
 ) -> tuple[Sharer, ...]:
-    """Each rival costs several reads, so no more are taken than the answer needs."""
+    """`read` costs several requests, so no more are read than the answer needs."""
     is_leaving = claim.status.phase in (Phase.CLEANING, Phase.OWED)
     is_pinned = is_leaving and snapshot.facts(claim).is_pinned_by_owner
     found: list[Sharer] = []
-    for rival in rivals:
+    # The owner's next cluster may answer for its state. Anybody else would one day purge it.
+    for rival in (read(c) for c in others if not is_pinned or c.spec.owner == claim.spec.owner):
         other, need = rival.claim, _need_of(claim, rival, now)
-        # The owner's next cluster may answer for its state. Anybody else would one day purge it.
-        if not need or (is_pinned and other.spec.owner != claim.spec.owner):
+        if not need:
             continue
         if (server := compare_servers(claim, other)) is Server.UNKNOWN:
             server = _compare_sightings(claim, rival.sight(), now)

@@ -11,18 +11,14 @@ from raywarden.cleanup.decide.outcomes import cancel_job, postponed, settle
 from raywarden.cleanup.decide.results import take_results, unless_copies_remain
 from raywarden.cleanup.decide.retention import keep, retain
 from raywarden.cleanup.messages import causes, endings, findings, notices
-from raywarden.cleanup.model import steps
-from raywarden.cleanup.model.claim import Claim
-from raywarden.cleanup.model.claim_parts import JobStage, Outcome, Phase
+from raywarden.cleanup.model import Claim, Phase, Snapshot, Step, Wait, steps
 from raywarden.cleanup.model.history import noting_heads_ended, with_heads
-from raywarden.cleanup.model.kuberay_job import may_yet_react
-from raywarden.cleanup.model.snapshot import Snapshot
-from raywarden.cleanup.model.steps import Step, Wait
 from raywarden.cleanup.model.views import view_digest
 from raywarden.platform.kube.objects import deleted_at, finalizers_of, is_deleting, is_owned_by
 from raywarden.platform.names import Reason
 from raywarden.platform.settings import Mode
 from raywarden.platform.times import format_time
+from raywarden.ray.kuberay_job import may_yet_react
 
 _LONGEST_SILENT_WAIT = 5
 _RETAINING = (checks.retained_state, checks.no_last_word)
@@ -106,9 +102,7 @@ def claim_step(snapshot: Snapshot, claim: Claim, now: float) -> Step:
     if claim.status.settled:
         return Wait(causes.AFTER_THE_RELEASE)
     facts = snapshot.facts(claim)
-    if claim.job_stage is JobStage.CANCELLED or (
-        claim.status.job and facts.job and facts.job.lingers
-    ):
+    if claim.status.job and (claim.status.job.cancelled or (facts.job and facts.job.lingers)):
         return steps.CancelJob(claim)
     if facts.is_finished:
         return Wait()
@@ -180,17 +174,14 @@ def _give_up(snapshot: Snapshot, now: float) -> Step | None:
         return None if isinstance(step, Wait) else step
     for claim in snapshot.own_claims:
         is_kept = checks.retained_state(snapshot, claim, now)
-        if (
-            is_kept
-            and (claim.status.phase, claim.outcome) != (Phase.RETAINED, Outcome.OPEN)
-            and not claim.status.settled
-        ):
+        is_noted = claim.status.phase is Phase.RETAINED and not claim.status.failed
+        if is_kept and not (is_noted or claim.status.settled):
             return retain(snapshot, claim, now)
         if not claim.lets_cluster_go and snapshot.once(steps.GiveUp(claim)):
             heads = snapshot.heads_of(claim)
             cause = causes.describe_head(heads[0]) if heads else ""
             stays = snapshot.policy.mode is Mode.STRICT and claim.status.phase is not Phase.OWED
-            failed = (with_heads(claim, heads) if heads else claim).with_outcome(Outcome.FAILED)
+            failed = (with_heads(claim, heads) if heads else claim).having(failed=True)
             if heads or not claim.status.last_error:
                 failed = failed.with_error(cause or causes.NO_ATTEMPT)
             failed = failed.entering(Phase.CLEANING if stays else Phase.OWED, now)

@@ -4,12 +4,9 @@ import shlex
 
 from msgspec.structs import replace
 
-from raywarden.cleanup.model.claim import Claim
-from raywarden.cleanup.model.claim_parts import Job, Outcome
+from raywarden.cleanup.model import Claim, Job, Need, Policy, Sharer
 from raywarden.cleanup.model.history import own_heads
 from raywarden.cleanup.model.jobs import NoJob
-from raywarden.cleanup.model.policy import Policy
-from raywarden.cleanup.model.sharers import Need, Sharer
 from raywarden.platform.kube.objects import Obj, finalizers_of, is_deleting, listing, name_of
 from raywarden.platform.names import Annotation
 from raywarden.platform.redis.addresses import ServiceName
@@ -54,8 +51,8 @@ def describe_head(pod: Obj) -> str:
 
 def waiting_for_head(claim: Claim, head: Obj) -> str:
     """The same words before and after the pod's deletion, so that the change costs no write."""
-    is_failed = claim.outcome is Outcome.FAILED
-    return describe_head(head) if is_failed else f"waiting for head pod {name_of(head)} to end"
+    waiting = f"waiting for head pod {name_of(head)} to end"
+    return describe_head(head) if claim.status.failed else waiting
 
 
 def job_progress(job: Job) -> str:

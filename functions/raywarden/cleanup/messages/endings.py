@@ -1,12 +1,9 @@
 """The Events that say how a cleanup ended."""
 
 from raywarden.cleanup.messages.causes import deleted_by, need, purge_command
-from raywarden.cleanup.model.claim import Claim
-from raywarden.cleanup.model.claim_parts import Phase, ServiceRef
+from raywarden.cleanup.model import Claim, Phase, Report, Sharer, Snapshot
+from raywarden.cleanup.model.claim_parts import ServiceRef
 from raywarden.cleanup.model.evidence import Result
-from raywarden.cleanup.model.sharers import Sharer
-from raywarden.cleanup.model.snapshot import Snapshot
-from raywarden.cleanup.model.steps import Report
 from raywarden.platform.kube.objects import Obj, name_of, reference
 from raywarden.platform.names import Annotation, Reason
 from raywarden.platform.settings import Mode

@@ -1,11 +1,7 @@
 """What the cleanup says of what it saw in Redis."""
 
 from raywarden.cleanup.messages.causes import deleted_by, purge_command
-from raywarden.cleanup.model.claim import Claim
-from raywarden.cleanup.model.claim_parts import Obstacle
-from raywarden.cleanup.model.evidence import Finding, Probe
-from raywarden.cleanup.model.snapshot import Snapshot
-from raywarden.cleanup.model.steps import Report
+from raywarden.cleanup.model import Claim, Finding, Obstacle, Probe, Report, Snapshot
 from raywarden.platform.kube.objects import listing
 from raywarden.platform.names import Reason
 from raywarden.platform.redis.identity import ServerIdentity

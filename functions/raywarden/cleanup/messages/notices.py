@@ -5,10 +5,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from raywarden.cleanup.messages.causes import describe_head, whose
-from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model import Claim, Report, Snapshot
 from raywarden.cleanup.model.policy import decide_policy
-from raywarden.cleanup.model.snapshot import Snapshot
-from raywarden.cleanup.model.steps import Report
 from raywarden.cleanup.model.wishes import asks_to_retain, recorded_annotations
 from raywarden.platform.kube.environment import Missing
 from raywarden.platform.kube.objects import (

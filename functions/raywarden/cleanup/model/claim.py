@@ -8,15 +8,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from raywarden.cleanup.model.claim_parts import (
-    Condition,
-    JobStage,
-    Outcome,
-    Phase,
-    Ref,
-    Spec,
-    Status,
-)
+from raywarden.cleanup.model.claim_parts import Condition, Phase, Ref, Spec, Status
 from raywarden.cleanup.model.policy import Policy, decide_policy
 from raywarden.platform.kube.objects import (
     Obj,
@@ -143,16 +135,9 @@ class Claim(Struct, frozen=True):
         return f"{host}.{home}.svc" if is_pod else host
 
     @property
-    def outcome(self) -> Outcome:
-        if self.status.settled:
-            return Outcome.SETTLED
-        return Outcome.FAILED if self.status.failed else Outcome.OPEN
-
-    @property
-    def job_stage(self) -> JobStage:
-        if self.status.job is None or self.status.job.cancelled:
-            return JobStage.CANCELLED if self.status.job else JobStage.NONE
-        return JobStage.STARTED if self.status.job.uid else JobStage.NAMED
+    def has_job(self) -> bool:
+        """One that was created, and is not being cancelled."""
+        return bool(self.status.job and self.status.job.uid and not self.status.job.cancelled)
 
     @property
     def is_awaited(self) -> bool:
@@ -162,7 +147,7 @@ class Claim(Struct, frozen=True):
     @property
     def lets_cluster_go(self) -> bool:
         """Whether everything that must precede the cluster's release has been said and done."""
-        return not self.is_awaited and self.outcome is not Outcome.FAILED
+        return not self.is_awaited and not self.status.failed
 
     @property
     def is_queued(self) -> bool:
@@ -184,9 +169,6 @@ class Claim(Struct, frozen=True):
         since = format_time(now, precise=True)
         moved = self.having(phase=phase, since=since, next_attempt="")
         return self if phase is self.status.phase else moved
-
-    def with_outcome(self, outcome: Outcome) -> Self:
-        return self.having(failed=outcome is Outcome.FAILED, settled=outcome is Outcome.SETTLED)
 
     def with_error(self, message: str) -> Self:
         is_same = message[:600] == self.status.last_error

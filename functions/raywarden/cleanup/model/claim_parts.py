@@ -1,6 +1,6 @@
 """What a claim is made of."""
 
-from enum import Enum, StrEnum, auto
+from enum import StrEnum
 
 from msgspec import field
 
@@ -15,16 +15,6 @@ class Phase(StrEnum):
     CLEANING = "Cleaning"
     OWED = "Owed"
     RETAINED = "Retained"
-
-
-class Outcome(Enum):
-    """How far the cleanup has come, in any phase."""
-
-    OPEN = auto()
-    # Waiting cannot help, and a Warning is due before the cluster's release.
-    FAILED = auto()
-    # Nothing is left but to delete the claim, once its cluster is released.
-    SETTLED = auto()
 
 
 class Obstacle(StrEnum):
@@ -46,13 +36,6 @@ class Sharing(StrEnum):
     NONE = ""
     SIBLING = "SameOwner"
     OTHER = "Other"
-
-
-class JobStage(Enum):
-    NONE = auto()
-    NAMED = auto()
-    STARTED = auto()
-    CANCELLED = auto()
 
 
 class Ref(Stored, frozen=True):
@@ -145,7 +128,9 @@ class Status(Stored, frozen=True):
     queued: bool = False
     deleted_by: str = ""
     route: str = ""
+    # Waiting cannot help, and a Warning is due before the cluster's release.
     failed: bool = False
+    # Nothing is left but to delete the claim, once its cluster is released.
     settled: bool = False
     # The cluster as it was when its head's settings last changed, and a digest of those.
     observed_generation: int = 0

@@ -6,13 +6,11 @@ from typing import Any, Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from raywarden.cleanup.model import kuberay_job
 from raywarden.cleanup.model.access import Material
 from raywarden.cleanup.model.claim import Claim
 from raywarden.cleanup.model.evidence import Probe
 from raywarden.cleanup.model.history import own_heads
 from raywarden.cleanup.model.jobs import JobReport, NoJob, ProbeJob, recent_job_names
-from raywarden.cleanup.model.kuberay_job import KubeRayJob, Stage
 from raywarden.cleanup.model.policy import Policy, decide_policy
 from raywarden.cleanup.model.sharers import Sharer, User
 from raywarden.cleanup.model.steps import Report, Step
@@ -33,7 +31,9 @@ from raywarden.platform.kube.objects import (
 )
 from raywarden.platform.redis.identity import ServerIdentity
 from raywarden.platform.settings import Settings
+from raywarden.ray import kuberay_job
 from raywarden.ray.fault_tolerance import is_our_business, wants_claim
+from raywarden.ray.kuberay_job import KubeRayJob, Stage
 from raywarden.ray.lineage import belongs_to
 from raywarden.ray.ownership import NodeTable, Ownership
 

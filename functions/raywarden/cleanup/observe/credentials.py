@@ -5,9 +5,8 @@ from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
+from raywarden.cleanup.model import Claim, Snapshot
 from raywarden.cleanup.model.access import Material, assemble
-from raywarden.cleanup.model.claim import Claim
-from raywarden.cleanup.model.snapshot import Snapshot
 from raywarden.cleanup.routes.direct import Session, connect
 from raywarden.platform.context import Context, secret_data
 from raywarden.platform.kube.api import NAMESPACES, SECRETS

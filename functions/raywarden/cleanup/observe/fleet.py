@@ -9,9 +9,8 @@ from functools import cache
 
 import msgspec
 
-from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model import Claim, Snapshot
 from raywarden.cleanup.model.sharers import User
-from raywarden.cleanup.model.snapshot import Snapshot
 from raywarden.platform import names
 from raywarden.platform.context import Context
 from raywarden.platform.kube.api import PODS, RAY_CLUSTERS

@@ -5,9 +5,8 @@ from functools import cache
 from msgspec.structs import replace
 
 from raywarden.cleanup.decide.restores import is_owner
-from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model import Claim, Snapshot
 from raywarden.cleanup.model.claim_body import cluster_selector
-from raywarden.cleanup.model.snapshot import Snapshot
 from raywarden.platform import names
 from raywarden.platform.context import Context
 from raywarden.platform.kube.api import CLAIMS, OWNERS, PODS, RAY_CLUSTERS

@@ -6,11 +6,11 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from raywarden.cleanup.decide.record import has_missed_an_edit, having_seen
+from raywarden.cleanup.model import Claim, Snapshot
 from raywarden.cleanup.model.access import describe_access, missing_piece
-from raywarden.cleanup.model.claim import Claim, claim_name
+from raywarden.cleanup.model.claim import claim_name
 from raywarden.cleanup.model.claim_parts import ServiceRef
-from raywarden.cleanup.model.snapshot import Manifest, Snapshot
-from raywarden.cleanup.routes.allowed import has_selector
+from raywarden.cleanup.model.snapshot import Manifest
 from raywarden.platform.context import Context
 from raywarden.platform.kube.api import NAMESPACES, SERVICES
 from raywarden.platform.kube.environment import Unreadable
@@ -24,6 +24,7 @@ from raywarden.platform.kube.objects import (
     uid_of,
 )
 from raywarden.platform.redis.addresses import ServiceName, service_name
+from raywarden.platform.redis.allowed import has_selector
 from raywarden.platform.times import parse_time
 from raywarden.ray.fault_tolerance import (
     State,

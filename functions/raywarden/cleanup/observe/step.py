@@ -7,14 +7,10 @@ from itertools import islice
 from msgspec.structs import replace
 
 from raywarden.cleanup.decide.record import with_all_recorded
-from raywarden.cleanup.model import kuberay_job, steps
-from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model import Claim, Finding, Job, Probe, Snapshot, steps
 from raywarden.cleanup.model.claim_body import owner_selector
-from raywarden.cleanup.model.claim_parts import Job, Outcome
-from raywarden.cleanup.model.evidence import Finding, Probe
 from raywarden.cleanup.model.jobs import JobReport, ProbeJob, ending_of, judge_job, probe_job_name
-from raywarden.cleanup.model.kuberay_job import KubeRayJob, Stage
-from raywarden.cleanup.model.snapshot import RedisService, Snapshot
+from raywarden.cleanup.model.snapshot import RedisService
 from raywarden.cleanup.observe.credentials import Keyring, sign_in
 from raywarden.cleanup.observe.fleet import read_users
 from raywarden.cleanup.observe.lookups import look_up, with_pods
@@ -49,8 +45,10 @@ from raywarden.platform.kube.objects import (
 )
 from raywarden.platform.redis.errors import Busy, NotAllowed
 from raywarden.platform.times import parse_time
+from raywarden.ray import kuberay_job
 from raywarden.ray.fault_tolerance import cluster_behind
 from raywarden.ray.head_settings import Head
+from raywarden.ray.kuberay_job import KubeRayJob, Stage
 
 
 def observe(context: Context, namespace: str, name: str) -> Snapshot:
@@ -208,9 +206,7 @@ def _kuberay_job(context: Context, snapshot: Snapshot) -> KubeRayJob:
     cluster, namespace = snapshot.cluster or {}, snapshot.namespace
     is_marked = names.KUBERAY_FINALIZER in finalizers_of(cluster)
     # The operator takes its finalizer off when its Job ends.
-    is_in_trouble = any(
-        each.status.job or each.outcome is Outcome.FAILED for each in snapshot.own_claims
-    )
+    is_in_trouble = any(each.status.job or each.status.failed for each in snapshot.own_claims)
     has_pod = any(map(kuberay_job.is_its_pod, snapshot.pods))
     if not (snapshot.is_waiting and (is_marked or is_in_trouble or has_pod)):
         return KubeRayJob()

@@ -16,11 +16,11 @@ from raywarden.cleanup.decide.sharing import (
     sharers_of,
     will_start_again,
 )
-from raywarden.cleanup.model.claim import Claim, claim_name
+from raywarden.cleanup.model import Claim, Snapshot
+from raywarden.cleanup.model.claim import claim_name
 from raywarden.cleanup.model.claim_body import UNFILED, is_filed, storage_selector
 from raywarden.cleanup.model.history import with_heads
 from raywarden.cleanup.model.sharers import User
-from raywarden.cleanup.model.snapshot import Snapshot
 from raywarden.cleanup.model.steps import NeedSharers
 from raywarden.cleanup.model.wishes import recorded_annotations
 from raywarden.cleanup.observe.credentials import sign_in
@@ -31,7 +31,7 @@ from raywarden.cleanup.routes.direct import DIRECT_FAILURES
 from raywarden.platform.context import Context
 from raywarden.platform.kube.api import CLAIMS, Stale
 from raywarden.platform.kube.environment import Unreadable
-from raywarden.platform.kube.objects import created_at, is_deleting, uid_of, version_of
+from raywarden.platform.kube.objects import created_at, is_deleting, is_owned_by, uid_of, version_of
 from raywarden.platform.redis.addresses import Address
 from raywarden.platform.settings import RouteChoice
 from raywarden.ray.fault_tolerance import State, uses_redis
@@ -98,8 +98,8 @@ def with_sharers(context: Context, snapshot: Snapshot, step: NeedSharers) -> Sna
     snapshot = _with_owners_pin(context, snapshot, claim)
     facts = snapshot.facts(claim)
     others = (*peers, *_unclaimed(context, claim, facts.users or (), peers))
-    rivals = (_rival(context, snapshot, step, other) for other in others)
-    sharers = sharers_of(snapshot, claim, rivals, time.time())
+    read = partial(_rival, context, snapshot, step)
+    sharers = sharers_of(snapshot, claim, others, read, time.time())
     if facts.is_watched:
         # `retain` may have been set while the keys were scanned or watched.
         latest = with_cluster(context, snapshot)
@@ -122,8 +122,9 @@ def _unclaimed(
         if uid != spec.cluster.uid and name not in seen and (user.state or uid not in claimed):
             seen.add(name)
             draft = with_heads(draft_claim(context, user.cluster, state), user.heads)
+            owner = spec.owner if spec.owner and is_owned_by(user.cluster, spec.owner.uid) else None
             if may_share(claim, draft):
-                yield draft.having(annotations=recorded_annotations(user.cluster))
+                yield draft.having(annotations=recorded_annotations(user.cluster), owner=owner)
 
 
 def _with_owners_pin(context: Context, snapshot: Snapshot, claim: Claim) -> Snapshot:

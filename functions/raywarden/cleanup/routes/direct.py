@@ -5,15 +5,14 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from raywarden.cleanup.model.claim import Claim
-from raywarden.cleanup.model.snapshot import Snapshot
-from raywarden.cleanup.routes.allowed import DialPod, direct_target, pod_address
+from raywarden.cleanup.model import Claim, Snapshot
 from raywarden.cleanup.routes.limits import spare_thread, until_first_answer
 from raywarden.platform.context import Context
 from raywarden.platform.kube.api import NAMESPACES, PODS, SERVICES
 from raywarden.platform.kube.environment import Unreadable
 from raywarden.platform.kube.objects import uid_of
 from raywarden.platform.redis.addresses import Address, Dial, qualify, service_name
+from raywarden.platform.redis.allowed import DialPod, direct_target, pod_address
 from raywarden.platform.redis.credentials import Credentials
 from raywarden.platform.redis.errors import Busy, NotAllowed, RedisFailure, Refused, Unreachable
 

@@ -5,8 +5,8 @@ import copy
 from msgspec import Struct
 from msgspec.structs import replace
 
+from raywarden.cleanup.model import Claim
 from raywarden.cleanup.model.access import SERVER_NAME, Access, KeyRef, Material, Piece
-from raywarden.cleanup.model.claim import Claim
 from raywarden.cleanup.model.evidence import GO_AHEAD_VARIABLE
 from raywarden.cleanup.model.jobs import CONTAINER, LAST_SECONDS, probe_job_name
 from raywarden.platform import names

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model import Claim
 from raywarden.cleanup.model.claim_body import HAS_JOB_LABEL
 from raywarden.platform.context import Context
 from raywarden.platform.kube.api import CLAIMS

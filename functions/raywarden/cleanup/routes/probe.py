@@ -2,7 +2,7 @@
 
 from itertools import compress
 
-from raywarden.cleanup.model.evidence import Finding, Probe
+from raywarden.cleanup.model import Finding, Probe
 from raywarden.platform.redis.errors import Denied
 from raywarden.platform.redis.server import Server
 from raywarden.ray import keys as layouts

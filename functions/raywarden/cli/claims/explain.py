@@ -5,9 +5,7 @@ import time
 import click
 
 from raywarden.cleanup.messages.causes import at
-from raywarden.cleanup.model.claim import Claim
-from raywarden.cleanup.model.kuberay_job import Stage
-from raywarden.cleanup.model.snapshot import Snapshot
+from raywarden.cleanup.model import Claim, Snapshot
 from raywarden.cleanup.observe.lookups import with_cluster, with_pods
 from raywarden.cleanup.observe.step import observe
 from raywarden.cli.claims.explain_claim import explain_claim, explain_view
@@ -21,6 +19,7 @@ from raywarden.platform.kube.api import NAMESPACES
 from raywarden.platform.kube.objects import Obj, finalizers_of, listing, name_of
 from raywarden.platform.settings import Mode
 from raywarden.ray.fault_tolerance import is_managed_elsewhere, uses_redis
+from raywarden.ray.kuberay_job import Stage
 
 
 @click.command()

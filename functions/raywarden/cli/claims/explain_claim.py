@@ -15,12 +15,9 @@ from raywarden.cleanup.messages.causes import (
     shown_phase,
     until_purged,
 )
-from raywarden.cleanup.model import steps
-from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model import Claim, Phase, Snapshot, Step, Wait, steps
 from raywarden.cleanup.model.claim_body import body_of
-from raywarden.cleanup.model.claim_parts import Phase
-from raywarden.cleanup.model.snapshot import RedisService, Snapshot
-from raywarden.cleanup.model.steps import Step, Wait
+from raywarden.cleanup.model.snapshot import RedisService
 from raywarden.cleanup.observe.credentials import open_session, read_namespace
 from raywarden.cleanup.observe.step import read
 from raywarden.cleanup.routes.direct import direct_entry

@@ -6,8 +6,7 @@ import click
 
 from raywarden.cleanup.apply.store import store
 from raywarden.cleanup.decide.retention import granted
-from raywarden.cleanup.model.claim import Claim
-from raywarden.cleanup.model.claim_parts import Phase
+from raywarden.cleanup.model import Claim, Phase
 from raywarden.cleanup.model.views import Request
 from raywarden.cli.shared.connection import Connection, with_connection
 from raywarden.cli.shared.output import confirm, output_option, print_json, yes_option

@@ -6,8 +6,7 @@ import click
 
 from raywarden.cleanup.decide.retention import expires_at
 from raywarden.cleanup.messages.causes import shown_phase
-from raywarden.cleanup.model.claim import Claim
-from raywarden.cleanup.model.claim_parts import Phase
+from raywarden.cleanup.model import Claim, Phase
 from raywarden.cleanup.model.policy import decide_policy
 from raywarden.cleanup.model.views import expected_route
 from raywarden.cleanup.model.wishes import recorded_annotations

@@ -111,6 +111,11 @@ class KubeError(Unavailable):
         """The same request would get the same answer."""
         return self.status in (400, 403, 404, 422)
 
+    @property
+    def is_final(self) -> bool:
+        """Reading the object again would not help either."""
+        return self.is_refusal and not isinstance(self, Stale)
+
 
 class Stale(KubeError):
     """The object is not as it was read: changed, already there, or gone."""

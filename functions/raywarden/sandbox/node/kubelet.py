@@ -78,6 +78,10 @@ class Node:
         self._stopped = threading.Event()
         self._watches: list[Watch] = []
 
+    @property
+    def has_real_pods(self) -> bool:
+        return bool(self._kuberay or self._runtimes)
+
     def start(self) -> None:
         self._watches.append(Watch(self._kube, PODS, self._notice))
         if network := self._network:
