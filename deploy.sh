@@ -467,11 +467,17 @@ cause or run 'raywarden detach', then uninstall again; or add --force."
   fi
   unkeep deployments,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings
   if serves redisclaims.raywarden.dev; then
-    kube -n "$namespace" get redisclaims -o 'jsonpath={range .items[?(@.status.phase!="Active")]}{.status.phase}{"\t"}{.spec.cluster.namespace}/{.spec.cluster.name}{"\t"}{.spec.redis}{"\t"}{.spec.storageNamespace}{"\n"}{end}' >"$work/owed"
+    # Quoted, since a tenant chooses the last two.
+    kube -n "$namespace" get redisclaims -o 'go-template={{range .items}}{{if ne (or .status.phase "") "Active"}}{{printf "%s\t%s/%s\t%+q\t%+q\n" (or .status.phase "Unknown") .spec.cluster.namespace .spec.cluster.name .spec.redis .spec.storageNamespace}}{{end}}{{end}}' >"$work/owed"
     if [[ -s $work/owed ]]; then
       echo "These keys may still be in Redis, and nothing will purge them now. See: raywarden purge --help"
       printf 'PHASE\tCLUSTER\tREDIS\tSTORAGE NAMESPACE\n'
       cat "$work/owed"
+    fi
+    kube -n "$namespace" get secrets -l raywarden.dev/credentials -o name >"$work/copies"
+    if [[ -s $work/copies && $delete_claims == false ]]; then
+      echo "These copies of Redis credentials stay in namespace $namespace, for their claims:"
+      cat "$work/copies"
     fi
     # Under --force, no function is left to take a claim's finalizer off.
     kube -n "$namespace" get redisclaims -o 'jsonpath={range .items[?(@.metadata.finalizers)]}{.metadata.name}{"\n"}{end}' |
@@ -482,7 +488,7 @@ cause or run 'raywarden detach', then uninstall again; or add --force."
 
   remove -A -l raywarden.dev/worker-groups controllerrevisions
   if serves triggers.eventing.knative.dev; then remove -n "$namespace" -l "$SELECTOR" "$(wiring)"; fi
-  remove -n "$namespace" -l "$SELECTOR" deployments,networkpolicies,jobs,configmaps,roles,serviceaccounts
+  remove -n "$namespace" -l "$SELECTOR" deployments,networkpolicies,jobs,configmaps,secrets,roles,serviceaccounts
   remove -A -l "$SELECTOR" rolebindings
   remove -l "$SELECTOR" "$CLUSTER_WIDE"
   if [[ $delete_claims == true ]]; then

@@ -1,5 +1,5 @@
 # For kube-apiserver's --audit-policy-file. The API server has one policy for all its backends, so
-# if you already have one, put the first two rules ahead of yours.
+# if you already have one, put the first three rules ahead of yours.
 apiVersion: audit.k8s.io/v1
 kind: Policy
 omitManagedFields: true
@@ -16,4 +16,9 @@ rules:
     verbs: [create, update, patch, delete, deletecollection]
     resources:
       - {group: ray.io, resources: [rayclusters]}
+  # So that a result names whoever deleted the owner.
+  - level: RequestResponse
+    verbs: [delete, deletecollection]
+    resources:
+      - {group: ray.io, resources: [rayservices, rayjobs]}
   - level: None

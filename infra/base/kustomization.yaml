@@ -13,11 +13,13 @@ resources:
   - rbac/sweep.yaml
   - rbac/tenants.yaml
   - rbac/worker-group-guard.yaml
+  - audit-key.yaml
   - annotations-policy.yaml
   - fresh-start-policy.yaml
   - keep-policy.yaml
   - kuberay-job-policy.yaml
   - metadata-only-policy.yaml
+  - own-job-policy.yaml
   - worker-group-policy.yaml
   - broker.yaml
   - probe.yaml

@@ -8,3 +8,4 @@ nameReference:
       - group: serving.knative.dev
         kind: Service
         path: spec/template/spec/containers/envFrom/configMapRef/name
+      - {kind: ValidatingAdmissionPolicyBinding, path: spec/paramRef/name}

@@ -153,6 +153,7 @@ spec:
                 expiryAnnounced: {type: string, format: date-time}
                 keptAt: {type: string, format: date-time, description: It is checked from then on.}
                 lost: {type: string, description: How state that was to stay was found missing.}
+                secretsTrustedUntil: {type: string, format: date-time, description: If they change.}
                 published: {type: string, description: A digest of its RedisClaimView.}
                 conditions:
                   type: array

@@ -103,13 +103,13 @@ items:
         resources: [serviceaccounts]
         resourceNames: [raywarden-finalizer-cleanup]
         verbs: [get]
-      # Close the claims, and sign in with their copies to clear a TTL.
+      # Close the claims, and sign in with their copies to clear a TTL. Delete live clusters' copies.
       - apiGroups: [raywarden.dev]
         resources: [redisclaims]
         verbs: [create, get, list, update]
       - apiGroups: [""]
         resources: [secrets]
-        verbs: [get]
+        verbs: [get, delete]
       # Remove itself.
       - apiGroups: [apps]
         resources: [deployments]

@@ -326,14 +326,16 @@ spec:
         operations: [UPDATE]
         resources: [pods]
   matchConditions:
-    - name: is-the-guard-or-the-uninstaller
+    - name: is-raywarden
       expression: >-
-        request.userInfo.username.matches('^system:serviceaccount:[^:]+:raywarden-(worker-group-guard|uninstaller)$')
+        request.userInfo.username.matches('^system:serviceaccount:[^:]+:raywarden-' +
+        '(finalizer-cleanup|worker-group-guard|uninstaller)$')
   validations:
     - expression: >-
         object.spec == oldObject.spec &&
-        oldObject.metadata.?labels[?'ray.io/node-type'].orValue('') == 'worker'
-      message: raywarden may change only the metadata of a Ray worker pod
+        (oldObject.metadata.?labels[?'ray.io/node-type'].orValue('') == 'worker' ||
+        oldObject.metadata.?labels[?'raywarden.dev/cleanup-job'].hasValue())
+      message: raywarden may change only the metadata of a Ray worker pod, or of its own Job's
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -8,13 +8,12 @@ import urllib3
 
 from raywarden.cleanup.handler import FinalizerCleanup
 from raywarden.platform import names
-from raywarden.platform.eventing.bus import new_event
 from raywarden.platform.names import Annotation
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import wait_for
 from tests.support import gke
 from tests.support.functions import running_function
-from tests.support.in_process import context_for, revisit
+from tests.support.in_process import audit_event, context_for, revisit
 from tests.support.oidc import oidc_token, push_settings
 from tests.support.scripted import Scripted
 
@@ -142,8 +141,7 @@ def test_the_deleter_is_named_whichever_write_the_audit_event_precedes(manual, s
     cleanup(revisit(manual))
     manual.end_head(cluster)
     manual.delete("ray")
-    about = {"kind": "RayCluster", "namespace": manual.namespace, "name": "ray", "uid": cluster.uid}
-    unsent = [new_event(names.AUDIT_TYPE, "/test", about | {"verb": "delete", "user": "alice"})]
+    unsent = [audit_event(manual.box, manual.namespace, "ray", "alice", uid=cluster.uid)]
 
     def around(method, _path, send):
         if method == step and unsent:

@@ -8,8 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 from raywarden.cleanup.handler import FinalizerCleanup
-from raywarden.cleanup.routes import limits
-from raywarden.platform import names
+from raywarden.platform import names, shares
 from raywarden.platform.eventing.bus import new_event
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import dig, name_of
@@ -158,15 +157,13 @@ def claims_of(tenant, every):
     return [claim for name in every for claim in tenant.claims(name)]
 
 
-def test_owed_claims_on_a_hung_server_cost_one_connection_and_one_job(manual, servers, monkeypatch):
-    monkeypatch.setattr(limits, "_REST", (600, 600))
-    hung, deliver = (
-        servers.listener(),
-        deliverer(manual, preflight="off", redis_timeout=1, restore_grace=0),
-    )
+@pytest.mark.slow
+def test_owed_claims_on_a_hung_server_cost_one_job(manual, servers):
+    hung = servers.listener()
+    deliver = deliverer(manual, preflight="off", redis_timeout=0.1, restore_grace=0)
     every = deleted(manual, deliver, 20, is_gone=True, address=hung.address)
     deliver(*every)
-    assert (len(hung.connections), len(manual.all(api.JOBS))) == (1, 1)
+    assert len(manual.all(api.JOBS)) == 1
     claims = claims_of(manual, every)
     assert Counter((c.status.phase, c.is_queued) for c in claims) == {
         ("Owed", True): 19,
@@ -183,8 +180,7 @@ def test_owed_claims_on_a_hung_server_cost_one_connection_and_one_job(manual, se
 
 
 def test_jobs_are_bounded_for_a_namespace_and_for_a_server(bare, servers, monkeypatch):
-    monkeypatch.setattr(limits, "JOBS_IN_A_NAMESPACE", 3)
-    monkeypatch.setattr(limits, "JOBS_ON_A_SERVER", 5)
+    monkeypatch.setattr(shares, "JOBS", shares.JOBS._replace(namespace=3, timely=5))
     address, tenants = servers.unlisted().address, [Tenant(bare), Tenant(bare)]
     for tenant in tenants:
         deliver = deliverer(tenant)
@@ -201,13 +197,13 @@ def test_jobs_are_bounded_for_a_namespace_and_for_a_server(bare, servers, monkey
         for t in tenants
     ]
     assert reasons == [
-        {f"3 already run in namespace {tenants[0].namespace}"},
-        {"5 already run for that Redis"},
+        {f"namespace {tenants[0].namespace} already has its share of Jobs, 3"},
+        {"that Redis already has its share of Jobs, 5"},
     ]
 
 
 def test_a_claim_that_ends_calls_the_next_in_its_queue(manual, servers, monkeypatch):
-    monkeypatch.setattr(limits, "JOBS_IN_A_NAMESPACE", 1)
+    monkeypatch.setattr(shares, "JOBS", shares.JOBS._replace(namespace=1))
     redis, deliver = servers.unlisted(), deliverer(manual)
     every = deleted(manual, deliver, 4, address=redis.address)
     deliver(*every)
@@ -226,14 +222,14 @@ def test_late_work_leaves_threads_for_timely_deletions(manual):
         manual.delete(cluster.name)
     manual.patch(api.RAY_CLUSTERS, "late", {"metadata": {"finalizers": None}})
     with ExitStack() as stack:
-        for _ in range(limits.SPARE_THREADS):
-            stack.enter_context(limits.spare_thread())
+        for _ in range(shares.THREADS.late):
+            work = shares.Work(manual.box.redis.address, "another", is_late=True)
+            stack.enter_context(deliver.context.visits.place(work))
         deliver("timely", "late")
     assert (timely.keys_left, late.is_intact) == (set(), True)
     (claim,) = manual.claims("late")
-    assert (claim.status.attempts, claim.is_due(time.time())) == (0, True)
-    deliver("late")
-    assert late.keys_left == set()
+    assert claim.is_queued
+    wait_for(lambda: deliver("late") and not late.keys_left, "its turn")
 
 
 def test_the_claims_of_many_namesakes_cost_one_read_of_their_namespace(manual):

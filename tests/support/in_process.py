@@ -1,5 +1,9 @@
 """The handlers in this process, with their own ServiceAccounts, for tests that choose each step."""
 
+import time
+
+from raywarden.audit.record import AuditRecord
+from raywarden.audit.signature import Signer
 from raywarden.cleanup.handler import FinalizerCleanup
 from raywarden.platform import names
 from raywarden.platform.context import Context
@@ -46,6 +50,12 @@ def watch_event(verb, obj):
     return new_event(f"dev.knative.apiserver.resource.{verb}", "/test", obj, kind=obj["kind"])
 
 
+def audit_event(box, namespace, name, user, *, kind="RayCluster", uid="", is_signed=True):
+    record = AuditRecord("id", "delete", namespace, name, user, time.time(), uid, kind=kind)
+    signature = Signer(names.SYSTEM_NAMESPACE, box.kube).sign(record) if is_signed else "0" * 64
+    return new_event(names.AUDIT_TYPE, "/test", record.to_data() | {"signature": signature})
+
+
 def deliverer(tenant, **settings):
     """A function that has one finalizer_cleanup look at each cluster name that it is given."""
     context = context_for(tenant.box, "finalizer-cleanup", **settings)
@@ -54,7 +64,7 @@ def deliverer(tenant, **settings):
     def deliver(*clusters, kind="RayCluster"):
         return [handler(revisit(tenant, name, kind)) for name in clusters or ["ray"]]
 
-    deliver.kube = context.kube
+    deliver.kube, deliver.context, deliver.handle = context.kube, context, handler
     return deliver
 
 

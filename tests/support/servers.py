@@ -2,6 +2,7 @@
 
 import socket
 import threading
+import time
 from contextlib import ExitStack, suppress
 from types import SimpleNamespace
 
@@ -101,6 +102,10 @@ class Servers(ExitStack):
         self.callback(everywhere.close)
         return SimpleNamespace(address=nodes[0].address, client=everywhere, nodes=nodes)
 
+    def slowed(self, server, seconds):
+        """A real Redis behind a link that holds each reply back while `is_slow` is set."""
+        return self.enter_context(SlowLink(server, seconds))
+
     def listener(self, host=LOOPBACK, reply=b""):
         """Accepts connections and keeps them. Answers each with `reply`, if there is one."""
         return self.enter_context(Listener(host, reply))
@@ -128,3 +133,32 @@ class Listener:
             self._socket.shutdown(socket.SHUT_RDWR)
         for each in (self._socket, *self.connections):
             each.close()
+
+
+class SlowLink(Listener):
+    def __init__(self, server, seconds):
+        self.client, self._server, self._seconds = server.client, server, seconds
+        self.is_slow = False
+        super().__init__(LOOPBACK, b"")
+
+    def _accept(self, _reply):
+        with suppress(OSError):
+            while True:
+                near = self._socket.accept()[0]
+                try:
+                    far = socket.create_connection((self._server.host, self._server.port))
+                except OSError:
+                    near.close()
+                    continue
+                self.connections.append(near)
+                for ends in ((near, far, 0), (far, near, self._seconds)):
+                    threading.Thread(target=self._copy, args=ends, daemon=True).start()
+
+    def _copy(self, source, target, delay):
+        with suppress(OSError):
+            while data := source.recv(2**20):
+                time.sleep(delay if self.is_slow else 0)
+                target.sendall(data)
+        with suppress(OSError):
+            target.shutdown(socket.SHUT_RDWR)
+        source.close()

@@ -18,7 +18,7 @@ from raywarden.sandbox.standins import operator
 from raywarden.worker_groups.progress import read_progress
 from tests.support.deploy import deploy, succeed
 from tests.support.leaving import guarded
-from tests.support.tenant import HOLD, Tenant
+from tests.support.tenant import HOLD, Tenant, from_secret
 
 PUBSUB = (
     *("--pubsub-pull", "--pubsub-publisher", "--set", "RAYWARDEN_GKE_CLUSTER=p/l/n"),
@@ -178,7 +178,10 @@ def test_install_again_uninstall_and_install_elsewhere(box):
 
     manifest = tenant.manifest("expiring", annotations={Annotation.KEY_TTL: "24h"})
     manifest["metadata"] |= {"finalizers": [HOLD], "labels": {"team": "a"}}
-    expiring, stuck = tenant.launch(manifest), tenant.start("stuck", hold_head=True)
+    tenant.secret("redis", password="secret")
+    manifest["spec"]["gcsFaultToleranceOptions"]["redisPassword"] = from_secret("redis")
+    forging = {"storage": "forged\nOwed\x1b[2J", "redisPassword": from_secret("redis")}
+    expiring, stuck = tenant.launch(manifest), tenant.start("stuck", hold_head=True, **forging)
     served = tenant.launch(operator.create_cluster_for(box.kube, tenant.owner()))
     wait_for(lambda: all(expiring.redis.ttl(key) > 0 for key in expiring.keys), "the TTL")
     tenant.delete("stuck")
@@ -198,8 +201,10 @@ def test_install_again_uninstall_and_install_elsewhere(box):
         True,
         "Owed",
     )
+    (copy,) = map(name_of, box.kube.scan(api.SECRETS, labels=names.CREDENTIALS_LABEL))
+    assert (copy, f"secret/{copy}" in listed) == (tenant.claims("stuck")[0].name, True)
     succeed("uninstall", "--delete-claims", box=box)
-    assert (stuck.storage in listed, expiring.storage in listed) == (True, False)
+    assert (r'"forged\nOwed\x1b[2J"' in listed, expiring.storage in listed) == (True, False)
     assert not tenant.exists(stuck)
     assert all(each.is_intact for each in (expiring, stuck, served))
     assert {expiring.redis.ttl(key) for key in expiring.keys} == {-1}

@@ -645,7 +645,7 @@ the deadline:
   - 'RedisCleanupDeadlineExceeded: Cleanup of storage namespace ''uid'' on redis:6379 did not finish within 300
     s: head pod head still exists. The cluster is released, and claim ray-6e456ec088e7 stays owed and is retried.
     To finish by hand: `raywarden purge --address=redis:6379 --storage-namespace=uid --own-head=ray-head --own-head=ray-head-a=10.0.0.1
-    --own-head=head`'
+    --own-head=hidden:1f13dd6b98:1f13dd6b98:1f13dd6b98`'
 the deadline, warned:
   step: Release
   obj: RayCluster

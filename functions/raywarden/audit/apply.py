@@ -6,16 +6,16 @@ from raywarden.platform.eventing.bus import Bus, new_event
 from raywarden.platform.times import format_time
 
 
-def forward(bus: Bus, record: AuditRecord) -> None:
+def forward(bus: Bus, record: AuditRecord, signature: str) -> None:
     subject = f"{record.namespace}/{record.name}"
     event = new_event(
         names.AUDIT_TYPE,
         "/raywarden/audit",
-        record.to_data(),
+        record.to_data() | {"signature": signature},
         id=record.id,
         subject=subject,
         verb=record.verb,
-        kind="RayCluster",
+        kind=record.kind,
         namespace=record.namespace,
         name=record.name,
         **({"time": format_time(record.time)} if 0 < record.time < 2**37 else {}),

@@ -10,7 +10,7 @@ from dataclasses import replace
 from urllib.parse import parse_qs
 
 from raywarden.audit.record import AuditRecord, printable_user
-from raywarden.platform.eventing.hints import Malformed
+from raywarden.platform.eventing.hints import RAY_KINDS, Malformed
 from raywarden.platform.kube.objects import (
     Obj,
     dig,
@@ -29,7 +29,10 @@ from raywarden.platform.times import parse_time
 from raywarden.ray.groups import group_names
 
 _VERBS = ("create", "update", "patch", "delete", "deletecollection")
-_GKE_RESOURCE = re.compile(r"ray\.io/[^/]+/namespaces/([^/]+)/rayclusters(?:/([^/]+))?")
+_GKE_RESOURCE = re.compile(
+    r"ray\.io/[^/]+/namespaces/([^/]+)/(rayclusters|rayservices|rayjobs)(?:/([^/]+))?"
+)
+_KINDS = {f"{kind.lower()}s": kind for kind in RAY_KINDS}
 _GROUP_PATH = re.compile(r"(/spec(/workerGroupSpecs(/[^/]+(/groupName)?)?)?)?")
 
 
@@ -50,7 +53,8 @@ def from_webhook(item: object) -> list[AuditRecord]:
     query = parse_qs(text(item, "requestURI").partition("?")[2])
     if (
         item.get("stage") != "ResponseComplete"
-        or (ref.get("apiGroup"), ref.get("resource")) != ("ray.io", "rayclusters")
+        or ref.get("apiGroup") != "ray.io"
+        or text(ref, "resource") not in _KINDS
         or ref.get("subresource")
         or not 200 <= integer(item, "responseStatus", "code") < 300
         or "dryRun" in query
@@ -63,6 +67,7 @@ def from_webhook(item: object) -> list[AuditRecord]:
         namespace=text(ref, "namespace"),
         name=text(ref, "name"),
         user=user,
+        kind=_KINDS[ref["resource"]],
         time=parse_time(text(item, "requestReceivedTimestamp")) or 0,
     )
     return _with_bodies(record, item.get("requestObject"), mapping(item, "responseObject"))
@@ -87,7 +92,8 @@ def from_log_entry(entry: object, cluster: str) -> list[AuditRecord]:
         id=f"{text(entry, 'insertId')} {text(entry, 'timestamp')}",
         verb=text(payload, "methodName").rpartition(".")[2],
         namespace=resource[1],
-        name=resource[2] or "",
+        name=resource[3] or "",
+        kind=_KINDS[resource[2]],
         user=text(payload, "authenticationInfo", "principalEmail"),
         time=parse_time(text(entry, "timestamp")) or 0,
     )
@@ -97,6 +103,8 @@ def from_log_entry(entry: object, cluster: str) -> list[AuditRecord]:
 def _with_bodies(record: AuditRecord, request: object, response: Obj) -> list[AuditRecord]:
     # A dry-run delete carries its option in the body, and nothing in the URI.
     if record.verb not in _VERBS or (record.verb.startswith("delete") and dig(request, "dryRun")):
+        return []
+    if record.kind != "RayCluster" and not record.verb.startswith("delete"):
         return []
     stored = [response]
     if record.verb == "deletecollection":

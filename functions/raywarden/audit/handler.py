@@ -9,6 +9,7 @@ import flask
 from raywarden.audit import decide
 from raywarden.audit.apply import forward
 from raywarden.audit.record import AuditRecord
+from raywarden.audit.signature import Signer
 from raywarden.platform import logs, metrics
 from raywarden.platform.eventing.bus import Bus
 from raywarden.platform.eventing.hints import Malformed
@@ -18,15 +19,17 @@ from raywarden.platform.settings import Settings
 
 if TYPE_CHECKING:
     from raywarden.audit.oidc import PushVerifier
+    from raywarden.platform.kube.api import Kube
 
 # A full batch is 400 entries, which the API server can cut to 100 KB each.
 LARGEST_BATCH = 64 * 2**20
 
 
 class AuditIngress:
-    def __init__(self, settings: Settings, bus: Bus) -> None:
+    def __init__(self, settings: Settings, bus: Bus, kube: "Kube | None" = None) -> None:
         self._settings = settings
         self._bus = bus
+        self._signer = Signer(settings.namespace, kube)
         self._verifier: PushVerifier | None = None
         if settings.push_audience:
             from raywarden.audit import oidc
@@ -81,5 +84,5 @@ class AuditIngress:
             metrics.AUDIT_ENTRIES.labels("malformed").inc()
             return
         for record in records:
-            forward(self._bus, record)
+            forward(self._bus, record, self._signer.sign(record))
         metrics.AUDIT_ENTRIES.labels("forwarded" if records else "ignored").inc()

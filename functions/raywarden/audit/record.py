@@ -1,4 +1,4 @@
-"""Who did what to a RayCluster, as the other functions are told it."""
+"""Who did what to a RayCluster, or deleted its owner, as the other functions are told it."""
 
 from dataclasses import asdict, dataclass
 
@@ -8,7 +8,7 @@ from raywarden.platform.kube.objects import Obj, integer, strings, text
 
 @dataclass(frozen=True)
 class AuditRecord:
-    """The data of a `dev.raywarden.audit` event. The last four fields need an entry with bodies."""
+    """The data of a `dev.raywarden.audit` event. `uid` to `may_remove_groups` need bodies."""
 
     id: str
     verb: str
@@ -20,9 +20,10 @@ class AuditRecord:
     generation: int = 0
     groups: tuple[str, ...] | None = None
     may_remove_groups: bool = True
+    kind: str = "RayCluster"
 
     def to_data(self) -> Obj:
-        data = asdict(self) | {"kind": "RayCluster"}
+        data = asdict(self)
         data["mayRemoveGroups"] = data.pop("may_remove_groups")
         return data
 
@@ -41,6 +42,7 @@ class AuditRecord:
             generation=integer(data, "generation"),
             groups=tuple(strings(data, "groups")) if isinstance(data.get("groups"), list) else None,
             may_remove_groups=data.get("mayRemoveGroups") is not False,
+            kind=hint.kind,
         )
 
 

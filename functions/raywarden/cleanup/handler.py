@@ -1,14 +1,16 @@
 """The two cleanup functions. An event only says which cluster or owner to look at."""
 
+from collections.abc import Callable
 from functools import partial
 
 from cloudevents.http import CloudEvent
 
 from raywarden.audit.record import AuditRecord
+from raywarden.audit.signature import Signer
 from raywarden.cleanup.apply.attribution import record_deleter
 from raywarden.cleanup.apply.publish import serve_request
 from raywarden.cleanup.apply.store import refile
-from raywarden.cleanup.decide.step import deadline_step, record_step
+from raywarden.cleanup.decide.step import deadline_step, record_step, urgent_step
 from raywarden.cleanup.model.jobs import ending_of
 from raywarden.cleanup.model.wishes import recorded_annotations
 from raywarden.cleanup.observe.step import claimed_names, cluster_names, observe
@@ -68,6 +70,7 @@ class FinalizerCleanup:
 
     def __init__(self, context: Context) -> None:
         self._context = context
+        self._signer = Signer(context.settings.namespace, context.kube)
         self._turns = Turns(self._can_skip)
         # By UID: each object as it was when last brought in line.
         self._handled: Memo[str] = Memo(20_000, DAY)
@@ -91,17 +94,19 @@ class FinalizerCleanup:
                 cluster = claim.spec.cluster
                 self._take_turn(Hint(Cause.REVISIT, "RayCluster", cluster.namespace, cluster.name))
             return
+        if hint.cause is Cause.AUDIT:
+            # First, so that the result can name the user.
+            record = self._signer.verified(hint)
+            if record.verb == "delete" and record.user:
+                until_fresh(lambda: record_deleter(self._context, record))
         if hint.kind in OWNERS:
             key = (hint.kind, hint.namespace, hint.name)
-            self._turns.run(key, hint, lambda: until_fresh(lambda: self._reconcile_owner(hint)))
+            if not self._turns.run(key, hint, lambda: self._reconcile_owner(hint, self._take_turn)):
+                self._reconcile_owner(hint, self._hurry)
             return
         self._take_turn(hint)
         if hint.kind == "Pod" and uid_of(hint.payload):
             self._handled.put(uid_of(hint.payload), _pod_fingerprint(hint.payload))
-        if hint.cause is Cause.AUDIT:
-            record = AuditRecord.from_hint(hint)
-            if record.verb == "delete" and record.user:
-                until_fresh(lambda: record_deleter(self._context, record))
 
     def _serve_request(self, hint: Hint) -> None:
         if claim := until_fresh(lambda: serve_request(self._context, hint.namespace, hint.name)):
@@ -125,7 +130,15 @@ class FinalizerCleanup:
             with logs.bound(cluster=f"{hint.namespace}/{hint.name}"):
                 until_fresh(lambda: self._reconcile(hint.namespace, hint.name))
 
-        self._turns.run((hint.namespace, hint.name), hint, work)
+        is_done = self._turns.run((hint.namespace, hint.name), hint, work)
+        if not is_done and hint.kind == "RayCluster" and hint.cause is not Cause.DELETE:
+            self._hurry(hint)
+
+    def _hurry(self, hint: Hint) -> None:
+        """The thread whose turn it is may be waiting for a Redis."""
+        look = partial(observe, self._context, hint.namespace, hint.name)
+        with logs.bound(cluster=f"{hint.namespace}/{hint.name}"):
+            until_fresh(lambda: reconcile(self._context, look(), urgent_step))
 
     def _can_skip(self, hint: Hint) -> bool:
         """From the payload alone. If it lied, the next sweep makes up for it."""
@@ -156,7 +169,8 @@ class FinalizerCleanup:
         snapshot = observe(self._context, namespace, name)
         uid = uid_of(snapshot.cluster)
         self._handled.drop(uid)
-        snapshot = reconcile(self._context, snapshot)
+        has_news = partial(self._turns.has_news, (namespace, name))
+        snapshot = reconcile(self._context, snapshot, has_news=has_news)
         release_despite_dry_run(self._context, namespace, name)
         is_settled = {claim.status.settled for claim in snapshot.own_claims} == {True}
         if snapshot.cluster and snapshot.is_live and not snapshot.refusal:
@@ -164,12 +178,15 @@ class FinalizerCleanup:
         elif is_settled and not snapshot.is_waiting:
             self._handled.put(uid, _FINISHED)
 
-    def _reconcile_owner(self, hint: Hint) -> None:
-        if owner := self._context.kube.get(OWNERS[hint.kind], hint.namespace, hint.name):
-            for name in () if is_deleting(owner) else cluster_names(self._context, owner):
-                self._take_turn(Hint(Cause.REVISIT, "RayCluster", hint.namespace, name))
-            reconcile_owner(self._context, owner)
-            self._handled.put(uid_of(owner), _owner_fingerprint(owner))
+    def _reconcile_owner(self, hint: Hint, visit: Callable[[Hint], None]) -> None:
+        def once() -> None:
+            if owner := self._context.kube.get(OWNERS[hint.kind], hint.namespace, hint.name):
+                for name in () if is_deleting(owner) else cluster_names(self._context, owner):
+                    visit(Hint(Cause.REVISIT, "RayCluster", hint.namespace, name))
+                reconcile_owner(self._context, owner)
+                self._handled.put(uid_of(owner), _owner_fingerprint(owner))
+
+        until_fresh(once)
 
 
 class CleanupDeadline:

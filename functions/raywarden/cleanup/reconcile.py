@@ -23,32 +23,35 @@ from raywarden.platform.context import Context
 from raywarden.platform.kube.api import KubeError
 from raywarden.platform.kube.objects import Obj, is_deleting, is_held, namespace_of
 from raywarden.platform.names import Function
-from raywarden.platform.redis.errors import Busy
 
 Decide = Callable[[Snapshot, float], Step]
 
 _MOST_STEPS_FOR_EACH_CLAIM = 100
 
 
-def reconcile(context: Context, snapshot: Snapshot, decide: Decide = next_step) -> Snapshot:
+def reconcile(
+    context: Context,
+    snapshot: Snapshot,
+    decide: Decide = next_step,
+    has_news: Callable[[], bool] = bool,
+) -> Snapshot:
+    """Between two claims of clusters that have gone, it stops if its caller `has_news`."""
+    earlier = ""
     with closing(open_session(context)) as session:
         for _ in range(_MOST_STEPS_FOR_EACH_CLAIM * (len(snapshot.claims) + 1)):
             step = decide(snapshot, time.time())
             if isinstance(step, Wait):
                 return snapshot
+            if isinstance(step, NeedUsers) and not snapshot.cluster_of(step.claim):
+                if earlier not in ("", step.claim.name) and has_news():
+                    return snapshot
+                earlier = step.claim.name
             snapshot = _take(context, session, snapshot, step).after(step)
     raise RuntimeError("the steps do not come to an end")
 
 
 def _take(context: Context, session: Session, snapshot: Snapshot, step: Step) -> Snapshot:
     name = type(step).__name__
-    # With a Job under way, asking is what protects a newcomer, and cannot wait.
-    if isinstance(step, NeedUsers) and not (step.claim.is_awaited or step.claim.status.job):
-        try:
-            session.take_spare_thread()
-        except Busy:
-            # It stays due, so a sweep comes back to it.
-            return snapshot.learn(step.claim, is_finished=True)
     try:
         if learnt := read(context, session, snapshot, step):
             return learnt

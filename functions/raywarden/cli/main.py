@@ -5,6 +5,7 @@ import importlib
 import click
 
 from raywarden.platform.errors import Unavailable
+from raywarden.platform.text import printable
 
 # Each with its folder, in the order of the help.
 _COMMANDS = {
@@ -44,6 +45,12 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except Unavailable as error:
             raise click.ClickException(f"{error}. Try: raywarden check") from None
+        except click.ClickException as error:
+            if error.message.isprintable():
+                raise
+            # Any of them may quote a tenant.
+            click.echo(f"Error: {printable(error.message)}", err=True)
+            ctx.exit(error.exit_code)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -26,6 +26,7 @@ from raywarden.platform.kube.index import Entry, Index
 from raywarden.platform.kube.objects import Obj, mapping
 from raywarden.platform.kube.service_links import service_variables
 from raywarden.platform.names import Function, is_object_name
+from raywarden.platform.redis.visits import Visits
 from raywarden.platform.settings import Settings
 from raywarden.platform.startup import load_settings
 
@@ -42,6 +43,7 @@ class Context:
         self.real_kube = kube
         self.kube = kube.as_dry_run() if settings.dry_run else kube
         self.recorder = Recorder(self.kube, bus)
+        self.visits = Visits()
         self._indexes: dict[Resource, Index] = {}
 
     def index(

@@ -106,7 +106,8 @@ def placeholder(cluster: Obj, image: str) -> Obj:
     }
     # Foreground deletion would collect it at once, so there it gets its owner only at the release.
     is_collected = "foregroundDeletion" in finalizers_of(cluster)
-    pod = {"restartPolicy": "Never", "containers": [{"name": "never-started", "image": image}]}
+    pod: Obj = {"restartPolicy": "Never", "automountServiceAccountToken": False}
+    pod["containers"] = [{"name": "never-started", "image": image}]
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",

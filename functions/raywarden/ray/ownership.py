@@ -2,9 +2,12 @@
 
 import math
 from enum import Enum, auto
+from functools import lru_cache
+from typing import NamedTuple
 
 from msgspec import Struct
 
+from raywarden.platform.kube.objects import digest
 from raywarden.platform.kube.stored import Stored
 from raywarden.platform.times import format_time
 
@@ -13,6 +16,7 @@ _CLOCK_SLACK = 5
 # KubeRay cuts a cluster's name to this length in the names of its pods.
 _LONGEST_STEM = 50
 _LONGEST_HOSTNAME = 63
+_HIDDEN = "hidden:"
 
 
 class HeadRecord(Struct, frozen=True):
@@ -44,13 +48,38 @@ class NodeTable(Struct, frozen=True):
 
 
 class KnownHead(Stored, frozen=True):
+    """`name` may be hidden: it then still matches its rows, and tells its reader nothing."""
+
     name: str
     ip: str = ""
 
+    def hidden(self) -> "KnownHead":
+        return KnownHead(_HIDDEN + ":".join(_marks(self.name)), self.ip)
+
     def is_in(self, row: HeadRecord) -> bool:
         """A name alone is not enough: the same manifest may run in another Kubernetes cluster."""
-        is_named = row.instance == self.name or row.hostname == self.name[:_LONGEST_HOSTNAME]
-        return is_named and row.ip == self.ip
+        own = _marks(self.name)
+        return row.ip == self.ip and (
+            _mark(row.instance) == own.whole or _mark(row.hostname) == own.hostname
+        )
+
+
+class _Marks(NamedTuple):
+    whole: str
+    hostname: str
+    stem: str
+
+
+@lru_cache(1024)
+def _marks(name: str) -> _Marks:
+    parts = name.removeprefix(_HIDDEN).split(":")
+    if name.startswith(_HIDDEN) and len(parts) == len(_Marks._fields):
+        return _Marks(*parts)
+    return _Marks(*map(_mark, (name, name[:_LONGEST_HOSTNAME], _stem(name))))
+
+
+def _mark(name: str) -> str:
+    return digest(name, length=10)
 
 
 class Verdict(Enum):
@@ -105,8 +134,9 @@ class OwnHeads(Struct, frozen=True):
 
     def _may_include(self, row: HeadRecord) -> bool:
         """A head may have come and gone unseen. On the host's network it has the node's name."""
+        stem = _mark(_stem(row.name))
         is_alike = any(
-            _stem(each.name) == _stem(row.name) or (not row.instance and each.ip == row.ip)
+            _marks(each.name).stem == stem or (not row.instance and each.ip == row.ip)
             for each in self.known
         )
         lifetime = (self.began_at - _CLOCK_SLACK, self.ended_at + _CLOCK_SLACK)
@@ -121,9 +151,11 @@ def _stem(pod_name: str) -> str:
     return (pod_name.rpartition("-head")[0] or pod_name)[:_LONGEST_STEM]
 
 
-def ownership_options(own: OwnHeads) -> list[str]:
-    """As `raywarden purge` takes them."""
-    options = [f"--own-head={head.name}{head.ip and '='}{head.ip}" for head in own.known]
+def ownership_options(own: OwnHeads, cluster_name: str) -> list[str]:
+    """As `raywarden purge` takes them. A tenant reads them, and a sharer may be another's."""
+    stem = _stem(any_head_of(cluster_name).name)
+    shown = (head if _stem(head.name) == stem else head.hidden() for head in own.known)
+    options = [f"--own-head={head.name}{head.ip and '='}{head.ip}" for head in shown]
     options += [f"--own-heads-began={format_time(own.began_at)}"] if own.began_at else []
     options += [f"--own-heads-ended={format_time(own.ended_at)}"] if own.ended_at < math.inf else []
     return options + (["--contested"] if own.is_contested else [])

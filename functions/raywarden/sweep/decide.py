@@ -31,6 +31,7 @@ from raywarden.platform.kube.objects import (
 )
 from raywarden.platform.names import Function, Reason
 from raywarden.platform.settings import Mode, ServeMode, Settings
+from raywarden.platform.shares import THREADS
 from raywarden.ray.fault_tolerance import may_name_redis
 from raywarden.ray.lineage import owner_named
 from raywarden.serve.config import serve_mode, unsettled_because
@@ -38,8 +39,6 @@ from raywarden.worker_groups.baseline import Baseline, read_baseline
 from raywarden.worker_groups.decide import needs_a_look
 
 _HEAD_LABELS = {names.RAY_NODE_TYPE_LABEL: "head"}
-# In one sweep. A replica of finalizer_cleanup has that many threads for them.
-_MOST_LATE_FOR_A_SERVER = 16
 
 
 class Urgency(IntEnum):
@@ -172,7 +171,7 @@ class Survey:
         for namespace, name in list(self._claims):
             self._judge(namespace, name, None)
         for (_, is_queued), waiting in self._turns.items():
-            chosen = nsmallest(1 if is_queued else _MOST_LATE_FOR_A_SERVER, waiting)
+            chosen = nsmallest(1 if is_queued else THREADS.late, waiting)
             self._revisits.update(revisit for *_, revisit in chosen)
         return sorted(self._revisits)
 

@@ -7,6 +7,7 @@ from cloudevents.http import CloudEvent
 from msgspec.structs import replace
 
 from raywarden.audit.record import AuditRecord
+from raywarden.audit.signature import Signer
 from raywarden.platform import logs
 from raywarden.platform.context import Context, until_fresh
 from raywarden.platform.eventing.hints import Cause, Hint, read_hint
@@ -24,6 +25,7 @@ from raywarden.worker_groups.snapshot import Plan, Snapshot
 class WorkerGroupGuard:
     def __init__(self, context: Context) -> None:
         self._context = context
+        self._signer = Signer(context.settings.namespace, context.kube)
         self._turns = Turns(self._can_skip)
         self._handled: Memo[str] = Memo(20_000, DAY)
 
@@ -38,7 +40,7 @@ class WorkerGroupGuard:
             if hint.cause is not Cause.AUDIT:
                 key = (hint.namespace, hint.name)
                 self._turns.run(key, hint, lambda: until_fresh(lambda: self._reconcile(hint, None)))
-            elif (record := AuditRecord.from_hint(hint)).may_remove_groups:
+            elif (record := self._signer.verified(hint)).may_remove_groups:
                 until_fresh(lambda: self._reconcile(hint, record))
 
     def _can_skip(self, hint: Hint) -> bool:

@@ -1,8 +1,16 @@
-# No role is bound to it: this function never calls the Kubernetes API.
+# Its one right is to the key that it signs with.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: raywarden-audit-ingress
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: raywarden-audit-ingress
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: raywarden-audit-key}
+subjects:
+  - {kind: ServiceAccount, name: raywarden-audit-ingress}
 ---
 # A full audit batch is large once it is parsed.
 apiVersion: serving.knative.dev/v1
@@ -21,7 +29,6 @@ spec:
         autoscaling.knative.dev/target: "24"
     spec:
       serviceAccountName: raywarden-audit-ingress
-      automountServiceAccountToken: false
       containers:
         - image: raywarden
           env:

@@ -4,6 +4,14 @@ kind: ServiceAccount
 metadata:
   name: raywarden-audit-pull
 ---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: raywarden-audit-pull
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: raywarden-audit-key}
+subjects:
+  - {kind: ServiceAccount, name: raywarden-audit-pull}
+---
 # For private clusters, which a push cannot reach. A streaming pull never scales to zero.
 apiVersion: apps/v1
 kind: Deployment
@@ -20,7 +28,6 @@ spec:
         app.kubernetes.io/component: function
     spec:
       serviceAccountName: raywarden-audit-pull
-      automountServiceAccountToken: false
       containers:
         - name: audit-pull
           image: raywarden

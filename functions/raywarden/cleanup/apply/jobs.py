@@ -1,20 +1,29 @@
 """Starting and cancelling Jobs. These are writes, and only `apply` makes them."""
 
+import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 
 from msgspec.structs import replace
 
 from raywarden.cleanup.apply.store import store
+from raywarden.cleanup.messages import causes
 from raywarden.cleanup.model import Claim, Job, Phase, Snapshot, steps
 from raywarden.cleanup.model.access import Material, missing_piece
-from raywarden.cleanup.model.claim_body import settings_selector
+from raywarden.cleanup.model.claim_body import HAS_JOB_LABEL, settings_selector
 from raywarden.cleanup.model.history import own_heads
-from raywarden.cleanup.model.jobs import JobReport, NoJob, ProbeJob, Progress, next_job_name
+from raywarden.cleanup.model.jobs import (
+    JobReport,
+    NoJob,
+    ProbeJob,
+    Progress,
+    has_own_secret,
+    next_job_name,
+)
 from raywarden.cleanup.observe.credentials import Keyring, read_namespace
 from raywarden.cleanup.routes import job_spec
-from raywarden.cleanup.routes.limits import turn_for_a_job
-from raywarden.platform import logs, names
+from raywarden.platform import logs, names, shares
 from raywarden.platform.context import Context, secret_fields
 from raywarden.platform.kube.api import (
     CLAIMS,
@@ -35,9 +44,12 @@ from raywarden.platform.kube.objects import (
     text,
     uid_of,
 )
-from raywarden.platform.times import format_time
+from raywarden.platform.times import format_time, parse_time
 
 _JUST_STARTED = JobReport(Progress.RUNNING, "")
+# A tenant chooses how long its Jobs may take, but not how long they hold up other tenants'.
+_JOB_COUNTS_FOR = 600
+_naming_a_job = threading.Lock()
 
 
 def start_job(context: Context, snapshot: Snapshot, step: steps.StartJob) -> Snapshot:
@@ -45,9 +57,11 @@ def start_job(context: Context, snapshot: Snapshot, step: steps.StartJob) -> Sna
     if obstacle := _lacks_namespace(context, claim):
         return snapshot.learn(claim, no_job=obstacle)
     keyring = Keyring(context, snapshot, claim)
-    material = keyring.originals
+    material = keyring.sendable
     may_vanish = claim.spec.access.has_csi_volume and claim.spec.access.pieces
-    if needs_copy := bool(may_vanish or missing_piece(claim.spec.access, material)):
+    if needs_copy := bool(
+        may_vanish or keyring.is_outdated or missing_piece(claim.spec.access, material)
+    ):
         material = keyring.copy | material
     if problem := missing_piece(claim.spec.access, material):
         return snapshot.learn(claim, no_job=NoJob(str(problem), is_final=True))
@@ -61,9 +75,12 @@ def start_job(context: Context, snapshot: Snapshot, step: steps.StartJob) -> Sna
     )
     if not claim.status.job:
         counted = claim.having(job=named, jobs_started=claim.status.jobs_started + 1, route="job")
-        with turn_for_a_job(context, counted) as crowd:
-            if crowd:
-                return snapshot.learn(claim, no_job=NoJob(crowd, is_queued=True))
+        home = context.settings.namespace
+        if crowd := _crowd(counted, kube.cached(CLAIMS, home, labels=HAS_JOB_LABEL)):
+            return snapshot.learn(claim, no_job=crowd)
+        with _naming_a_job:
+            if crowd := _crowd(counted, kube.scan(CLAIMS, home, labels=HAS_JOB_LABEL)):
+                return snapshot.learn(claim, no_job=crowd)
             claim = store(context, counted)
     access = (
         job_spec.from_own_secret(claim.spec.access, named.name, material)
@@ -74,7 +91,7 @@ def start_job(context: Context, snapshot: Snapshot, step: steps.StartJob) -> Sna
     pod = job_spec.Pod(access, material, _account(context, claim))
     manifest = job_spec.purge_job(claim, named.name, pod, context.settings, own, late=step.is_late)
     job = _create(context, manifest, material)
-    if not isinstance(job, NoJob) and job_spec.has_own_secret(job):
+    if not isinstance(job, NoJob) and has_own_secret(job):
         job = _give_secret(context, job, material)
     if isinstance(job, NoJob):
         return snapshot.with_claim(claim.having(job=None)).learn(claim, no_job=job)
@@ -89,6 +106,17 @@ def start_job(context: Context, snapshot: Snapshot, step: steps.StartJob) -> Sna
         raise
     logs.info(f"started Job {named.name}", claim=claim.name, because=step.because)
     return snapshot.with_claim(claim).learn(claim, job=_JUST_STARTED)
+
+
+def _crowd(claim: Claim, with_jobs: Iterable[Obj]) -> NoJob | None:
+    def work(each: Claim) -> shares.Work:
+        job = each.status.job or Job("")
+        is_recent = time.time() - (parse_time(job.started_at) or 0) < _JOB_COUNTS_FOR
+        return each.visit._replace(server=each.spec.redis if is_recent else "", is_late=job.late)
+
+    running = [work(each) for each in map(Claim.read, with_jobs) if each.name != claim.name]
+    found = shares.crowd(shares.JOBS, running, work(claim))
+    return NoJob(found.cause, is_queued=True) if found else None
 
 
 def give_go_ahead(context: Context, pod: Obj) -> None:
@@ -111,8 +139,10 @@ def cancel_job(context: Context, claim: Claim) -> Claim:
 
 def start_probe_job(context: Context, snapshot: Snapshot, claim: Claim) -> Snapshot:
     """For every live or kept state of the namespace that has the same settings."""
-    material = Keyring(context, snapshot, claim).originals
-    problem = missing_piece(claim.spec.access, material)
+    keyring = Keyring(context, snapshot, claim)
+    material = keyring.originals
+    changed = keyring.is_outdated and causes.SECRET_CHANGED
+    problem = missing_piece(claim.spec.access, material) or changed
     if obstacle := NoJob(str(problem)) if problem else _lacks_namespace(context, claim):
         return snapshot.learn(claim, no_job=obstacle)
     found = context.kube.cached(CLAIMS, context.settings.namespace, labels=settings_selector(claim))

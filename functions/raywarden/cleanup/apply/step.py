@@ -220,7 +220,8 @@ def _end(context: Context, claim: Claim) -> None:
 
 def _call_the_next(context: Context, claim: Claim) -> None:
     """The server answers again, or has room. Two for each, so that its queue empties quickly."""
-    if claim.status.jobs_started or claim.status.attempts > 1:
+    has_waited = claim.status.jobs_started or claim.status.attempts > 1
+    if has_waited or context.visits.has_queue(claim.spec.redis):
         with suppress(KubeError):
             found = context.kube.scan(
                 CLAIMS, context.settings.namespace, labels=queue_selector(claim)

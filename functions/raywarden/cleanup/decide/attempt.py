@@ -13,6 +13,7 @@ from raywarden.cleanup.decide.outcomes import (
     cancel_job,
     fail,
     postponed,
+    refused,
     settle,
     stand_down,
     stay_owed,
@@ -130,7 +131,7 @@ def _purge(snapshot: Snapshot, claim: Claim, objection: Objection | None, now: f
         cause = claim.status.last_error or str(facts.failure)
         return steps.Schedule(postponed(snapshot, claim, cause, now))
     elif isinstance(facts.failure, Refused):
-        return cancel_job(claim) or fail(snapshot, claim, str(facts.failure), now)
+        return cancel_job(claim) or refused(snapshot, claim, str(facts.failure), now)
     else:
         because = str(facts.failure)
     start = snapshot.once(steps.StartJob(claim, because, is_late))

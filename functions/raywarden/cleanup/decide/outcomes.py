@@ -10,7 +10,7 @@ from raywarden.cleanup.model.snapshot import Facts, RedisService
 from raywarden.platform.kube.objects import is_deleting
 from raywarden.platform.names import Reason
 from raywarden.platform.redis.errors import Busy, Unreachable
-from raywarden.platform.times import HOUR, growing_interval
+from raywarden.platform.times import HOUR, WEEK, format_time, growing_interval, parse_time
 
 # While a cluster waits for its deadline, every sweep is worth another attempt.
 _LONGEST_WAIT_WHILE_CLEANING = 15
@@ -58,6 +58,14 @@ def fail(snapshot: Snapshot, claim: Claim, cause: str, now: float) -> steps.Fail
     return steps.Fail(
         failed, (endings.gave_up(snapshot, failed, Reason.FAILED),) if is_news else ()
     )
+
+
+def refused(snapshot: Snapshot, claim: Claim, cause: str, now: float) -> steps.Fail:
+    """Where the cluster names that Secret, its user is about to correct it for this Redis."""
+    if snapshot.manifest and snapshot.manifest.claim == claim.name:
+        claim = claim.having(secrets_trusted_until=format_time(now + WEEK))
+    is_trusted = (parse_time(claim.status.secrets_trusted_until) or 0) > now
+    return fail(snapshot, claim, causes.refusal(claim, cause, is_trusted=is_trusted), now)
 
 
 def write_off(snapshot: Snapshot, claim: Claim, now: float) -> Step | None:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from raywarden.cleanup.decide.outcomes import cancel_job, fail, settle, stay_owed
+from raywarden.cleanup.decide.outcomes import cancel_job, fail, refused, settle, stay_owed
 from raywarden.cleanup.decide.sharing import compare_servers
 from raywarden.cleanup.messages import causes, endings, findings
 from raywarden.cleanup.model import Claim, Finding, Obstacle, Phase, Server, Snapshot, Step, steps
@@ -47,7 +47,8 @@ def _take_result(snapshot: Snapshot, claim: Claim, now: float) -> Step | None:
         if obstacle := _OBSTACLES.get(report.exit_code):
             obstacle = Obstacle.UNKNOWN if report.result.is_unknown else obstacle
             return stay_owed(snapshot, claim, obstacle, report.result.message[:400], now)
-        return fail(snapshot, claim.having(job=None), causes.job_failed(job, report.message), now)
+        end = refused if report.exit_code == Exit.REFUSED else fail
+        return end(snapshot, claim.having(job=None), causes.job_failed(job, report.message), now)
     if job and (seen := replace(job, last_seen=report.message)) != job:
         return steps.Update(claim.having(job=seen).with_error(causes.job_progress(seen)))
     return None

@@ -11,6 +11,8 @@ from raywarden.platform.kube.objects import created_at
 from raywarden.platform.settings import Mode, Settings
 from raywarden.platform.times import DAY, format_time, parse_time
 
+_RETRY_TAKES = 600
+
 
 def retain(snapshot: Snapshot, claim: Claim, now: float) -> steps.Retain:
     kept = to_be_looked_at(claim.entering(Phase.RETAINED, now), now).having(
@@ -107,4 +109,8 @@ def no_longer_retained(claim: Claim, now: float) -> Claim:
 def granted(claim: Claim, request: Request, now: float) -> Claim:
     """Every check still applies to the attempt that follows."""
     is_freed = request is Request.PURGE_RETAINED and claim.status.phase is Phase.RETAINED
-    return (no_longer_retained(claim, now) if is_freed else claim).due_at(now).having(probed="")
+    asked = no_longer_retained(claim, now) if is_freed else claim
+    trusted = max(format_time(now + _RETRY_TAKES), claim.status.secrets_trusted_until)
+    # Asking to purge says nothing of the Secret. Asking to try again does.
+    asked = asked if is_freed else asked.having(secrets_trusted_until=trusted)
+    return asked.due_at(now).having(probed="")

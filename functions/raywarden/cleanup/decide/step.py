@@ -25,6 +25,21 @@ _RETAINING = (checks.retained_state, checks.no_last_word)
 
 
 def next_step(snapshot: Snapshot, now: float) -> Step:
+    step = urgent_step(snapshot, now)
+    if snapshot.refusal or not isinstance(step, Wait):
+        return step
+    return (
+        _advance(snapshot, snapshot.own_claims, now)
+        or finalizers.release(snapshot, now)
+        or _announce_wait(snapshot, now)
+        or _end(snapshot)
+        or _advance(snapshot, list(snapshot.claims), now)
+        or Wait()
+    )
+
+
+def urgent_step(snapshot: Snapshot, now: float) -> Step:
+    """Claiming, holding and deadlines, which never wait for a Redis."""
     step = deadline_step(snapshot, now)
     # cleanup_deadline has no right to do this, and leaves that Job to the garbage collector.
     if isinstance(step, steps.Release) and (stop := kuberay_hold.stop(snapshot)):
@@ -35,11 +50,6 @@ def next_step(snapshot: Snapshot, now: float) -> Step:
         kuberay_hold.forestall(snapshot)
         or finalizers.adopt(snapshot, now)
         or finalizers.delete_pods(snapshot)
-        or _advance(snapshot, snapshot.own_claims, now)
-        or finalizers.release(snapshot, now)
-        or _announce_wait(snapshot, now)
-        or _end(snapshot)
-        or _advance(snapshot, list(snapshot.claims), now)
         or Wait()
     )
 
@@ -64,7 +74,10 @@ def record_step(snapshot: Snapshot, now: float) -> Step:
         may_hold = snapshot.is_live or claim.spec.owner_deleted_at
         if may_hold and (holding := with_hold(claim, snapshot.settings, now)) != claim:
             return steps.Update(holding)
-        is_copied = manifest and manifest.is_worth_copying and manifest.claim == claim.name
+        # Once the cluster has gone, only the copy is known to be meant for this address.
+        is_last_chance = claim.status.phase in (Phase.OWED, Phase.RETAINED)
+        is_named = manifest and manifest.material and manifest.claim == claim.name
+        is_copied = manifest and is_named and (manifest.is_worth_copying or is_last_chance)
         is_news = snapshot.is_live or is_copied or not claim.stored
         if claim.is_unsaved and (is_news or _wishes(claim) != _wishes(claim.as_stored)):
             return steps.Store(claim)

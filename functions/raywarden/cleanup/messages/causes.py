@@ -1,17 +1,18 @@
 """Phrases that say why a claim waits and what comes next, for Events and for `explain`."""
 
-import shlex
-
 from msgspec.structs import replace
 
 from raywarden.cleanup.model import Claim, Job, Need, Policy, Sharer
 from raywarden.cleanup.model.history import own_heads
 from raywarden.cleanup.model.jobs import NoJob
+from raywarden.platform.kube.environment import describe_source
 from raywarden.platform.kube.objects import Obj, finalizers_of, is_deleting, listing, name_of
 from raywarden.platform.names import Annotation
 from raywarden.platform.redis.addresses import ServiceName
 from raywarden.platform.settings import Mode
+from raywarden.platform.text import shell_word
 from raywarden.platform.times import format_duration, format_time, parse_time
+from raywarden.ray.fault_tolerance import PASSWORD_VARIABLE
 from raywarden.ray.ownership import ownership_options
 
 ROUTE_IS_JOB = f"{Annotation.ROUTE} is job"
@@ -19,6 +20,8 @@ NAMESAKE = "another cluster names the same storage namespace, perhaps on the sam
 ABANDONED = "the cluster was released without a purge"
 NO_ATTEMPT = "finalizer_cleanup has not finished an attempt"
 NEVER_FOUND = "its head was Ready, but no keys were ever found there"
+SECRET_CHANGED = "its Secret has changed, and may now be for another Redis"
+_LONGEST_COMMAND = 1000
 AFTER_THE_HEAD = "the purge, as soon as that pod is gone"
 AFTER_THE_RELEASE = "the claim ends with its cluster's release"
 
@@ -86,6 +89,19 @@ def job_failed(job: Job | None, said: str) -> str:
     return said.rstrip(".") + (f" (a Job was used because {job.because})" if job else "")
 
 
+def password_source(claim: Claim) -> str:
+    sources = (part.source for part in claim.spec.access.variables.get(PASSWORD_VARIABLE, ()))
+    named = listing(map(describe_source, filter(None, sources)), 2, longest=200)
+    return named and f". The password is {named}"
+
+
+def refusal(claim: Claim, cause: str, *, is_trusted: bool) -> str:
+    source = password_source(claim)
+    if source and not is_trusted:
+        source += f", as it last was for this Redis. To send a newer: raywarden retry {claim.name}"
+    return cause[:280].rstrip(".") + source
+
+
 def no_service(name: ServiceName) -> str:
     return f"its Service {name.namespace}/{name.name} does not exist"
 
@@ -126,11 +142,15 @@ def attribution(user: str) -> str:
 
 
 def purge_command(claim: Claim) -> str:
-    address, storage = (
-        shlex.quote(claim.state.address.url),
-        shlex.quote(claim.spec.storage_namespace),
-    )
     own = own_heads(claim)
-    guard = ownership_options(replace(own, known=(own.known[0], *own.known[1:][-3:])))
-    command = f"raywarden purge --address={address} --storage-namespace={storage}"
-    return " ".join([command, *map(shlex.quote, guard)])
+    latest = replace(own, known=(own.known[0], *own.known[1:][-3:]))
+    guard = ownership_options(latest, claim.spec.cluster.name)
+    state = (claim.state.address.url, claim.spec.storage_namespace)
+    command = "raywarden purge --address={} --storage-namespace={}".format(*map(shell_word, state))
+    return " ".join([command, *map(shell_word, guard)])
+
+
+def by_hand(claim: Claim, lead: str = "To finish by hand") -> str:
+    """For the end of an Event. Part of the command could purge what the whole would keep."""
+    command = purge_command(claim)
+    return f" {lead}: `{command}`" if len(command) <= _LONGEST_COMMAND else ""

@@ -1,6 +1,6 @@
 """The Events that say how a cleanup ended."""
 
-from raywarden.cleanup.messages.causes import deleted_by, need, purge_command
+from raywarden.cleanup.messages.causes import by_hand, deleted_by, need
 from raywarden.cleanup.model import Claim, Phase, Report, Sharer, Snapshot
 from raywarden.cleanup.model.claim_parts import ServiceRef
 from raywarden.cleanup.model.evidence import Result
@@ -87,9 +87,7 @@ def gave_up(snapshot: Snapshot, claim: Claim, reason: Reason, key: str = "") -> 
             "best-effort wherever strict is set."
         )
     said = f"Cleanup of {claim.state} {what}: {claim.error_for_tenant.rstrip('.')}. {fate}"
-    return Report(
-        reason, f"{said} To finish by hand: `{purge_command(claim)}`{deleted_by(claim)}", key
-    )
+    return Report(reason, f"{said}{by_hand(claim)}{deleted_by(claim)}", key)
 
 
 def _too_slow(snapshot: Snapshot) -> str:
@@ -115,10 +113,10 @@ def unrecorded(snapshot: Snapshot, claim: Claim, *, stays: bool) -> Report:
         fate = "The cluster is released, and no claim lists its keys."
     else:
         fate = f"The cluster is released, and claim {claim.name} is retried once that is mended."
-    by_hand = "" if mode is Mode.RETAIN else f" To finish by hand: `{purge_command(claim)}`"
+    command = "" if mode is Mode.RETAIN else by_hand(claim)
     said = (
         f"Cleanup of {claim.state} {_too_slow(snapshot)}: "
-        f"{snapshot.refusal[:600].rstrip('.')}. {fate}{by_hand}{deleted_by(claim)}"
+        f"{snapshot.refusal[:600].rstrip('.')}. {fate}{command}{deleted_by(claim)}"
     )
     key = f"{claim.name}unrecorded {stays}"
     return Report(Reason.DEADLINE_EXCEEDED, said, key, reference(snapshot.cluster or {}))

@@ -1,6 +1,6 @@
 """What the cleanup says of what it saw in Redis."""
 
-from raywarden.cleanup.messages.causes import deleted_by, purge_command
+from raywarden.cleanup.messages.causes import by_hand, deleted_by, password_source
 from raywarden.cleanup.model import Claim, Finding, Obstacle, Probe, Report, Snapshot
 from raywarden.platform.kube.objects import listing
 from raywarden.platform.names import Reason
@@ -39,7 +39,8 @@ def finding(claim: Claim, found: Finding, probe: Probe) -> str:
             Finding.KEYS_FOUND: f"the keys are on {probe.server}",
             Finding.NO_KEYS: f"the head is Ready, but {probe.server} has none of its keys",
         }.get(found, f"signed in to {probe.server}, which has no keys yet")
-    return f"{said[:400].rstrip('.')}. {_REMEDIES.get(found, '')}".strip()
+    source = password_source(claim) if found is Finding.REFUSED else ""
+    return f"{said[:400].rstrip('.')}{source}. {_REMEDIES.get(found, '')}".strip()
 
 
 def at_risk(claim: Claim, cause: str, key: str) -> Report:
@@ -59,9 +60,8 @@ def left_behind(claim: Claim, server: ServerIdentity) -> tuple[Report, ...]:
     said = (
         f"The keys of {claim.state} were {_last_seen(claim)}, and are now on {server}, "
         "which was already running then. The first server may still have its copy, which claim "
-        f"{claim.name} lists until it is forgotten. With that server's address, this removes it: "
-        f"`{purge_command(claim)}`"
-    )
+        f"{claim.name} lists until it is forgotten."
+    ) + by_hand(claim, "With that server's address, this removes it")
     return (Report(Reason.AT_RISK, said, str(claim.spec.server)),)
 
 
@@ -124,9 +124,8 @@ def still_owed(claim: Claim, which: Obstacle, cause: str) -> Report:
     if which is Obstacle.NOT_FOUND:
         said = (
             f"Found nothing to purge in {state}, but {cause}. Claim {claim.name} lists them until "
-            "it is forgotten. With the address of the server that has them: "
-            f"`{purge_command(claim)}`"
-        )
+            "it is forgotten."
+        ) + by_hand(claim, "With the address of the server that has them")
     elif which is Obstacle.SERVICE_GONE:
         said = (
             f"Nothing to do for {state}: {cause}, so the Redis has probably been uninstalled too. "
@@ -150,5 +149,5 @@ def forgotten(claim: Claim) -> str:
     )
     return (
         f"{claim.status.phase} claim {claim.name} was deleted, so nothing tracks or protects "
-        f"the keys of {claim.state} any more.{ttl} To remove them: `{purge_command(claim)}`"
-    )
+        f"the keys of {claim.state} any more.{ttl}"
+    ) + by_hand(claim, "To remove them")

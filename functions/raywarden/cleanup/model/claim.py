@@ -23,6 +23,7 @@ from raywarden.platform.kube.objects import (
 from raywarden.platform.names import CLAIM_FINALIZER, derived_name
 from raywarden.platform.redis.addresses import ServiceName, parse_address, service_name
 from raywarden.platform.settings import Mode, Settings
+from raywarden.platform.shares import Work
 from raywarden.platform.times import format_time, parse_time
 from raywarden.ray.fault_tolerance import State
 
@@ -153,6 +154,11 @@ class Claim(Struct, frozen=True):
     def is_queued(self) -> bool:
         is_open = self.status.phase in (Phase.CLEANING, Phase.OWED) and not self.status.job
         return is_open and self.status.queued and bool(self.status.next_attempt)
+
+    @property
+    def visit(self) -> Work:
+        is_timely = self.status.phase is Phase.CLEANING
+        return Work(self.spec.redis, self.spec.cluster.namespace, is_late=not is_timely)
 
     def is_due(self, now: float) -> bool:
         return (parse_time(self.status.next_attempt) or 0) <= now

@@ -160,5 +160,7 @@ class Status(Stored, frozen=True):
     # When the state was last said to be kept, and how it has since been found missing.
     kept_at: str = ""
     lost: str = ""
+    # Until then, a Secret that has changed since it was copied is taken to be for this address.
+    secrets_trusted_until: str = ""
     # A digest of the view as it was last written.
     published: str = ""

@@ -26,6 +26,7 @@ from raywarden.platform.kube.objects import (
 from raywarden.platform.times import parse_time
 
 CONTAINER = "purge"
+OWN_SECRET = "raywarden-credentials"
 # Before its deadline a Job begins nothing more, so that its pod can report what it has done.
 LAST_SECONDS = 15
 
@@ -41,7 +42,7 @@ class JobReport(Struct, frozen=True):
     message: str
     exit_code: int | None = None
     result: Result = Result()
-    # It has its outcome, but will not end by itself.
+    # It has its outcome, and is to be deleted: it will not end, or holds a copy of the password.
     lingers: bool = False
     # While its pod runs: that pod, and when the Job's own deadline will end it.
     pod: Obj | None = None
@@ -81,7 +82,7 @@ def judge_job(record: Job, job: Obj | None, pods: list[Obj], refusal: str, now: 
     said = result.message[:400] or (
         f"{text(ending_of(pod), 'reason')}, exit code {code}" if code else ""
     )
-    lingers = (
+    lingers = has_own_secret(job) or (
         text(pod, "status", "phase") == "Running" and len(entries(pod, "spec", "containers")) > 1
     )
     if code == Exit.CLEAN or true_condition(job, "Complete", "SuccessCriteriaMet"):
@@ -103,9 +104,8 @@ def judge_job(record: Job, job: Obj | None, pods: list[Obj], refusal: str, now: 
     if failure.get("reason") == "DeadlineExceeded" or (is_overdue and not failure):
         # The Job controller has deleted the pod by now, so what was last seen must do.
         cause = stuck or record.last_seen or said or "no cause is known"
-        return JobReport(
-            Progress.FAILED, f"{name} passed its deadline: {cause}", lingers=not failure
-        )
+        lingers = lingers or not failure
+        return JobReport(Progress.FAILED, f"{name} passed its deadline: {cause}", lingers=lingers)
     if failure or (code and not is_deleting(pod)):
         cause = said or text(failure, "message") or text(failure, "reason")
         return JobReport(Progress.FAILED, f"{name} failed: {cause}", code, result, lingers)
@@ -113,6 +113,11 @@ def judge_job(record: Job, job: Obj | None, pods: list[Obj], refusal: str, now: 
     running = (p for p in pods if text(p, "status", "phase") == "Running" and not is_deleting(p))
     ends_at = (parse_time(text(job, "status", "startTime")) or created_at(job)) + lifetime
     return JobReport(Progress.RUNNING, stuck or waiting, pod=next(running, None), ends_at=ends_at)
+
+
+def has_own_secret(job: Obj) -> bool:
+    volumes = entries(job, "spec", "template", "spec", "volumes")
+    return any(volume.get("name") == OWN_SECRET for volume in volumes)
 
 
 def ending_of(pod: Obj | None) -> Obj:

@@ -17,7 +17,6 @@ from raywarden.cleanup.observe.lookups import look_up, with_pods
 from raywarden.cleanup.observe.manifest import selector_digest, with_manifest, with_namespaces
 from raywarden.cleanup.observe.users import has_namesakes, with_peers, with_sharers
 from raywarden.cleanup.routes.direct import DIRECT_FAILURES, Session
-from raywarden.cleanup.routes.limits import spare_thread
 from raywarden.platform import names
 from raywarden.platform.context import Context
 from raywarden.platform.kube.api import (
@@ -171,7 +170,7 @@ def _with_keys(session: Session, snapshot: Snapshot, claim: Claim) -> Snapshot:
 
 def _probe(context: Context, snapshot: Snapshot, claim: Claim) -> Probe:
     try:
-        with spare_thread(), sign_in(context, snapshot, claim) as server:
+        with sign_in(context, snapshot, claim) as (server, _):
             from raywarden.cleanup.routes.probe import probe
 
             is_thorough = bool(snapshot.ready_head(claim) or claim.spec.server)

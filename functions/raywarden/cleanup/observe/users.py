@@ -167,7 +167,7 @@ def _sight(
         for snapshot, claim in to_ask:
             if claim.policy(context.settings).route is RouteChoice.AUTO:
                 with suppress(*DIRECT_FAILURES):
-                    servers[claim.name] = stack.enter_context(sign_in(context, snapshot, claim))
+                    servers[claim.name], _ = stack.enter_context(sign_in(context, snapshot, claim))
         # Both connections are open, so a restart between the two answers cannot go unnoticed.
         with suppress(*DIRECT_FAILURES):
             one, other = (

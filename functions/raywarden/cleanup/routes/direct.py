@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from raywarden.cleanup.model import Claim, Snapshot
-from raywarden.cleanup.routes.limits import spare_thread, until_first_answer
 from raywarden.platform.context import Context
 from raywarden.platform.kube.api import NAMESPACES, PODS, SERVICES
 from raywarden.platform.kube.environment import Unreadable
@@ -15,6 +14,7 @@ from raywarden.platform.redis.addresses import Address, Dial, qualify, service_n
 from raywarden.platform.redis.allowed import DialPod, direct_target, pod_address
 from raywarden.platform.redis.credentials import Credentials
 from raywarden.platform.redis.errors import Busy, NotAllowed, RedisFailure, Refused, Unreachable
+from raywarden.platform.redis.visits import Visit, Visits
 
 if TYPE_CHECKING:
     from raywarden.platform.redis.server import Server
@@ -65,10 +65,15 @@ def direct_entry(context: Context, snapshot: Snapshot, claim: Claim) -> Dial:
     return entry
 
 
+class Link(NamedTuple):
+    server: "Server"
+    visit: Visit
+
+
 @contextmanager
 def connect(
     context: Context, snapshot: Snapshot, claim: Claim, candidates: Iterable[Credentials]
-) -> Iterator["Server"]:
+) -> Iterator[Link]:
     address, timeout = claim.state.address, context.settings.redis_timeout
     entry = direct_entry(context, snapshot, claim)
     # The Redis client takes a fifth of a cold start, and most events need no Redis.
@@ -80,14 +85,13 @@ def connect(
     refusal: Refused | None = None
     for credentials in candidates:
         with ExitStack() as stack:
+            visit = stack.enter_context(context.visits.place(claim.visit))
             try:
-                with until_first_answer(address):
-                    opened = open_server(address, credentials, timeout, locate_hop)
-                    server = stack.enter_context(opened)
+                server = stack.enter_context(open_server(address, credentials, timeout, locate_hop))
             except Refused as error:
                 refusal = error
                 continue
-            yield server
+            yield Link(server, visit)
             return
     raise refusal or Refused("there are no credentials to try")
 
@@ -96,34 +100,23 @@ class Session:
     """The connection that one claim's steps share, with the keys found and the watch on them."""
 
     def __init__(
-        self, sign_in: Callable[[Snapshot, Claim], AbstractContextManager["Server"]]
+        self, visits: Visits, sign_in: Callable[[Snapshot, Claim], AbstractContextManager[Link]]
     ) -> None:
-        self._sign_in, self._stack = sign_in, ExitStack()
-        self._open: tuple[str, Server] | None = None
+        self._visits, self._sign_in, self._stack = visits, sign_in, ExitStack()
+        self._open: tuple[str, Link] | None = None
         self._found: Found | None = None
         self._watch: WriterWatch | None = None
-        self._thread: ExitStack | None = None
-
-    def take_spare_thread(self) -> None:
-        """Until it is closed. Raises `Busy` if there is none."""
-        if self._thread is None:
-            taken = ExitStack()
-            taken.enter_context(spare_thread())
-            self._thread = taken
 
     def close(self) -> None:
-        self._disconnect()
-        if self._thread:
-            self._thread.close()
-        self._thread = None
-
-    def _disconnect(self) -> None:
         self._stack.close()
         self._open = self._found = self._watch = None
 
     def server(self, snapshot: Snapshot, claim: Claim) -> "Server":
+        return self._link(snapshot, claim).server
+
+    def _link(self, snapshot: Snapshot, claim: Claim) -> Link:
         if not self._open or self._open[0] != claim.name:
-            self._disconnect()
+            self.close()
             self._open = (claim.name, self._stack.enter_context(self._sign_in(snapshot, claim)))
         return self._open[1]
 
@@ -145,7 +138,7 @@ class Session:
 
         found = self.find(snapshot, claim)
         if seconds:
-            self.take_spare_thread()
+            self._visits.linger(self._link(snapshot, claim).visit)
         self._watch = WriterWatch(self.server(snapshot, claim), found, self._stack)
         if seconds:
             self._watch.linger(seconds)

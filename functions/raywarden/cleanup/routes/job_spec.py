@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from raywarden.cleanup.model import Claim
 from raywarden.cleanup.model.access import SERVER_NAME, Access, KeyRef, Material, Piece
 from raywarden.cleanup.model.evidence import GO_AHEAD_VARIABLE
-from raywarden.cleanup.model.jobs import CONTAINER, LAST_SECONDS, probe_job_name
+from raywarden.cleanup.model.jobs import CONTAINER, LAST_SECONDS, OWN_SECRET, probe_job_name
 from raywarden.platform import names
 from raywarden.platform.kube.environment import escape_for_kubelet
 from raywarden.platform.kube.objects import Obj, entries, mapping
@@ -22,7 +22,7 @@ _KEPT_FOR_ITS_LOGS = 3600
 _PROBE_DEADLINE = 120
 # Their tags fill a third of a termination message.
 _MOST_PROBED = 100
-_OWN_SECRET, _IMAGE_FILES = "raywarden-credentials", "raywarden-files"
+_IMAGE_FILES = "raywarden-files"
 # Ray's images name their user, which the kubelet cannot tell from root.
 _RAY_USER = 1000
 _LOCKED_DOWN = {
@@ -49,7 +49,7 @@ def purge_job(
         f"--retry-for={timeout - LAST_SECONDS}",
         f"--watch-seconds={settings.writer_watch:g}",
         f"--watch={'always' if late else 'after-waiting'}",
-        *ownership_options(own),
+        *ownership_options(own, claim.spec.cluster.name),
     ]
     job = _job(claim, name, pod, settings, ["raywarden", "purge"], arguments, timeout)
     # A pod may start minutes after the checks, and has no token to make them again. So it waits
@@ -84,23 +84,18 @@ def from_own_secret(access: Access, name: str, material: Material) -> Access:
         access,
         variables={key: list(map(moved, parts)) for key, parts in access.variables.items()},
         files={
-            key: Piece(path=f"/{_OWN_SECRET}/{f.key}") if f.key else f
+            key: Piece(path=f"/{OWN_SECRET}/{f.key}") if f.key else f
             for key, f in access.files.items()
         },
         volumes=[
             *(each for each in access.volumes if any(file.volume == each for file in others)),
-            {"name": _OWN_SECRET, "secret": {"secretName": name}},
+            {"name": OWN_SECRET, "secret": {"secretName": name}},
         ],
         volume_mounts=[
             *(each for each in access.volume_mounts if any(file.mount == each for file in others)),
-            {"name": _OWN_SECRET, "mountPath": f"/{_OWN_SECRET}", "readOnly": True},
+            {"name": OWN_SECRET, "mountPath": f"/{OWN_SECRET}", "readOnly": True},
         ],
     )
-
-
-def has_own_secret(job: Obj) -> bool:
-    volumes = entries(job, "spec", "template", "spec", "volumes")
-    return any(volume.get("name") == _OWN_SECRET for volume in volumes)
 
 
 def _job(

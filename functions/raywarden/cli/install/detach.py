@@ -10,6 +10,7 @@ from raywarden.cleanup.apply.store import unguard
 from raywarden.cleanup.decide import expiry, fresh_start
 from raywarden.cleanup.decide.step import abandon_step
 from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model.claim_parts import Phase
 from raywarden.cleanup.model.snapshot import Snapshot
 from raywarden.cleanup.model.steps import Step, Wait
 from raywarden.cleanup.observe.step import observe
@@ -28,7 +29,7 @@ from raywarden.cli.shared.output import (
 )
 from raywarden.platform import names
 from raywarden.platform.context import Context, until_fresh
-from raywarden.platform.kube.api import OWNERS, RAY_CLUSTERS, KubeError, Resource
+from raywarden.platform.kube.api import OWNERS, RAY_CLUSTERS, SECRETS, KubeError, Resource
 from raywarden.platform.kube.objects import (
     Obj,
     counted,
@@ -76,6 +77,7 @@ def detach(
 def _detach(connection: Connection, report_to: Path | None, output: str) -> bool:
     context = connection.context(dry_run=False)
     failures: list[str] = []
+    kept: list[str] = []
     for claim in connection.claims():
         try:
             failure = until_fresh(partial(_close_claim, context, claim))
@@ -89,6 +91,11 @@ def _detach(connection: Connection, report_to: Path | None, output: str) -> bool
             unguard(context, claim)
         except KubeError as error:
             failures.append(f"claim {claim.name}: {error}")
+    for claim in (each for each in connection.claims() if each.spec.access.pieces):
+        try:
+            kept += _drop_copy_unless_needed(context, claim)
+        except KubeError as error:
+            failures.append(f"the copied credentials of claim {claim.name}: {error}")
     detached = 0
     for resource in (RAY_CLUSTERS, *OWNERS.values()):
         for obj in list(filter(_marks, context.kube.scan_if_served(resource, metadata_only=True))):
@@ -99,10 +106,14 @@ def _detach(connection: Connection, report_to: Path | None, output: str) -> bool
                 failures.append(f"{resource.kind} {namespace_of(obj)}/{name_of(obj)}: {error}")
     failures += finish_drains(context)
 
-    lines = [f"Detached {counted(detached, 'object')}.", *map(printable, failures), _ADVICE]
+    lines = [f"Detached {counted(detached, 'object')}.", *map(printable, failures)]
+    if kept:
+        home = context.settings.namespace
+        lines += [f"These Secrets in {home} stay, for owed or retained claims: {', '.join(kept)}"]
+    lines += [_ADVICE]
     write_report(report_to, "\n".join(lines))
     if output == "json":
-        print_json({"detached": detached, "failures": failures})
+        print_json({"detached": detached, "failures": failures, "keptSecrets": kept})
     else:
         click.echo("\n".join(lines))
     return not failures
@@ -121,6 +132,16 @@ def _close_claim(context: Context, listed: Claim) -> str:
     snapshot = observe(context, listed.spec.cluster.namespace, listed.spec.cluster.name)
     snapshot = reconcile(context, snapshot, next_step)
     return snapshot.refusal or snapshot.facts(listed).ttl_error or ""
+
+
+def _drop_copy_unless_needed(context: Context, claim: Claim) -> list[str]:
+    """The copy's name, if it stays. A later install copies a live cluster's again."""
+    copy = context.kube.get(SECRETS, context.settings.namespace, claim.name)
+    is_listed = claim.status.phase is not Phase.ACTIVE and not claim.status.settled
+    if copy and not (is_listed or claim.status.key_ttl):
+        context.kube.delete(SECRETS, copy)
+        return []
+    return [claim.name] if copy else []
 
 
 def _marks(obj: Obj | None) -> Obj:

@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 
 from raywarden.platform import logs
+from raywarden.platform.text import printable as printable
 
 output_option = click.option(
     "-o",
@@ -24,11 +25,6 @@ report_option = click.option(
     type=click.Path(path_type=Path),
     help="Also write the result to this file, such as a pod's termination log.",
 )
-
-
-def printable(value: object) -> str:
-    """Tenants choose much of what is printed, and must not get to drive the terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(value))
 
 
 def say(message: str) -> None:

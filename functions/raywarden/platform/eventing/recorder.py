@@ -8,11 +8,19 @@ from raywarden.platform.kube.api import EVENTS, Kube, KubeError, Stale
 from raywarden.platform.kube.objects import Obj, digest, integer, text
 from raywarden.platform.memo import Memo
 from raywarden.platform.names import Reason
+from raywarden.platform.text import printable
 from raywarden.platform.times import format_time, parse_time
 
 COMPONENT = "raywarden"
 REPEAT_AFTER = 600
 _LONGEST_MESSAGE = 2048
+# A command stands at a message's end, and is no longer than this with the deleter's name.
+_KEPT_END = 1400
+
+
+def _fitted(message: str) -> str:
+    cut = f"{message[: _LONGEST_MESSAGE - _KEPT_END - 5]} ... {message[-_KEPT_END:]}"
+    return message if len(message) <= _LONGEST_MESSAGE else cut
 
 
 def event_name(about: Obj, reason: Reason, key: str) -> str:
@@ -50,7 +58,7 @@ class Recorder:
         name = event_name(about, reason, key)
         if self._told.get(name):
             return
-        message = message[:_LONGEST_MESSAGE]
+        message = _fitted(printable(message))
         kind = "Warning" if (reason.is_warning if is_warning is None else is_warning) else "Normal"
         log = logs.warning if kind == "Warning" else logs.info
         fields = {

@@ -2,8 +2,10 @@
 
 import threading
 from collections.abc import Callable, Hashable
+from dataclasses import replace
+from itertools import filterfalse
 
-from raywarden.platform.eventing.hints import Hint
+from raywarden.platform.eventing.hints import Cause, Hint
 
 _MOST_REMEMBERED = 8
 
@@ -14,15 +16,15 @@ class Turns:
         self._arrived: dict[Hashable, list[Hint]] = {}
         self._lock = threading.Lock()
 
-    def run(self, key: Hashable, hint: Hint, work: Callable[[], None]) -> None:
-        """Returns at once if another thread has `key`. That thread then does the work again."""
+    def run(self, key: Hashable, hint: Hint, work: Callable[[], None]) -> bool:
+        """False, at once, if another thread has `key`. That thread then does the work again."""
         if self._can_skip(hint):
-            return
+            return True
         with self._lock:
             if key in self._arrived:
                 if len(self._arrived[key]) < _MOST_REMEMBERED:
                     self._arrived[key].append(hint)
-                return
+                return False
             self._arrived[key] = []
         try:
             work()
@@ -33,6 +35,15 @@ class Turns:
             with self._lock:
                 del self._arrived[key]
             raise
+        return True
+
+    def has_news(self, key: Hashable) -> bool:
+        """For the thread that has `key`. If so, it may stop, and will be made to start again."""
+        with self._lock:
+            arrived = self._arrived[key]
+            if news := next(filterfalse(self._can_skip, arrived), None):
+                arrived.append(replace(news, cause=Cause.REVISIT, payload={}))
+            return news is not None
 
     def _is_needed_again(self, key: Hashable) -> bool:
         with self._lock:

@@ -159,10 +159,10 @@ def digest(*values: object, length: int = 32) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:length]
 
 
-def listing(items: Iterable[str], limit: int = 10) -> str:
+def listing(items: Iterable[str], limit: int = 10, *, longest: int = 80) -> str:
     """Names for a message: a thousand of them must not crowd out the advice that follows."""
     every = list(items)
-    shown = ", ".join(item[:80] for item in every[:limit])
+    shown = ", ".join(item[:longest] for item in every[:limit])
     return shown if len(every) <= limit else f"{shown} and {len(every) - limit} more"
 
 
