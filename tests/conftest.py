@@ -1,6 +1,11 @@
+import json
+
+import jsonschema
 import pytest
 from hypothesis import HealthCheck, settings
 
+from raywarden.platform.names import OUTCOME_PREFIX
+from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.sandbox import open_sandbox
 from tests.support.functions import assert_nothing_was_forbidden
 from tests.support.servers import Servers
@@ -76,6 +81,30 @@ def manual(bare):
 def servers(tmp_path):
     with Servers(tmp_path) as started:
         yield started
+
+
+@pytest.fixture
+def outcomes(live):
+    """`outcomes(tenant)` is the data of each that has been sent, checked against the schema."""
+    original, seen = live.broker.tamper, {}
+    schema = json.loads((ROOT / "events/schemas/outcome.schema.json").read_text())
+
+    def note(subscription, message):
+        if message.attributes["type"].startswith(OUTCOME_PREFIX):
+            seen[message.attributes["id"]] = json.loads(message.body)
+        return original(subscription, message)
+
+    def sent_for(tenant):
+        own = [
+            each for each in list(seen.values()) if each["object"]["namespace"] == tenant.namespace
+        ]
+        for each in own:
+            jsonschema.validate(each, schema | {"additionalProperties": False})
+        return own
+
+    live.broker.tamper = note
+    yield sent_for
+    live.broker.tamper = original
 
 
 @pytest.fixture

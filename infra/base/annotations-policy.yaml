@@ -130,7 +130,7 @@ spec:
         each[1].?gcsFaultToleranceOptions.?backend.orValue('') == 'rocksdb' &&
         each[1].gcsFaultToleranceOptions.?storage.?claimName.orValue('') == '' &&
         each[1].gcsFaultToleranceOptions.?storage.?deletionPolicy.orValue('') != 'Retain' &&
-        (string(each[0][?'raywarden.dev/cleanup'].orValue('')).trim().lowerAscii() == 'retain' ||
+        (string(each[0][?'raywarden.dev/cleanup'].orValue('')).trim().lowerAscii().startsWith('retain') ||
         ('raywarden.dev/retain-for' in each[0] &&
         !(string(each[0][?'raywarden.dev/cleanup'].orValue('')).trim().lowerAscii() in
         ['best-effort', 'strict']))))

@@ -23,6 +23,7 @@ resources:
   - worker-group-policy.yaml
   - broker.yaml
   - probe.yaml
+  - scan.yaml
   - services.yaml
   - sink-bindings.yaml
   - sources.yaml

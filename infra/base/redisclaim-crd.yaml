@@ -74,7 +74,7 @@ spec:
                   description: The cluster's annotations that bear on cleanup.
                   type: object
                   additionalProperties: {type: string}
-                owner:
+                owner: &owner
                   description: The RayService or RayJob that owns the cluster.
                   type: object
                   properties:
@@ -120,6 +120,16 @@ spec:
                 attached: {type: boolean, description: Not set while raywarden is uninstalled.}
                 keptForOwner: {type: boolean, description: The owner still pins the name.}
                 purgeAsked: {type: boolean, description: Its retention has been ended.}
+                expired: {type: boolean, description: That was by retain-for.}
+                retention:
+                  description: As raywarden retain asked for it. Zero seconds are for ever.
+                  type: object
+                  required: [at]
+                  properties:
+                    at: {type: string, format: date-time}
+                    seconds: {type: integer}
+                attempt: {type: string, description: How its RayJob's attempt ended.}
+                earlierOwners: {type: array, items: *owner, description: Of state that it took over.}
                 unswitched: {type: boolean, description: Fault tolerance is not switched on.}
             status:
               type: object
@@ -148,6 +158,19 @@ spec:
                 holdsHeadsUntil: {type: string, format: date-time}
                 cameBefore: {type: array, items: {type: string}, description: Sharers that lived then.}
                 waitsFor: {type: string, description: The claim that holds this cluster's head.}
+                waitsUntil: {type: string, format: date-time}
+                size:
+                  description: Of the keys when they were last looked at. No bytes means unknown.
+                  type: object
+                  properties:
+                    at: {type: string, format: date-time}
+                    bytes: {type: integer}
+                    memory:
+                      type: object
+                      required: [used]
+                      properties:
+                        used: {type: integer}
+                        limit: {type: integer}
                 waitReported: {type: boolean}
                 expiryWarnedAt: {type: string, format: date-time}
                 expiryAnnounced: {type: string, format: date-time}

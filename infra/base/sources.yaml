@@ -41,7 +41,7 @@ spec:
       kind: RedisClaimView
       selector:
         matchExpressions:
-          - {key: raywarden.dev/request, operator: In, values: [retry, purge-retained]}
+          - {key: raywarden.dev/request, operator: In, values: [retry, purge-retained, retain]}
   sink:
     ref: {apiVersion: eventing.knative.dev/v1, kind: Broker, name: raywarden}
 ---

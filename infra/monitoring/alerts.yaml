@@ -23,21 +23,21 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: A RayCluster is still held after its deadline.
-          description: Run `raywarden status -A`, and read the log of cleanup-deadline.
+          description: Run `raywarden check`, which names it and says whether cleanup-deadline answers.
       - alert: RaywardenStrictClusterWaiting
         expr: sum(raywarden_stuck_clusters{mode="strict"}) > 0
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: A strict RayCluster is waiting for a cleanup that keeps failing.
-          description: Run `raywarden explain NAME`.
+          description: Run `raywarden check` for its name and the next command.
       - alert: RaywardenClaimOwed
         expr: max(raywarden_oldest_claim_age_seconds{phase="Owed"}) > 6 * 3600
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: The keys of a deleted cluster may still be in Redis after six hours.
-          description: Run `raywarden status -A` for each claim's last error.
+          description: Run `raywarden check` for each cause and the next command, and `raywarden usage -A` for the sizes.
       - alert: RaywardenCleanupAtRisk
         expr: max(raywarden_claims_at_risk) > 0
         for: 30m
@@ -50,7 +50,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Redis state that was retained or in use has gone, and raywarden did not purge it.
-          description: Run `raywarden status -A`, and read the RedisStateLost Event.
+          description: Run `raywarden check` for its name and the next command.
       - alert: RaywardenKeyTTLNotKept
         expr: max(raywarden_key_ttl_failures) > 0
         for: 15m
@@ -63,7 +63,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The broker keeps giving up on events, so a function is failing.
-          description: The log of sweep names the function.
+          description: Run `raywarden check`. If every function answers, the log of sweep names the one that fails.
       - alert: RaywardenDashboardsUnreachable
         expr: sum(rate(raywarden_dashboard_requests_total{result!~"ok|submitted"}[15m])) > 0
         for: 30m

@@ -1,8 +1,11 @@
-"""Healthy deletions, while hundreds of claims wait for a Redis that never answers."""
+"""Healthy deletions, while others wait for a Redis that is slow or never answers."""
 
 import itertools
 import statistics
 import time
+from concurrent.futures import ThreadPoolExecutor
+
+import urllib3
 
 from raywarden.platform import names
 from raywarden.platform.kube import api
@@ -10,7 +13,7 @@ from raywarden.platform.kube.objects import finalizers_of
 from raywarden.platform.names import Annotation
 from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.watch import Watch
-from tests.bench.common import default_install, deletions, in_parallel, ms, note, row
+from tests.bench.common import default_install, deletions, in_parallel, ms, note, row, timed
 from tests.support.servers import Servers
 from tests.support.tenant import Tenant
 
@@ -63,3 +66,27 @@ def backlog(folder):
         note("The slowest of each", f"{ms(max(beside))}; {ms(max(alone))}")
         took = time.monotonic() - started
         note("Jobs made for those 500", f"{jobs.count('ADDED')} in {took:.0f} s")
+
+
+def slow_server(folder):
+    with default_install(folder / "box") as box, Servers(folder) as servers:
+        alone, tenant, link = (
+            healthy_deletions(box, 15),
+            Tenant(box),
+            servers.slowed(servers.redis(), 2),
+        )
+        link.client.mset({f"other-{number}": "" for number in range(100_000)})
+        in_parallel(lambda number: tenant.start(f"slow-{number}", redis=link), range(48))
+        wait_for(lambda: box.broker.is_idle, "quiet")
+        link.is_slow, url = True, f"{box.knative.functions['finalizer_cleanup'].urls[0]}/healthz"
+        box.kube.request("DELETE", api.RAY_CLUSTERS.path(tenant.namespace))
+        with ThreadPoolExecutor(1) as pool:
+            beside, answers = pool.submit(healthy_deletions, box, 30), []
+            while not beside.done():
+                answers.append(timed(lambda: urllib3.request("GET", url, timeout=60)))
+                time.sleep(0.2)
+        assert len(tenant.all(api.RAY_CLUSTERS)) > 24, "the slow ones were to be still waiting"
+        measure = "A deletion beside 48 on a Redis that takes 2 s for each reply; without them"
+        row(measure, statistics.median(beside.result()), statistics.median(alone), 2)
+        note("The slowest of each", f"{ms(max(beside.result()))}; {ms(max(alone))}")
+        note("The slowest answer of /healthz meanwhile", ms(max(answers)))

@@ -17,6 +17,7 @@ BENCHMARKS = {
         deletion.burst,
         fleet.fleet,
         backlog.backlog,
+        backlog.slow_server,
         process.full_redis,
         process.idle_update,
         process.cold_start,

@@ -162,6 +162,7 @@ def test_invoke_takes_every_sample(tenant, live, tmp_path):
     for sample in sorted((ROOT / "events").glob("*.json")):
         done = tenant.cli("invoke", sample, "--dry-run")
         assert (done.returncode, done.stdout.count("\n") > 1) == (0, True), (sample, done.stderr)
+        assert "nothing is out of line" not in done.stdout, sample
     url, batch = live.knative.functions["audit_ingress"].urls[0], ROOT / "events/audit-webhook.json"
     assert tenant.cli("invoke", batch, "--url", url).returncode == 1
     token = {"RAYWARDEN_AUDIT_TOKEN": live.audit_token}

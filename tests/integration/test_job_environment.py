@@ -1,5 +1,7 @@
 """The purge works wherever the head did."""
 
+import json
+
 import pytest
 
 from raywarden.platform import names
@@ -11,6 +13,7 @@ from raywarden.sandbox.standins import operator
 from tests.integration.test_routes import with_mutual_tls, with_password
 from tests.support.in_process import deliverer
 from tests.support.tenant import Cluster, from_secret, head_container, head_pod
+from tests.support.webhook import encoded, webhook
 
 
 def final_newline(tenant, manifest):
@@ -109,8 +112,7 @@ def test_a_secret_that_is_gone_is_made_up_for(tenant, servers, set_up):
     tenant.kube.delete(api.SECRETS, *tenant.all(api.SECRETS))
     tenant.end_head(cluster)
     tenant.wait_until_clean(cluster)
-    (job,), (secret,) = tenant.all(api.JOBS), tenant.all(api.SECRETS)
-    assert secret["metadata"]["ownerReferences"][0]["uid"] == job["metadata"]["uid"]
+    wait_for(lambda: not tenant.all(api.JOBS) + tenant.all(api.SECRETS), "the Job's copy to go")
 
 
 def test_a_secret_that_a_csi_volume_keeps_in_being_is_not_relied_on(tenant, servers):
@@ -121,8 +123,8 @@ def test_a_secret_that_a_csi_volume_keeps_in_being_is_not_relied_on(tenant, serv
     ]
     cluster = tenant.launch(manifest, redis)
     tenant.delete("ray")
+    (job,) = wait_for(lambda: tenant.all(api.JOBS), "the Job")
     tenant.wait_until_clean(cluster)
-    (job,) = tenant.all(api.JOBS)
     variable = job["spec"]["template"]["spec"]["containers"][0]["env"][0]
     assert variable["valueFrom"]["secretKeyRef"]["name"] == name_of(job)
 
@@ -149,16 +151,34 @@ def test_a_proxy_that_never_ends_is_not_waited_for(manual, servers, opts_out):
         deliverer(manual, preflight="all"),
     )
 
-    def inject(job):
-        template = job["spec"]["template"]
-        if template["metadata"]["labels"].get("sidecar.istio.io/inject") != "false":
-            template["spec"]["containers"].insert(0, {"name": "proxy", "image": "proxy"})
-            injected.append(job)
+    def inject():
+        injected.append(True)
+        patch = [
+            {
+                "op": "add",
+                "path": "/spec/containers/0",
+                "value": {"name": "proxy", "image": "proxy"},
+            }
+        ]
+        return {
+            "allowed": True,
+            "patchType": "JSONPatch",
+            "patch": encoded(json.dumps(patch).encode()),
+        }
 
-    edit_jobs(deliver, inject)
-    manual.condition(cluster, "True", "KeysFound", deliver)
-    manual.delete("ray")
-    wait_for(lambda: deliver() and not manual.claims(), "the purge")
+    def is_injecting():
+        marks = {"name": "trial", "labels": {"sidecar.istio.io/inject": "true"}}
+        pod = {"metadata": marks, "spec": {"containers": [{"name": "a", "image": "a"}]}}
+        manual.kube.request("POST", api.PODS.path(manual.namespace), pod, query={"dryRun": "All"})
+        return injected and injected.pop()
+
+    mesh = {"objectSelector": {"matchLabels": {"sidecar.istio.io/inject": "true"}}}
+    is_pod = [{"name": "is-a-pod", "expression": "object.kind == 'Pod'"}]
+    with webhook(manual, "", inject, "CREATE", matchConditions=is_pod, **mesh):
+        wait_for(is_injecting, "the webhook")
+        manual.condition(cluster, "True", "KeysFound", deliver)
+        manual.delete("ray")
+        wait_for(lambda: deliver() and not manual.claims(), "the purge")
     assert [event["reason"] for event in manual.events("ray")] == ["RedisCleanupSucceeded"]
     assert (cluster.keys_left, len(injected), len(manual.all(api.JOBS))) == (
         set(),

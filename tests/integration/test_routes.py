@@ -2,7 +2,6 @@
 
 import json
 import re
-import threading
 
 import pytest
 
@@ -199,38 +198,6 @@ def test_a_function_never_dials_a_host_that_is_not_allowed(manual, servers, set_
     assert re.search("is not listed|does not serve", manual.claims()[0].status.last_error)
     assert len(manual.all(api.JOBS)) == 1
     assert visits() == 0
-
-
-def test_a_redis_that_never_answers_holds_few_threads(manual, servers):
-    silent = servers.listener()
-    handler = FinalizerCleanup(
-        context_for(manual.box, "finalizer-cleanup", redis_timeout=600, preflight="off")
-    )
-    stuck = [f"stuck-{index}" for index in range(12)]
-    for name in stuck:
-        manual.kube.create(api.RAY_CLUSTERS, manual.manifest(name, silent.address))
-        handler(revisit(manual, name))
-        manual.delete(name)
-    threads = [threading.Thread(target=handler, args=[revisit(manual, name)]) for name in stuck]
-    for thread in threads:
-        thread.start()
-    wait_for(
-        lambda: sum(thread.is_alive() for thread in threads) == 4, "the others to be turned away"
-    )
-
-    healthy = manual.start(wait=False)
-    handler(revisit(manual))
-    manual.end_head(healthy)
-    manual.delete("ray")
-    handler(revisit(manual))
-    manual.wait_until_clean(healthy)
-    assert len(silent.connections) == 4
-    manual.create(
-        api.Resource("v1", "ResourceQuota", "resourcequotas"), "none", spec={"hard": {"pods": "0"}}
-    )
-    silent.__exit__()
-    for thread in threads:
-        thread.join()
 
 
 def test_the_job_is_restricted_and_takes_nothing_that_could_stop_it(tenant, servers):

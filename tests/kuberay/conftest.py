@@ -10,6 +10,14 @@ from tests.kuberay.versions import OPERATOR, RAY_VENV
 from tests.support.ray_head import APPS
 
 DRIVER = "import sys, ray\nray.init()\nsys.exit(int(sys.argv[1]))\n"
+# Exits with the code that the test has left in Redis for its cluster.
+TOLD = """
+import os, socket, sys
+host, port = os.environ["RAY_REDIS_ADDRESS"].split(":")
+with socket.create_connection((host, int(port)), 300) as redis:
+    redis.sendall(f"BLPOP result-{os.environ['RAY_CLUSTER_NAME']} 0\\r\\n".encode())
+    sys.exit(int(redis.recv(999).split()[-1]))
+"""
 
 
 @pytest.fixture(scope="session")
@@ -27,6 +35,7 @@ def live(tmp_path_factory):
     ) as box:
         (box.directory / "ray-home/tiny.py").write_text(APPS)
         (box.directory / "ray-home/driver.py").write_text(DRIVER)
+        (box.directory / "ray-home/told.py").write_text(TOLD)
         yield box
 
 

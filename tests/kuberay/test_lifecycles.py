@@ -9,6 +9,8 @@ from raywarden.sandbox.standins import operator
 from tests.kuberay.team import PATIENCE, Team, only_off, only_on
 from tests.support.tenant import head_container, let_it_act
 
+TOLD = "python /home/ray/told.py"
+
 
 def test_an_upgrade_leaves_only_the_new_clusters_keys(team):
     service = team.apply(team.ray_service("a"))
@@ -45,6 +47,38 @@ def test_each_try_of_a_job_is_cleaned_and_the_finished_job_is_not_held(team):
     wait_for(
         lambda: names.FINALIZER not in finalizers_of(team.get(api.RAY_JOBS, "job")), "its removal"
     )
+
+
+@only_on
+def test_of_three_jobs_exactly_the_failed_attempts_keep_their_state(team):
+    def run(name, *results):
+        cluster = team.cluster(name, annotations={Annotation.CLEANUP: "retain-on-failure"})
+        # A job's attempts share nothing, so the test tells each how to end.
+        spec = {"rayClusterSpec": cluster["spec"], "shutdownAfterJobFinishes": True}
+        spec |= {"backoffLimit": len(results) - 1, "submitterConfig": {"backoffLimit": 0}}
+        job = team.apply(cluster | {"kind": "RayJob", "spec": spec | {"entrypoint": TOLD}})
+        claims = []
+        for result in results:
+            earlier = claims[-1].spec.cluster.uid if claims else ""
+            claims.append(team.await_state(team.cluster_of(job, besides=earlier)))
+            team.box.redis.client.rpush(f"result-{claims[-1].spec.cluster.name}", result)
+        team.await_gone(claims[-1].spec.cluster.name, timeout=PATIENCE)
+        return claims
+
+    (good,), (bad,), (first, retry) = run("good", 0), run("bad", 1), run("retried", 1, 0)
+    for claim in (good, retry):
+        team.await_clean(claim)
+        results = [
+            each["reason"]
+            for each in team.all(api.EVENTS, fields="source=raywarden")
+            if each["involvedObject"]["uid"] == claim.spec.cluster.uid
+        ]
+        assert results == ["RedisCleanupSucceeded"]
+    for claim in (bad, first):
+        assert f"RAY{claim.spec.storage_namespace}@NODE".encode() in team.keys(claim)
+        assert [each.status.phase for each in team.claims(claim.spec.cluster.name)] == ["Retained"]
+    team.event("retried", "RedisCleanupSkipped", "attempt failed")
+    team.event("retried", "RedisCleanupSucceeded")
 
 
 def test_a_suspended_cluster_keeps_its_state_and_a_deleted_namespace_does_not(team):

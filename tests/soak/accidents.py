@@ -14,6 +14,8 @@ from raywarden.sandbox.standins import operator
 from tests.soak.life import Life
 from tests.support.tenant import from_secret
 
+OTHER_TENANT, CONFIDENTIAL = "soak-other", "confidential"
+
 
 class Accident(Life):
     def __init__(self, world, rng, number, namespace, name):
@@ -96,7 +98,43 @@ class RepointedService(Accident):
         )
 
 
-class RotatedPassword(Accident):
+class OnTheSpare(Accident):
+    def _start(self, cluster):
+        head = self._create_head(cluster)
+        operator.write_state(self.world.spare.client, self.own, name_of(head))
+        self._await_claim(cluster)
+        return head
+
+
+class SlowServer(OnTheSpare):
+    """on a slow Redis"""
+
+    def before(self):
+        self.options["redisAddress"] = self.world.slow.address
+
+    def meanwhile(self, cluster):
+        pass
+
+
+class AnotherTenant(Accident):
+    """retained state used by another tenant"""
+
+    def meanwhile(self, cluster):
+        self._retain(api.RAY_CLUSTERS, cluster)
+
+    def live(self):
+        super().live()
+        theirs = Life(
+            self.world, self.rng, self.number, OTHER_TENANT, f"{self.name}-{CONFIDENTIAL}"
+        )
+        theirs.ending, theirs.namespace = "Background", OTHER_TENANT
+        cluster = theirs._create(api.RAY_CLUSTERS, theirs._manifest(self.own))
+        head = theirs._start(cluster)
+        theirs._delete(api.RAY_CLUSTERS.path(OTHER_TENANT, theirs.name))
+        theirs._see_off(cluster, head)
+
+
+class RotatedPassword(OnTheSpare):
     """password rotated"""
 
     def before(self):
@@ -108,12 +146,6 @@ class RotatedPassword(Accident):
             "redisPassword": from_secret(self.own),
         }
 
-    def _start(self, cluster):
-        head = self._create_head(cluster)
-        operator.write_state(self.world.spare.client, self.own, name_of(head))
-        self._await_claim(cluster)
-        return head
-
     def meanwhile(self, cluster):
         self._allow("second")
         self._patch(api.SECRETS, self._secret, {"stringData": {"password": "second"}})
@@ -124,4 +156,11 @@ class RotatedPassword(Accident):
 
 
 # By the last digit of a life's number.
-ACCIDENTS = {1: ForeignWriter, 3: Restore, 5: RepointedService, 7: RotatedPassword}
+ACCIDENTS = {
+    1: ForeignWriter,
+    3: Restore,
+    5: RepointedService,
+    7: RotatedPassword,
+    2: SlowServer,
+    4: AnotherTenant,
+}

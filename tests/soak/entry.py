@@ -11,7 +11,7 @@ from pathlib import Path
 import urllib3
 from functions_framework._cli import _cli
 
-from raywarden.cleanup.decide import checks, step
+from raywarden.cleanup.decide import checks, kuberay_hold, step
 from raywarden.cleanup.model.snapshot import Snapshot
 from raywarden.cleanup.model.steps import Succeed
 from raywarden.platform.kube.api import Kube
@@ -45,6 +45,9 @@ def take_out(rule):
             checks.CHECKS.remove(check)
     elif rule == "the ownership check":
         checks.CHECKS.remove(checks.stranger)
+    elif rule == "the way for KubeRay's Job":
+        kuberay_hold.lift = lambda _snapshot: None
+        Snapshot.deadline = property(lambda _snapshot: 0)
     elif rule == "the claim":
         usual = step.claim_step
         step.claim_step = lambda snapshot, claim, now: (

@@ -7,6 +7,7 @@ from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import (
     annotations_of,
+    finalizers_of,
     is_deleting,
     is_owned_by,
     name_of,
@@ -19,6 +20,8 @@ from tests.soak.life import TIMEOUT, Life
 from tests.support.tenant import HOLD
 
 _DRAIN_TIMEOUT = 4
+# The one namespace that the operator watches. Elsewhere it would replace the heads that lives stop.
+OPERATED = "soak-operated"
 
 
 class FreshStart(Life):
@@ -94,6 +97,11 @@ class Drain(Life):
 class Operated(Life):
     """run by the operator"""
 
+    def __init__(self, world, rng, number, _namespace, name):
+        super().__init__(world, rng, number, OPERATED, name)
+        if self.ending == "namespace":
+            self.ending, self.namespace = "Background", OPERATED
+
     def live(self):
         self.world.counts[Operated.__doc__] += 1
         super().live()
@@ -131,6 +139,30 @@ class OperatedDrain(Operated, Drain):
     def live(self):
         self.world.counts[Operated.__doc__] += 1
         Drain.live(self)
+
+
+class LeftToKubeRay(Operated):
+    """left to KubeRay's Job"""
+
+    timeout = 100
+
+    def live(self):
+        """raywarden's password is refused, and KubeRay's simulated Job needs none."""
+        world, own = self.world, f"kuberays-{self.world.run}-{self.number}"
+        self.ending = "Background"
+        world.counts[self.__doc__] += 1
+        manifest = self._manifest(own)
+        manifest["spec"]["gcsFaultToleranceOptions"]["redisPassword"] = {"value": "wrong"}
+        cluster = self._create(api.RAY_CLUSTERS, manifest)
+        head = self._start(cluster)
+        self._await(
+            lambda: names.KUBERAY_FINALIZER in finalizers_of(self._get(api.RAY_CLUSTERS, cluster)),
+            6,
+            "KubeRay",
+        )
+        self._delete(api.RAY_CLUSTERS.path(self.namespace, self.name))
+        self._see_off(cluster, head)
+        world.kuberays.add(own)
 
 
 # By the last digit of a life's number.

@@ -41,6 +41,8 @@ def prepare_namespace(world, name):
 
 
 class Life:
+    timeout = TIMEOUT
+
     def __init__(self, world, rng, number, namespace, name):
         """Lives that follow each other are given one `name`, and so make namesakes."""
         self.world, self.kube, self.rng, self.name = world, world.kube, rng, name
@@ -68,7 +70,7 @@ class Life:
         manifest = operator.cluster_manifest(self.namespace, self.name, address, storage)
         manifest["spec"]["gcsFaultToleranceOptions"]["redisPassword"] = from_secret("redis")
         # Lives that share a name overlap on purpose, so only a fresh start's own life holds a head.
-        annotations = {Annotation.TIMEOUT: str(TIMEOUT), Annotation.NEXT_START: "resume"}
+        annotations = {Annotation.TIMEOUT: str(self.timeout), Annotation.NEXT_START: "resume"}
         manifest["metadata"]["annotations"] = annotations
         return manifest
 
@@ -186,13 +188,14 @@ class Life:
         self._wait(lambda: not self._get(api.PODS, head), "the head's pod to go")
 
     def _see_off(self, cluster, head):
-        deadline = self.world.uptime() + TIMEOUT
+        deadline = self.world.uptime() + self.timeout
 
         def is_released():
             return not is_held(self._get(api.RAY_CLUSTERS, cluster))
 
         # Kubernetes itself deletes nothing else in a namespace while a pod lingers.
-        is_stuck = self.ending != "namespace" and self.rng.random() < self.world.stuck_share
+        may_stick = self.ending != "namespace" and self.timeout == TIMEOUT
+        is_stuck = may_stick and self.rng.random() < self.world.stuck_share
         self.world.counts["stuck head"] += is_stuck
         if not is_stuck:
             time.sleep(self.rng.random() * 1.5)
@@ -222,7 +225,7 @@ class Life:
             raise
 
     def _wait(self, condition, what, timeout=300):
-        changed = self.world.changed[self.name]
+        changed = self.world.changed[self.name.removesuffix("-confidential")]
 
         def check():
             changed.clear()

@@ -1,4 +1,4 @@
-"""`make soak`: many random lives under faults, and then promises 1 to 5."""
+"""`make soak`: many random lives under faults, and then the promises."""
 
 import argparse
 import itertools
@@ -20,13 +20,13 @@ from raywarden.platform.kube.objects import name_of, namespace_of
 from raywarden.platform.names import Annotation
 from raywarden.ray import keys
 from raywarden.sandbox.processes import LOOPBACK, SandboxError, wait_for
-from raywarden.sandbox.real.kuberay import build_kuberay
+from raywarden.sandbox.real.kuberay import DEPLOYMENT, NAMESPACE, build_kuberay
 from raywarden.sandbox.sandbox import open_sandbox
 from raywarden.sandbox.standins.knative import Tuning
 from raywarden.sandbox.watch import Watch
-from tests.soak.accidents import ACCIDENTS
+from tests.soak.accidents import ACCIDENTS, CONFIDENTIAL, OTHER_TENANT
 from tests.soak.chaos import Chaos, repeating
-from tests.soak.features import FEATURES, Operated, OperatedDrain
+from tests.soak.features import FEATURES, OPERATED, LeftToKubeRay, Operated, OperatedDrain
 from tests.soak.life import Life, prepare_namespace
 from tests.soak.world import World
 from tests.support.etcd import use_current_etcd
@@ -46,13 +46,26 @@ def soak_sandbox(folder, kuberay=None):
             "RAYWARDEN_WRITER_WATCH": "2",
             "RAYWARDEN_RESTORE_GRACE": "25",
             "RAYWARDEN_DIRECT_HOSTS": f"{LOOPBACK},{OTHER_IP}",
-            names.KUBERAY_CLEANUP_VARIABLE: "false",
         },
         kuberay=kuberay,
         tuning=Tuning(replicas=2, command=command),
         without=frozenset({"pubsub-publisher", "serve-config"}),
     ) as box:
+        if kuberay:
+            confine_the_operator(box)
         yield box
+
+
+def confine_the_operator(box):
+    only = f"--watch-namespace={OPERATED}"
+    edit = [{"op": "add", "path": "/spec/template/spec/containers/0/args", "value": [only]}]
+    target = ("-n", NAMESPACE, "deployment", DEPLOYMENT)
+    box.plane.kubectl("patch", *target, "--type=json", "-p", json.dumps(edit))
+
+    def has_rolled():
+        return [only in str(pod["spec"]) for pod in box.kube.scan(api.PODS, NAMESPACE)] == [True]
+
+    wait_for(has_rolled, "the operator")
 
 
 def pauses(period, expected_seconds, rng):
@@ -117,7 +130,10 @@ def mixed(number):
 
 
 def operated(number):
-    return OperatedDrain if number % 10 == 0 else Operated
+    """A fifth of the lives are the real operator's, with its cleanup on."""
+    if number % 100 < 80:
+        return mixed(number)
+    return {0: OperatedDrain, 5: LeftToKubeRay}.get(number % 10, Operated)
 
 
 def soak(box, folder, *, seed, lives, with_faults=True, kind_of=mixed, at_once=AT_ONCE):
@@ -128,7 +144,9 @@ def soak(box, folder, *, seed, lives, with_faults=True, kind_of=mixed, at_once=A
         world = World(box, redis, spare, with_faults=with_faults)
         trap = set_trap(world, servers)
         namespaces = [f"soak-{world.run}-{index}" for index in range(4)]
-        for namespace in namespaces:
+        world.slow = servers.slowed(spare, 0.3)
+        world.slow.is_slow = True
+        for namespace in (*namespaces, OPERATED, OTHER_TENANT):
             prepare_namespace(world, namespace)
 
         # Taken in order, so that lives which are meant to share a state are alive together.
@@ -145,6 +163,10 @@ def soak(box, folder, *, seed, lives, with_faults=True, kind_of=mixed, at_once=A
         with repeating(itertools.repeat(0.25), world.beat, world.broken):
             with ExitStack() as stack, ThreadPoolExecutor(at_once) as pool:
                 stack.callback(Watch(box.kube, api.RAY_CLUSTERS, world.notice).stop)
+                theirs = f"{names.RAY_NODE_TYPE_LABEL}=redis-cleanup"
+                stack.callback(
+                    Watch(box.kube, api.PODS, world.run_kuberays_job, labels=theirs).stop
+                )
                 if with_faults:
                     stack.enter_context(faults(world, seed, 5 * lives / at_once))
                 slots = [pool.submit(occupy, slot) for slot in range(at_once)]
@@ -162,10 +184,13 @@ def check_the_end(world, trap):
         return [
             each
             for each in map(Claim.read, kube.scan(api.CLAIMS))
-            if each.state.address.port == world.server.port
+            if each.state.address.port in (world.server.port, world.slow.port)
         ]
 
     def is_at_rest(claim):
+        if claim.spec.storage_namespace in world.kuberays:
+            # Promise 6 judges these.
+            return True
         # Keys that were purged just before a restart cannot be told from keys that are elsewhere.
         is_kept = (
             claim.spec.storage_namespace in world.kept
@@ -195,6 +220,14 @@ def check_the_end(world, trap):
     present = {keys.possible_storage(key).decode() for key in every_key}
     for storage in present - world.unseen - {claim.spec.storage_namespace for claim in left}:
         world.report(2, f"the keys of {storage} are in Redis, and no claim lists them")
+    for storage in present & world.kuberays:
+        world.report(6, f"KubeRay alone would have purged {storage}")
+    for obj in (each for kind in (api.EVENTS, api.VIEWS, api.JOBS) for each in kube.scan(kind)):
+        if CONFIDENTIAL in json.dumps(obj) and namespace_of(obj) not in (
+            OTHER_TENANT,
+            names.SYSTEM_NAMESPACE,
+        ):
+            world.report(5, f"{obj['kind']} {name_of(obj)} names another tenant's cluster")
     world.beat()
     if trap.connections:
         world.report(5, "a function dialled a host that is not listed")
@@ -215,7 +248,7 @@ def main():
     parser.add_argument("--lives", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--at-once", type=int, default=AT_ONCE)
-    parser.add_argument("--kuberay", action="store_true", help="the real operator makes the pods")
+    parser.add_argument("--kuberay", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--dir", type=Path, help="keep the logs here")
     options, started = parser.parse_args(), time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:

@@ -10,7 +10,8 @@ from contextlib import contextmanager, suppress
 import redis
 
 from raywarden.platform.kube import api
-from raywarden.platform.kube.objects import name_of
+from raywarden.platform.kube.objects import is_deleting, name_of, namespace_of, text
+from raywarden.ray.fault_tolerance import STORAGE_VARIABLE
 from raywarden.sandbox.standins import operator
 
 
@@ -35,9 +36,11 @@ class World:
     def __init__(self, box, server, spare, *, with_faults):
         """`spare` is on another address and the same port, and is never restarted."""
         self.box, self.server, self.spare = box, server, spare
-        # Seconds that a release may be late. Under faults, a revisit can be lost several times
-        # over, be five seconds on its way, and then meet a function that is starting again.
+        # Promise 1 allows one sweep of a real install. Without faults, less must do.
         self.allowance = 15 if with_faults else 5
+        self.slow = None
+        # Storage namespaces that KubeRay alone would have purged, and raywarden cannot.
+        self.kuberays = set()
         # A run without faults is short, and must still reach a deadline.
         self.stuck_share = 0.05 if with_faults else 0.25
         self.unseen = set()
@@ -60,6 +63,27 @@ class World:
     def notice(self, _change, cluster):
         if life := re.match(r"slot-\d+", name_of(cluster)):
             self.changed[life[0]].set()
+
+    def run_kuberays_job(self, _change, pod):
+        """What its process would do: purge the name, whoever needs it."""
+        if text(pod, "status", "phase") != "Running" or is_deleting(pod):
+            return
+        variables = {
+            each["name"]: each.get("value") for each in pod["spec"]["containers"][0]["env"]
+        }
+        while not self._has_purged(variables[STORAGE_VARIABLE]):
+            time.sleep(0.2)
+        with suppress(api.KubeError):
+            self.counts["purged by KubeRay's Job"] += 1
+            path = api.PODS.path(namespace_of(pod), name_of(pod))
+            self.kube.request("PATCH", f"{path}/status", {"status": {"phase": "Succeeded"}})
+
+    def _has_purged(self, storage):
+        with suppress(redis.RedisError):
+            for key in self.server.client.scan_iter(f"RAY{storage}@*", 9999):
+                self.server.client.delete(key)
+            return True
+        return False
 
     def report(self, promise, what):
         self.broken.append(f"promise {promise}: {what}")

@@ -19,8 +19,8 @@ def encoded(data):
 
 
 @contextmanager
-def webhook(tenant, group, respond, **selectors):
-    """For updates in the tenant's namespace. `respond` gives each review's response."""
+def webhook(tenant, group, respond, operation="UPDATE", **selectors):
+    """For requests in the tenant's namespace. `respond` gives each review's response."""
 
     def answer(_method, _headers, body):
         review = json.loads(body)
@@ -37,7 +37,7 @@ def webhook(tenant, group, respond, **selectors):
             "failurePolicy": "Ignore",
             "clientConfig": {"url": server.url, "caBundle": encoded(plane.ca_file.read_bytes())},
             "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": tenant.namespace}},
-            "rules": [rule | {"operations": ["UPDATE"]}],
+            "rules": [rule | {"operations": [operation]}],
         }
         body = {"metadata": {"name": tenant.namespace}, "webhooks": [hook]}
         installed = tenant.kube.create(WEBHOOKS, body)

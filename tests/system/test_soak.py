@@ -2,23 +2,25 @@
 
 import pytest
 
+from raywarden.cli.local.sandbox import KUBERAY_VERSION
 from raywarden.sandbox.processes import wait_for
+from raywarden.sandbox.real.kuberay import build_kuberay
 from tests.soak.accidents import ACCIDENTS
-from tests.soak.features import FEATURES
+from tests.soak.features import FEATURES, LeftToKubeRay
 from tests.soak.life import Life
-from tests.soak.run import mixed, soak, soak_sandbox
+from tests.soak.run import mixed, operated, soak, soak_sandbox
 
 
 @pytest.fixture(scope="module")
 def box(tmp_path_factory):
-    with soak_sandbox(tmp_path_factory.mktemp("soak")) as started:
+    with soak_sandbox(tmp_path_factory.mktemp("soak"), build_kuberay(KUBERAY_VERSION)) as started:
         yield started
 
 
 def test_the_promises_hold_under_faults(box, tmp_path):
-    world = soak(box, tmp_path, seed=1, lives=90)
+    world = soak(box, tmp_path, seed=1, lives=100, kind_of=operated)
     assert not world.broken, "\n".join(world.broken)
-    assert world.counts["lives"] == 90
+    assert world.counts["lives"] == 100
     for fault in (
         "events dropped",
         "events forged",
@@ -29,6 +31,8 @@ def test_the_promises_hold_under_faults(box, tmp_path):
         "API server restarts",
         *(each.__doc__ for each in (ACCIDENTS | FEATURES).values()),
         "heads held",
+        "run by the operator",
+        "purged by KubeRay's Job",
     ):
         assert world.counts[fault], fault
 
@@ -40,6 +44,7 @@ def test_the_promises_hold_under_faults(box, tmp_path):
         ("the shared-state rule", 3),
         ("the ownership check", 3),
         ("the claim", 2),
+        ("the way for KubeRay's Job", 6),
         ("the punctual deadline", 1),
     ],
 )
@@ -49,5 +54,8 @@ def test_the_checker_notices_a_rule_that_is_taken_out(box, tmp_path, rule, promi
         box.knative.functions[name].crash()
         wait_for(box.knative.functions[name].is_ready, "the crippled function")
     kind_of = mixed if "ownership" in rule else lambda _: Life
-    world = soak(box, tmp_path, seed=2, lives=30, with_faults=False, kind_of=kind_of)
+    lives = 30
+    if "KubeRay" in rule:
+        kind_of, lives = lambda _: LeftToKubeRay, 1
+    world = soak(box, tmp_path, seed=2, lives=lives, with_faults=False, kind_of=kind_of)
     assert any(each.startswith(f"promise {promise}:") for each in world.broken), world.broken

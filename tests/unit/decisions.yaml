@@ -21,7 +21,7 @@ a misspelt mode:
   step: Report
   reports:
   - 'InvalidSetting on RayCluster ray: Annotation raywarden.dev/cleanup is ''x'', but must be one of best-effort,
-    strict, retain. The Redis state will be retained.'
+    strict, retain-on-failure, retain. The Redis state will be retained.'
 a namesake's head:
   step: Report
   reports:
@@ -99,8 +99,7 @@ it has waited a while:
   reports:
   - 'Normal RedisCleanupWaiting on RayCluster ray: The deletion of RayCluster ray waits for its Redis cleanup: the
     purge is under way. It is released by 1970-01-12T13:51:34Z at the latest, and sooner with a lower ray.io/gcs-ft-deletion-timeout.
-    To keep the keys and let it go now, annotate it with raywarden.dev/cleanup=retain. For more: raywarden explain
-    -n team ray'
+    For more: raywarden explain -n team ray'
 its tenant's view is out of date:
   step: Publish
 its Redis was uninstalled too:
@@ -760,8 +759,7 @@ since six days ago:
     expiryWarnedAt: '1970-01-12T13:46:40.000000Z'
   reports:
   - 'RedisCleanupWaiting: The retained storage namespace ''uid'' on redis:6379 will be purged at 1970-01-13T13:46:40Z,
-    by raywarden.dev/retain-for. To keep it, start a cluster on that storage namespace with raywarden.dev/cleanup=retain
-    before then.'
+    by raywarden.dev/retain-for. To keep it for longer: raywarden retain -n team ray-6e456ec088e7 --for 30d'
 for a year, and never warned:
   step: Announce
   changes:
@@ -769,13 +767,13 @@ for a year, and never warned:
     expiryWarnedAt: '1970-01-12T13:46:40.000000Z'
   reports:
   - 'RedisCleanupWaiting: The retained storage namespace ''uid'' on redis:6379 will be purged at 1970-01-13T13:46:40Z,
-    by raywarden.dev/retain-for. To keep it, start a cluster on that storage namespace with raywarden.dev/cleanup=retain
-    before then.'
+    by raywarden.dev/retain-for. To keep it for longer: raywarden retain -n team ray-6e456ec088e7 --for 30d'
 warned an hour ago:
   step: Wait
 warned a day ago:
   step: Expire
   changes:
+    expired: true
     nextAttempt: null
     phase: Owed
     purgeAsked: true

@@ -23,7 +23,7 @@ DELETE = next(item for item in ITEMS if item["verb"] == "delete")
         {"responseStatus": {"code": 403}},
         {"requestURI": "/apis/ray.io/v1/x?fieldManager=a&dryRun=All"},
         {"requestObject": {"dryRun": ["All"]}},
-        {"objectRef": DELETE["objectRef"] | {"resource": "rayjobs"}},
+        {"objectRef": DELETE["objectRef"] | {"resource": "raycronjobs"}},
         {"objectRef": DELETE["objectRef"] | {"apiGroup": "other.io"}},
         {"objectRef": DELETE["objectRef"] | {"subresource": "status"}},
     ],

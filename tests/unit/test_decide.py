@@ -597,3 +597,15 @@ def test_when_an_owner_is_let_go(is_deleted, is_needed, clusters, expected):
     owner = snapshot(1 if is_deleted else None).cluster | {"kind": "RayJob"}
     awaited = [OWN] if is_needed else []
     assert type(owner_step(owner, Settings(), awaited=awaited, clusters=clusters)) is expected
+
+
+@pytest.mark.parametrize(
+    ("deleted_ago", "grace", "is_told"), [(20, 30, False), (36, 30, True), (61, 600, True)]
+)
+def test_a_head_that_uses_its_grace_period_is_no_news(deleted_ago, grace, is_told):
+    pod = head()
+    pod["metadata"]["deletionTimestamp"] = format_time(NOW - deleted_ago + grace)
+    known = snapshot(
+        deleted_ago, pods=(pod,), claim={"last_error": "waiting for head pod head to end"}
+    )
+    assert type(next_step(known, NOW)) is (steps.Announce if is_told else steps.Wait)

@@ -4,6 +4,7 @@ from raywarden.cleanup.model.policy import Policy, decide_policy
 from raywarden.platform.names import Annotation
 from raywarden.platform.settings import BadSettings, NextStart, Settings, parse_settings
 from raywarden.platform.times import format_duration, growing_interval, parse_duration
+from raywarden.ray.job_attempts import Attempt, attempt_on
 
 
 @pytest.mark.parametrize(
@@ -95,3 +96,51 @@ def test_the_next_start_and_the_retention(key, cluster, owner, expected, is_vali
     policy = decide_policy(*({key: each} if each else {} for each in (cluster, owner)), fleet)
     found = policy.next_start if key is Annotation.NEXT_START else policy.retain_for
     assert (found, not policy.problems) == (expected, is_valid)
+
+
+@pytest.mark.parametrize(
+    ("attempt", "when_named", "by_default"),
+    [
+        (Attempt.FAILED, "retain", "retain"),
+        (Attempt.UNKNOWN, "retain", "retain"),
+        (Attempt.SUCCEEDED, "best-effort", "best-effort"),
+        (Attempt.SUSPENDED, "best-effort", "best-effort"),
+        (Attempt.NONE, "retain", "best-effort"),
+    ],
+)
+def test_retain_on_failure(attempt, when_named, by_default):
+    named, fleet = (
+        {Annotation.CLEANUP: "retain-on-failure"},
+        Settings(default_cleanup=Mode.RETAIN_ON_FAILURE),
+    )
+    policy = decide_policy(
+        named | {Annotation.RETAIN_FOR: "1h"}, named, Settings(), attempt=attempt
+    )
+    assert (policy.mode, policy.retain_for, bool(policy.problems)) == (
+        when_named,
+        3600,
+        not attempt,
+    )
+    assert decide_policy({}, {}, fleet, attempt=attempt).mode == by_default
+    assert (
+        decide_policy(named, {Annotation.CLEANUP: "retain"}, fleet, attempt=attempt).mode
+        == "retain"
+    )
+
+
+@pytest.mark.parametrize(
+    ("cluster", "result", "stage", "expected"),
+    [
+        ("ray", "SUCCEEDED", "Complete", Attempt.SUCCEEDED),
+        ("ray", "FAILED", "Running", Attempt.FAILED),
+        ("ray", "", "Failed", Attempt.FAILED),
+        ("ray", "SUCCEEDED", "Retrying", Attempt.FAILED),
+        ("ray", "RUNNING", "Suspending", Attempt.SUSPENDED),
+        ("ray", "STOPPED", "Complete", Attempt.UNKNOWN),
+        ("ray", "RUNNING", "Running", Attempt.UNKNOWN),
+        ("the-retry", "SUCCEEDED", "Complete", Attempt.UNKNOWN),
+    ],
+)
+def test_how_an_attempt_ended(cluster, result, stage, expected):
+    status = {"rayClusterName": cluster, "jobStatus": result, "jobDeploymentStatus": stage}
+    assert attempt_on("ray", {"status": status}) is expected

@@ -7,18 +7,20 @@ from cloudevents.http import CloudEvent
 
 from raywarden.audit.record import AuditRecord
 from raywarden.audit.signature import Signer
-from raywarden.cleanup.apply.attribution import record_deleter
 from raywarden.cleanup.apply.publish import serve_request
+from raywarden.cleanup.apply.results import record_deleter
 from raywarden.cleanup.apply.store import refile
 from raywarden.cleanup.decide.step import deadline_step, record_step, urgent_step
 from raywarden.cleanup.model.jobs import ending_of
 from raywarden.cleanup.model.wishes import recorded_annotations
 from raywarden.cleanup.observe.step import claimed_names, cluster_names, observe
 from raywarden.cleanup.reconcile import reconcile, reconcile_owner, release_despite_dry_run
+from raywarden.cleanup.scan import Scan
 from raywarden.platform import logs, names
 from raywarden.platform.context import Context, until_fresh
 from raywarden.platform.eventing.hints import (
     CLAIM_KIND,
+    SCAN_KIND,
     VIEW_KIND,
     Cause,
     Hint,
@@ -33,16 +35,19 @@ from raywarden.platform.kube.objects import (
     dig,
     digest,
     finalizers_of,
+    generation_of,
     is_deleting,
     is_held,
     label_of,
     owner_of,
+    text,
     true_condition,
     uid_of,
 )
 from raywarden.platform.memo import Memo
 from raywarden.platform.times import DAY
 from raywarden.ray.fault_tolerance import head_digest, loses_its_volume, may_name_redis, wants_claim
+from raywarden.ray.job_attempts import Attempt, attempt_on
 
 _FINISHED = "finished"
 
@@ -62,7 +67,9 @@ def _pod_fingerprint(pod: Obj) -> str:
 
 
 def _owner_fingerprint(owner: Obj) -> str:
-    return digest(recorded_annotations(owner), dig(owner, "metadata", "generation"), is_held(owner))
+    result = attempt_on(cluster := text(owner, "status", "rayClusterName"), owner)
+    marks = (recorded_annotations(owner), generation_of(owner), is_held(owner))
+    return digest(*marks, result, result is Attempt.UNKNOWN or cluster)
 
 
 class FinalizerCleanup:
@@ -88,6 +95,9 @@ class FinalizerCleanup:
             return
         if hint.kind == VIEW_KIND:
             self._serve_request(hint)
+            return
+        if hint.kind == SCAN_KIND:
+            self._turns.run((hint.kind, hint.name), hint, Scan(self._context, hint.name).advance)
             return
         if hint.kind == CLAIM_KIND:
             if claim := until_fresh(lambda: refile(self._context, hint.name)):

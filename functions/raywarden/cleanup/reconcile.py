@@ -83,7 +83,7 @@ def release_despite_dry_run(context: Context, namespace: str, name: str) -> None
         step = abandon_step(snapshot, now) if release_step else Wait()
         return release_step if release_step and isinstance(step, Wait) else step
 
-    if context.settings.dry_run:
+    if context.settings.dry_run and not context.real_kube.dry_run:
         real = _for_real(context)
         reconcile(real, observe(real, namespace, name), decide)
 

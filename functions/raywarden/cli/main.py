@@ -12,6 +12,8 @@ _COMMANDS = {
     "check": "install",
     "status": "claims",
     "explain": "claims",
+    "usage": "claims",
+    "retain": "claims",
     "retry": "claims",
     "forget": "claims",
     "orphans": "keys",

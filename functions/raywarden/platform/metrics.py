@@ -38,6 +38,7 @@ DELETION_SECONDS = Histogram(
 LAST_SWEEP = _gauge("last_sweep_timestamp_seconds", "When the last sweep finished.", "function")
 SWEEP_SECONDS = _gauge("sweep_duration_seconds", "How long the last sweep took.", "function")
 CLAIMS = _gauge("claims", "RedisClaims, by phase.", "phase")
+STATE_BYTES = _gauge("state_bytes", "Ray's keys in Redis, as last measured.", "phase")
 AT_RISK = _gauge("claims_at_risk", "Live clusters whose cleanup would fail.", "function")
 LOST = _gauge("lost_states", "Claims whose state was to stay, and has gone.", "function")
 DRAINING = _gauge("draining_clusters", "Clusters with a drain under way.", "function")

@@ -24,6 +24,7 @@ class Mode(StrEnum):
 
     BEST_EFFORT = "best-effort"
     STRICT = "strict"
+    RETAIN_ON_FAILURE = "retain-on-failure"
     RETAIN = "retain"
 
 

@@ -16,3 +16,10 @@ def shell_word(value: str) -> str:
         chr(byte) if raw[at : at + 1].isalnum() else f"\\x{byte:02x}" for at, byte in enumerate(raw)
     )
     return f"$'{''.join(escaped)}'"
+
+
+def format_size(size: int | None) -> str:
+    if size is None:
+        return "unknown"
+    power = min(4, (len(str(size)) - 1) // 3)
+    return f"{size / 1000**power:.1f}{' kMGT'[power]}B" if power else f"{size}B"

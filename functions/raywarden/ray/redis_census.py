@@ -2,10 +2,14 @@
 
 from collections.abc import Callable
 
+from raywarden.platform.redis.errors import RedisFailure
 from raywarden.platform.redis.node import Node, is_denied
 from raywarden.platform.redis.server import Server
 from raywarden.ray import keys as layouts
 from raywarden.ray.redis_state import Found, holds_single_hash, scan
+from raywarden.ray.sizes import sizes_of
+
+_MOST_STORAGES = 200_000
 
 
 def count_keys(server: Server) -> int:
@@ -43,11 +47,16 @@ def _written_by_ray(node: Node, batch: list[bytes]) -> list[bytes]:
     ]
 
 
-def size_of(found: Found) -> int:
-    """Redis's own estimate in bytes; 0 where it refuses to give one."""
-    return sum(
-        size
-        for node, keys in found.keys.items()
-        for size in node.attempt([("MEMORY", "USAGE", key) for key in keys])
-        if isinstance(size, int)
-    )
+def weigh(server: Server, on_progress: Callable[[int], None]) -> dict[bytes, int | None]:
+    """The size of each storage namespace. It keeps no key in memory."""
+    sizes: dict[bytes, int | None] = {}
+    for node in server.primaries:
+        for batch in scan(node):
+            keys = _written_by_ray(node, batch)
+            for key, size in zip(keys, sizes_of(node, keys), strict=True):
+                earlier = sizes.get(storage := layouts.possible_storage(key), 0)
+                sizes[storage] = None if size is None or earlier is None else earlier + size
+            if len(sizes) > _MOST_STORAGES:
+                raise RedisFailure(f"{node.label} has over {_MOST_STORAGES} storage namespaces")
+            on_progress(len(batch))
+    return sizes

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from enum import IntEnum
 from heapq import nsmallest
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -14,8 +15,10 @@ from raywarden.cleanup.decide.restores import is_owner
 from raywarden.cleanup.decide.step import next_step
 from raywarden.cleanup.model import Claim, Obstacle, Phase, Snapshot, Wait
 from raywarden.cleanup.model.claim_body import is_filed
+from raywarden.cleanup.model.usage import needs_a_function, scans_in, states
 from raywarden.cleanup.model.wishes import recorded_annotations
 from raywarden.platform import names
+from raywarden.platform.eventing.hints import SCAN_KIND
 from raywarden.platform.kube.objects import (
     Obj,
     digest,
@@ -127,6 +130,19 @@ class Survey:
 
     def add_request(self, view: Obj) -> None:
         self._send(Urgency.DUE, Function.FINALIZER_CLEANUP, view)
+
+    def add_scans(self, config_map: Obj) -> None:
+        for name, scan in scans_in(config_map).items():
+            if needs_a_function(*scan, self._now):
+                place = (SCAN_KIND, namespace_of(config_map), name)
+                self._revisits.add(Revisit(Urgency.DUE, Function.FINALIZER_CLEANUP, *place))
+
+    def sizes(self) -> Counter[Phase]:
+        """Before any cluster is added."""
+        total = Counter[Phase]()
+        for claim, size in states(chain.from_iterable(self._claims.values())):
+            total[claim.status.phase] += size.bytes or 0
+        return total
 
     def add_head(self, pod: Obj) -> None:
         name = text(owner_of(pod, "RayCluster"), "name") or label_of(pod, names.RAY_CLUSTER_LABEL)

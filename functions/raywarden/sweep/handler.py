@@ -8,10 +8,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from cloudevents.http import CloudEvent
 
 from raywarden.cleanup.model import Phase
+from raywarden.cleanup.model.usage import SCANS
 from raywarden.platform import logs, metrics, names
 from raywarden.platform.context import Context
 from raywarden.platform.eventing.bus import BusError, revisit_event
@@ -58,6 +60,7 @@ class Sweep:
         with ThreadPoolExecutor(_SENDERS) as senders:
             # On their way while the rest of the fleet is listed, however long that takes.
             sent = {each: senders.submit(self._send, each) for each in self._overdue(survey)}
+            sizes = survey.sizes()
             self._survey(survey)
             for each in survey.finish():
                 if each not in sent and self._is_due(each, started):
@@ -68,8 +71,9 @@ class Sweep:
             logs.crash(survey.first_crash)
         for phase in Phase:
             metrics.CLAIMS.labels(phase).set(survey.tally.claims[phase])
+            metrics.STATE_BYTES.labels(phase).set(sizes[phase])
             metrics.OLDEST_CLAIM.labels(phase).set(survey.tally.oldest.get(phase, 0))
-        for mode in Mode:
+        for mode in (each for each in Mode if each is not Mode.RETAIN_ON_FAILURE):
             metrics.STUCK_CLUSTERS.labels(mode).set(survey.tally.stuck[mode])
         metrics.KEY_TTL_FAILURES.labels("sweep").set(survey.tally.key_ttl_failures)
         metrics.AT_RISK.labels("sweep").set(survey.tally.at_risk)
@@ -100,6 +104,9 @@ class Sweep:
         self._try(survey.add_head, api.PODS, names.HEAD_SELECTOR)
         self._try(survey.add_owner, api.RAY_SERVICES)
         self._try(survey.add_owner, api.RAY_JOBS)
+        with suppress(api.KubeError):
+            home = self._context.settings.namespace
+            survey.add_scans(self._context.kube.get(api.CONFIG_MAPS, home, SCANS) or {})
         for cluster in self._context.kube.scan(api.RAY_CLUSTERS):
             survey.add_cluster(cluster)
 

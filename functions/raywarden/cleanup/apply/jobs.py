@@ -137,14 +137,30 @@ def cancel_job(context: Context, claim: Claim) -> Claim:
     return claim.having(job=None)
 
 
+def start_scan_job(
+    context: Context, snapshot: Snapshot, claim: Claim, name: str, tags: list[str]
+) -> Obj | NoJob:
+    if isinstance(pod := _looking_pod(context, snapshot, claim), NoJob):
+        return pod
+    return _create(
+        context, job_spec.scan_job(claim, name, pod, context.settings, tags), pod.material
+    )
+
+
+def _looking_pod(context: Context, snapshot: Snapshot, claim: Claim) -> job_spec.Pod | NoJob:
+    """One that only looks is not worth a copy of the password."""
+    keyring = Keyring(context, snapshot, claim)
+    changed = keyring.is_outdated and causes.SECRET_CHANGED
+    if problem := missing_piece(claim.spec.access, keyring.originals) or changed:
+        return NoJob(str(problem))
+    pod = job_spec.Pod(claim.spec.access, keyring.originals, _account(context, claim))
+    return _lacks_namespace(context, claim) or pod
+
+
 def start_probe_job(context: Context, snapshot: Snapshot, claim: Claim) -> Snapshot:
     """For every live or kept state of the namespace that has the same settings."""
-    keyring = Keyring(context, snapshot, claim)
-    material = keyring.originals
-    changed = keyring.is_outdated and causes.SECRET_CHANGED
-    problem = missing_piece(claim.spec.access, material) or changed
-    if obstacle := NoJob(str(problem)) if problem else _lacks_namespace(context, claim):
-        return snapshot.learn(claim, no_job=obstacle)
+    if isinstance(pod := _looking_pod(context, snapshot, claim), NoJob):
+        return snapshot.learn(claim, no_job=pod)
     found = context.kube.cached(CLAIMS, context.settings.namespace, labels=settings_selector(claim))
     # Those that have not been answered come first, since one Job has room for only so many.
     alike = sorted(
@@ -153,8 +169,7 @@ def start_probe_job(context: Context, snapshot: Snapshot, claim: Claim) -> Snaps
     )
     wanted = (each for each in alike if each.status.phase is Phase.ACTIVE or each.is_kept)
     storages = [each.spec.storage_namespace for each in (claim, *wanted)]
-    pod = job_spec.Pod(claim.spec.access, material, _account(context, claim))
-    job = _create(context, job_spec.probe_job(claim, pod, context.settings, storages), material)
+    job = _create(context, job_spec.probe_job(claim, pod, context.settings, storages), pod.material)
     if isinstance(job, NoJob):
         return snapshot.learn(claim, no_job=job)
     return snapshot.learn(claim, probe_job=ProbeJob(job, _JUST_STARTED))

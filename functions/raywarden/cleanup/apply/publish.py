@@ -4,15 +4,16 @@ import time
 from contextlib import suppress
 
 from raywarden.cleanup.apply.store import store, unless_refused
-from raywarden.cleanup.decide.retention import granted
+from raywarden.cleanup.decide.retention import granted, retained_on_request
 from raywarden.cleanup.model import Claim, Snapshot
 from raywarden.cleanup.model.views import Request, view_digest, view_of
 from raywarden.cleanup.observe.credentials import read_namespace
 from raywarden.platform import logs
 from raywarden.platform.context import Context
 from raywarden.platform.kube.api import CLAIMS, VIEWS, Gone
-from raywarden.platform.kube.objects import label_of, owner_reference
-from raywarden.platform.names import REQUEST_LABEL
+from raywarden.platform.kube.objects import Obj, annotations_of, label_of, owner_reference
+from raywarden.platform.names import REQUEST_LABEL, Annotation
+from raywarden.platform.settings import parse_retention
 
 
 def publish(context: Context, snapshot: Snapshot, claim: Claim) -> Claim:
@@ -35,6 +36,15 @@ def withdraw(context: Context, claim: Claim) -> None:
         context.kube.delete_named(VIEWS, claim.spec.cluster.namespace, claim.name)
 
 
+def _as_asked(claim: Claim, request: Request, notes: Obj) -> Claim:
+    """Raises `ValueError` for a duration that cannot be read."""
+    if request is not Request.RETAIN:
+        return granted(claim, request, time.time())
+    span = notes.get(Annotation.RETAIN_FOR)
+    seconds = None if span is None else parse_retention(span)
+    return claim if claim.status.settled else retained_on_request(claim, seconds, time.time())
+
+
 def serve_request(context: Context, namespace: str, name: str) -> Claim | None:
     """The claim that has been made due. Only the namespace of its own cluster may ask."""
     view = context.kube.get(VIEWS, namespace, name)
@@ -45,7 +55,9 @@ def serve_request(context: Context, namespace: str, name: str) -> Claim | None:
     is_own = claim and claim.spec.cluster.namespace == namespace and read_namespace(context, claim)
     if claim and is_own and asked in list(Request):
         logs.info(f"namespace {namespace} asks for {asked}", claim=name)
-        claim = store(context, granted(claim, Request(asked), time.time()))
+        with suppress(ValueError):
+            claim = store(context, _as_asked(claim, Request(asked), annotations_of(view)))
+    annotations_of(view).pop(Annotation.RETAIN_FOR, None)
     del view["metadata"]["labels"][REQUEST_LABEL]
     with suppress(Gone):
         context.kube.replace(VIEWS, view)

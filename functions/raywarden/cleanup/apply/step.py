@@ -5,6 +5,8 @@ from contextlib import suppress
 from heapq import nsmallest
 from itertools import islice
 
+from msgspec.structs import replace
+
 from raywarden.cleanup.apply.cluster import (
     adopt,
     delete_pods,
@@ -15,12 +17,11 @@ from raywarden.cleanup.apply.cluster import (
 )
 from raywarden.cleanup.apply.jobs import cancel_job, give_go_ahead, start_job, start_probe_job
 from raywarden.cleanup.apply.publish import publish, withdraw
+from raywarden.cleanup.apply.results import name_deleter, tell
 from raywarden.cleanup.apply.store import ClaimRefused, store, unless_refused
-from raywarden.cleanup.messages import causes
 from raywarden.cleanup.model import Claim, Snapshot, steps
 from raywarden.cleanup.model.claim_body import queue_selector
 from raywarden.cleanup.model.history import told_of
-from raywarden.cleanup.observe.credentials import read_namespace
 from raywarden.cleanup.routes.direct import DIRECT_FAILURES, Session
 from raywarden.platform import logs, names
 from raywarden.platform.context import Context, secret_data, secret_fields, until_fresh
@@ -34,18 +35,8 @@ from raywarden.platform.kube.api import (
     KubeError,
     Stale,
 )
-from raywarden.platform.kube.objects import (
-    Obj,
-    annotations_of,
-    is_owned_by,
-    owner_reference,
-    reference,
-    text,
-    uid_of,
-)
+from raywarden.platform.kube.objects import is_owned_by, owner_reference, uid_of
 from raywarden.platform.names import Function
-
-_DELETER_ANNOTATION = "raywarden.dev/deleted-by"
 
 
 def apply(context: Context, session: Session, snapshot: Snapshot, step: steps.Step) -> Snapshot:
@@ -106,35 +97,20 @@ def apply(context: Context, session: Session, snapshot: Snapshot, step: steps.St
 
 
 def _update(context: Context, snapshot: Snapshot, step: steps.Update) -> Snapshot:
-    claim, earlier = step.claim, next(c for c in snapshot.claims if c.name == step.claim.name)
+    claim, earlier = (
+        step.claim,
+        next(c.status.last_error for c in snapshot.claims if c.name == step.claim.name),
+    )
     if isinstance(step, steps.GiveUp | steps.Relocate):
         # What follows rests on it: the Warning says that the claim lists the keys, or they go.
         claim = store(context, claim)
-    elif isinstance(step, steps.Finish) and claim.status.last_error not in (
-        "",
-        earlier.status.last_error,
-    ):
+    elif isinstance(step, steps.Finish) and claim.status.last_error not in ("", earlier):
         logs.info(f"not finished: {claim.status.last_error}", claim=claim.name)
     for each in step.reports:
         if each.about:
             report(context, each)
-            continue
-        # On the cluster; on the claim where the cluster's namespace is gone or refuses Events.
-        about = {"apiVersion": "ray.io/v1", "kind": "RayCluster", "uid": claim.spec.cluster.uid}
-        about |= {"namespace": claim.spec.cluster.namespace, "name": claim.spec.cluster.name}
-        places = [about] if snapshot.cluster_of(claim) or read_namespace(context, claim) else []
-        places += [reference(claim.stored)] if uid_of(claim.stored) else []
-        notes = {_DELETER_ANNOTATION: claim.status.deleted_by} if claim.status.deleted_by else None
-        key = claim.name + each.key
-        context.recorder.record(
-            about,
-            each.reason,
-            each.message,
-            key=key,
-            places=places,
-            annotations=notes,
-            is_warning=each.is_warning,
-        )
+        else:
+            tell(context, snapshot, replace(step, claim=claim), each)
     for peer in step.wake:
         until_fresh(lambda peer=peer: _wake(context, peer))  # type: ignore[misc]
     return snapshot.with_claim(claim).learn(
@@ -231,11 +207,3 @@ def _call_the_next(context: Context, claim: Claim) -> None:
                 2, queued, key=lambda c: (not c.is_awaited, c.spec.cluster.namespace != home)
             ):
                 _wake(context, each)
-
-
-def name_deleter(context: Context, event: Obj | None, user: str) -> None:
-    is_nameless = event and not annotations_of(event).get(_DELETER_ANNOTATION)
-    if event and is_nameless and text(event, "reason").startswith("RedisCleanup"):
-        message = text(event, "message") + causes.attribution(user)
-        changes = {"message": message, "metadata": {"annotations": {_DELETER_ANNOTATION: user}}}
-        context.kube.patch(EVENTS, event, changes)

@@ -124,6 +124,6 @@ def sharing_notice(settings: Settings, cluster: Obj | None, claim: Claim, other:
     ran_beside = other.status.shared_with == Sharing.OTHER or (
         claim.spec.owner and claim.spec.owner == other.spec.owner
     )
-    is_successor = not ran_beside and follows(other, cluster, claim)
+    is_successor = not (ran_beside or other.is_kept) and follows(other, cluster, claim)
     was_held = is_successor and is_fresh(other, settings)
     return notices.shared(cluster, claim, other, is_successor=is_successor, was_held=was_held)

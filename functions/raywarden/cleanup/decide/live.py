@@ -80,6 +80,7 @@ def _meet_peers(
     noted = claim.having(
         shared_with=str(fresh_start.sharing(claim, peers)),
         waits_for=holder.name if holder else "",
+        waits_until=holder.status.holds_heads_until if holder else "",
         came_before=tuple(dict.fromkeys((*status.came_before, *snapshot.facts(claim).living))),
     )
     if noted != claim:

@@ -84,12 +84,18 @@ def write_off(snapshot: Snapshot, claim: Claim, now: float) -> Step | None:
 
 
 def settle(
-    kind: type[steps.Finish], claim: Claim, message: str, wake: tuple[Claim, ...] = ()
+    kind: type[steps.Finish],
+    claim: Claim,
+    message: str,
+    wake: tuple[Claim, ...] = (),
+    **details: object,
 ) -> steps.Finish:
     reason = Reason.SUCCEEDED if kind is steps.Succeed else Reason.SKIPPED
     settled = claim.having(settled=True, failed=False, last_error="", job=None, next_attempt="")
     deleter = "" if is_deleting(claim.stored) else causes.deleted_by(claim)
-    return kind(settled, (steps.Report(reason, message + deleter, "settled"),), wake)
+    return kind(
+        settled, (steps.Report(reason, message + deleter, "settled", details=details),), wake
+    )
 
 
 def stay_owed(

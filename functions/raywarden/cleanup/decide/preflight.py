@@ -6,7 +6,7 @@ from raywarden.cleanup.decide import kept
 from raywarden.cleanup.messages import findings
 from raywarden.cleanup.model import Claim, Finding, Phase, Probe, Snapshot, Step, steps
 from raywarden.cleanup.model.claim import PURGEABLE
-from raywarden.cleanup.model.claim_parts import Condition
+from raywarden.cleanup.model.claim_parts import Condition, Size
 from raywarden.cleanup.model.evidence import storage_tag
 from raywarden.cleanup.model.history import seen_on
 from raywarden.cleanup.model.jobs import JobReport, Progress
@@ -113,10 +113,9 @@ def _answer(
 ) -> Probe | None:
     """None if the Job, which may have been another cluster's, tells nothing new of this one."""
     probes = report.result.probes or (Probe(Finding.NO_JOB, report.message),)
-    own = next(
-        (each for each in probes if storage_tag(claim.spec.storage_namespace) in each.storages),
-        None,
-    )
+    tag = storage_tag(claim.spec.storage_namespace)
+    own = next((each for each in probes if tag in each.storages), None)
+    own = own and replace(own, size=dict(zip(own.storages, own.sizes, strict=False)).get(tag))
     probe, head = own or probes[0], snapshot.ready_head(claim)
     is_older = asked_at <= _probed_at(claim) or asked_at < int(
         parse_time(claim.status.kept_at) or 0
@@ -127,7 +126,7 @@ def _answer(
         is_about_us = own or not probe.storages
         return probe if is_about_us and asked_at >= created_at(claim.stored) else None
     if head is None and not claim.spec.server:
-        return own or replace(probe, finding=Finding.SIGNED_IN, has_nodes=None)
+        return own or replace(probe, finding=Finding.SIGNED_IN, has_nodes=None, size=None)
     ready_at = parse_time(text(true_condition(head, "Ready"), "lastTransitionTime")) or created_at(
         head
     )
@@ -168,6 +167,8 @@ def _conclude(snapshot: Snapshot, claim: Claim, probe: Probe, asked_at: float, n
     condition = Condition(
         PURGEABLE, status, finding, said, since, format_time(asked_at) if is_answer else ""
     )
+    if probe.has_signed_in:
+        claim = claim.having(size=Size(format_time(asked_at), probe.size, probe.memory))
     noted = claim.having(probed=_occasion(snapshot, claim) if is_answer else "")
     return steps.Probed(_with_condition(noted, condition), tuple(reports), is_empty=is_empty)
 

@@ -3,11 +3,18 @@
 from msgspec.structs import replace
 
 from raywarden.cleanup.model import Claim, Snapshot
-from raywarden.cleanup.model.claim_parts import Ref
+from raywarden.cleanup.model.claim_parts import Ref, Retention
 from raywarden.cleanup.model.history import with_heads
-from raywarden.cleanup.model.wishes import lost_annotations, recorded_annotations, remembered
+from raywarden.cleanup.model.wishes import (
+    lost_annotations,
+    newly_names_a_purge,
+    recorded_annotations,
+    remembered,
+)
 from raywarden.platform.kube.objects import Obj, generation_of, name_of, owner_of, text, uid_of
+from raywarden.platform.names import Annotation
 from raywarden.ray.fault_tolerance import head_digest
+from raywarden.ray.job_attempts import Attempt, attempt_on, is_of_a_job
 
 
 def with_all_recorded(snapshot: Snapshot) -> Snapshot:
@@ -33,19 +40,57 @@ def recorded(snapshot: Snapshot, claim: Claim) -> Claim:
         owner_annotations=owners,
         owner_gone=bool(claim.spec.owner and not snapshot.owner),
         attached=claim.spec.attached or snapshot.is_live,
+        attempt=_attempt(snapshot, earlier),
     )
+    noted = noted.having(retention=_retention(earlier, noted, snapshot))
     # A cluster that its deleted owner has orphaned lives on.
     departed = _deletion_time(snapshot.owner) or claim.spec.owner_deleted_at
     is_orphan = snapshot.is_live and not owner_of(snapshot.cluster, "RayService", "RayJob")
     noted = noted.having(
         deleted_at=_deletion_time(snapshot.cluster), owner_deleted_at="" if is_orphan else departed
     )
+    noted = noted.having(deleted_by="") if is_orphan else noted
     if not snapshot.is_live:
         return noted
     # Without a next attempt it is due, and wakes those that share its state.
     has_begun = claim.is_pinned and snapshot.heads_of(claim) and not claim.has_started
     noted = noted if noted == claim and not has_begun else noted.having(next_attempt="")
     return having_seen(with_heads(noted, snapshot.heads_of(claim)), snapshot.cluster or {})
+
+
+def _attempt(snapshot: Snapshot, claim: Claim) -> str:
+    """A result that has been seen stands, unless a failure follows it."""
+    earlier = claim.spec.attempt
+    if not is_of_a_job(snapshot.cluster) or earlier == Attempt.FAILED:
+        return earlier
+    seen = attempt_on(snapshot.name, snapshot.owner)
+    # Without its RayJob, a claim must still know that it had one.
+    return (
+        earlier
+        if seen is Attempt.UNKNOWN and (earlier or snapshot.owner or claim.spec.owner)
+        else str(seen)
+    )
+
+
+def _retention(was: Claim, now: Claim, snapshot: Snapshot) -> Retention | None:
+    """What the command asked for outlasts every annotation that was there before it."""
+    asked = was.spec.retention
+    pairs = [
+        (was.spec.annotations, now.spec.annotations),
+        (was.spec.owner_annotations, now.spec.owner_annotations),
+    ]
+    if asked is None or (snapshot.cluster_of(now) and newly_names_a_purge(pairs)):
+        return None
+    is_edited = any(
+        old.get(Annotation.RETAIN_FOR) != new.get(Annotation.RETAIN_FOR) for old, new in pairs
+    )
+    deferring = replace(asked, seconds=None)
+    spans = [
+        now.having(retention=each).policy(snapshot.settings).keeps_for
+        for each in (deferring, asked)
+    ]
+    is_written = any(Annotation.RETAIN_FOR in new for _, new in pairs)
+    return deferring if is_edited and is_written and spans[0] > spans[1] else asked
 
 
 def _with_later_owner(snapshot: Snapshot, claim: Claim) -> Claim:
@@ -60,6 +105,7 @@ def _with_later_owner(snapshot: Snapshot, claim: Claim) -> Claim:
         )
         before = noted.having(purge_asked=False)
         after = before.having(owner_annotations=wishes)
+        after = after.having(retention=_retention(before, after, snapshot), expired=False)
         if after.policy(snapshot.settings).keeps_for > before.policy(snapshot.settings).keeps_for:
             noted = after
         elif claim.needs_its_owner and claim.spec.kept_for_owner:

@@ -31,7 +31,7 @@ def take_results(snapshot: Snapshot, now: float) -> Step | None:
 def _take_result(snapshot: Snapshot, claim: Claim, now: float) -> Step | None:
     facts, job = snapshot.facts(claim), claim.status.job
     if facts.purged:
-        result = Result(f"{facts.purged}.", facts.keys, facts.server)
+        result = Result(f"{facts.purged}.", facts.keys, facts.server, size=claim.status.size.bytes)
         return cancel_job(claim) or _conclude(snapshot, claim.having(route="direct"), result, now)
     report = facts.job
     if report is None:
@@ -68,7 +68,8 @@ def _conclude(snapshot: Snapshot, claim: Claim, result: Result, now: float) -> S
     woken = {peer.name: peer for peer in peers if peer.status.phase is Phase.OWED}
     woken |= {peer.name: peer for peer in _moved_along(claim, peers, server)}
     told = findings.left_behind(claim, server) if server else ()
-    step = settle(steps.Succeed, claim, endings.purged(claim, result), (*woken.values(),))
+    said, size = endings.purged(claim, result), 0 if result.keys == 0 else result.size
+    step = settle(steps.Succeed, claim, said, (*woken.values(),), keys=result.keys, bytes=size)
     step = replace(step, reports=(*told, *step.reports))
     left_on = (seen_on(claim, result.server) if result.server else claim).spec.left_on
     is_repeat = claim.status.obstacle == Obstacle.COPY_LEFT and left_on and not result.keys

@@ -5,7 +5,14 @@ from raywarden.cleanup.decide.outcomes import postponed, settle
 from raywarden.cleanup.decide.restores import restore_ends
 from raywarden.cleanup.messages import causes, endings, notices
 from raywarden.cleanup.model import Claim, Need, Phase, Sharer, Snapshot, Step, Wait, steps
-from raywarden.cleanup.model.history import bequest, noting_heads_ended, to_be_looked_at, with_heads
+from raywarden.cleanup.model.claim_parts import Retention
+from raywarden.cleanup.model.history import (
+    bequest,
+    noting_heads_ended,
+    to_be_looked_at,
+    with_earlier_owners,
+    with_heads,
+)
 from raywarden.cleanup.model.views import Request
 from raywarden.platform.kube.objects import created_at
 from raywarden.platform.settings import Mode, Settings
@@ -40,7 +47,12 @@ def keep(snapshot: Snapshot, claim: Claim, now: float) -> Step:
     for sharer in () if snapshot.heads_of(claim) else facts.sharers:
         if _keeps_it_as_well(sharer, claim, snapshot.settings):
             said = endings.retained_by(claim, sharer.claim)
-            heir = bequest(claim, sharer.claim, now)
+            owners = (
+                *sharer.claim.spec.earlier_owners,
+                *claim.spec.earlier_owners,
+                claim.spec.owner,
+            )
+            heir = with_earlier_owners(bequest(claim, sharer.claim, now), owners)
             return settle(steps.HandOver, claim, said, (heir,))
     # No release waits for Redis.
     if not snapshot.holds(claim) and (step := _look(snapshot, claim, now)):
@@ -80,7 +92,11 @@ def _expire(snapshot: Snapshot, claim: Claim, now: float) -> Step | None:
     if due is None or snapshot.cluster_of(claim) or now < restore_ends(claim, settings):
         return None
     if claim.status.expiry_warned_at:
-        return steps.Expire(no_longer_retained(claim, now)) if now >= due else None
+        return (
+            steps.Expire(no_longer_retained(claim, now).having(expired=True))
+            if now >= due
+            else None
+        )
     if now < due - notice(claim.policy(settings).retain_for):
         return None
     warned = claim.having(expiry_warned_at=format_time(now, precise=True))
@@ -97,13 +113,30 @@ def expires_at(claim: Claim, settings: Settings) -> float | None:
     status = claim.status
     if not (span := claim.policy(settings).retain_for) or status.phase is not Phase.RETAINED:
         return None
-    due = (parse_time(claim.spec.deleted_at or status.since) or created_at(claim.stored)) + span
-    return max(due, (parse_time(status.expiry_warned_at) or 0) + notice(span))
+    began = parse_time(claim.spec.deleted_at or status.since) or created_at(claim.stored)
+    asked = claim.spec.retention
+    asked_at = parse_time(asked.at) if asked and asked.seconds else None
+    return max(
+        max(began, asked_at or 0) + span, (parse_time(status.expiry_warned_at) or 0) + notice(span)
+    )
 
 
 def no_longer_retained(claim: Claim, now: float) -> Claim:
-    freed = claim.having(purge_asked=True, lost="", obstacle="", last_error="")
+    freed = claim.having(
+        purge_asked=True, lost="", obstacle="", last_error="", deleted_by="", expired=False
+    )
     return freed.entering(Phase.OWED, now)
+
+
+def retained_on_request(claim: Claim, seconds: int | None, now: float) -> Claim:
+    """Without `seconds`, a length that has been set stays."""
+    earlier, asked = claim.spec.retention, Retention(format_time(now, precise=True), seconds)
+    kept = earlier if earlier and seconds is None and not claim.spec.purge_asked else asked
+    if claim.spec.expired and seconds is None:
+        # The annotations would only end it again.
+        kept = Retention(asked.at, 0)
+    noted = claim.having(retention=kept, purge_asked=False, expired=False)
+    return noted.having(expiry_warned_at="", expiry_announced="").due_at(now)
 
 
 def granted(claim: Claim, request: Request, now: float) -> Claim:

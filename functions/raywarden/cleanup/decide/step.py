@@ -17,10 +17,10 @@ from raywarden.cleanup.model.views import view_digest
 from raywarden.platform.kube.objects import deleted_at, finalizers_of, is_deleting, is_owned_by
 from raywarden.platform.names import Reason
 from raywarden.platform.settings import Mode
-from raywarden.platform.times import format_time
+from raywarden.platform.times import format_time, parse_time
 from raywarden.ray.kuberay_job import may_yet_react
 
-_LONGEST_SILENT_WAIT = 5
+_LONGEST_SILENT_WAIT, _A_JOB_TAKES, _LONGEST_USUAL_WAIT = 5, 20, 60
 _RETAINING = (checks.retained_state, checks.no_last_word)
 
 
@@ -142,7 +142,8 @@ def _advance(snapshot: Snapshot, claims: list[Claim], now: float) -> Step | None
         # Last, since raywarden's own purge is verified and KubeRay's is not.
         is_over = claim.is_awaited and not claim.spec.head_pods
         if is_over and snapshot.kuberay.has_purged(claim.state):
-            done = settle(steps.Succeed, claim, endings.kuberay_purged(snapshot, claim))
+            said = endings.kuberay_purged(snapshot, claim)
+            done = settle(steps.Succeed, claim, said, route="kuberay")
             return cancel_job(claim) or unless_copies_remain(snapshot, claim, done, now)
         if claim.status.settled:
             continue
@@ -157,13 +158,30 @@ def _advance(snapshot: Snapshot, claims: list[Claim], now: float) -> Step | None
 
 def _announce_wait(snapshot: Snapshot, now: float) -> Step | None:
     has_lasted = now - (deleted_at(snapshot.cluster) or now) >= _LONGEST_SILENT_WAIT
-    if not (snapshot.is_waiting and has_lasted and now < snapshot.deadline):
+    if not (snapshot.is_waiting and has_lasted and now < snapshot.deadline) or _is_on_course(
+        snapshot, now
+    ):
         return None
     is_told = any(claim.status.is_wait_reported for claim in snapshot.own_claims)
     for claim in (each for each in snapshot.own_claims if not each.status.is_wait_reported):
         told = () if is_told else notices.waiting(snapshot)
         return steps.Announce(claim.having(is_wait_reported=True), told)
     return None
+
+
+def _is_on_course(snapshot: Snapshot, now: float) -> bool:
+    """A head that uses its grace period, and a Job that is starting, are no news."""
+    usual_ends = [0.0]
+    for claim in snapshot.own_claims:
+        heads, job = snapshot.heads_of(claim), claim.status.job
+        if heads:
+            usual_ends.append(min(deleted_at(head) or 0 for head in heads) + _LONGEST_SILENT_WAIT)
+        elif not (claim.status.failed or claim.status.queued):
+            began = parse_time(job.started_at if job else claim.spec.heads_ended_at) or 0
+            usual_ends.append(
+                began + (_A_JOB_TAKES if claim.status.jobs_started else _LONGEST_SILENT_WAIT)
+            )
+    return now < min(max(usual_ends), (deleted_at(snapshot.cluster) or 0) + _LONGEST_USUAL_WAIT)
 
 
 def _end(snapshot: Snapshot) -> Step | None:
@@ -244,4 +262,10 @@ def _wait_for_head(snapshot: Snapshot, claim: Claim, now: float) -> Step:
 
 def _wishes(claim: Claim) -> object:
     spec = claim.spec
-    return (spec.annotations, spec.owner, spec.owner_annotations, spec.owner_deleted_at)
+    return (
+        spec.annotations,
+        spec.owner,
+        spec.owner_annotations,
+        spec.owner_deleted_at,
+        spec.attempt,
+    )

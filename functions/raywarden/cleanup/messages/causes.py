@@ -10,9 +10,10 @@ from raywarden.platform.kube.objects import Obj, finalizers_of, is_deleting, lis
 from raywarden.platform.names import Annotation
 from raywarden.platform.redis.addresses import ServiceName
 from raywarden.platform.settings import Mode
-from raywarden.platform.text import shell_word
+from raywarden.platform.text import format_size, shell_word
 from raywarden.platform.times import format_duration, format_time, parse_time
 from raywarden.ray.fault_tolerance import PASSWORD_VARIABLE
+from raywarden.ray.job_attempts import Attempt
 from raywarden.ray.ownership import ownership_options
 
 ROUTE_IS_JOB = f"{Annotation.ROUTE} is job"
@@ -74,7 +75,28 @@ def shown_phase(claim: Claim) -> str:
     return "Lost" if claim.status.lost and claim.is_kept else claim.status.phase
 
 
+def head_hold(claim: Claim) -> str:
+    until = claim.status.waits_until and f", or until {claim.status.waits_until}"
+    return (
+        claim.status.waits_for
+        and f"its head is held until claim {claim.status.waits_for} is purged{until}"
+    )
+
+
+def size(claim: Claim) -> str:
+    found = claim.status.size
+    why = "" if found.bytes is not None else ", as Redis would not say"
+    return f"{format_size(found.bytes)}{why} at {found.at}" if found.at else "not measured yet"
+
+
 def on_deletion(claim: Claim, policy: Policy) -> str:
+    if (
+        policy.is_on_failure
+        and claim.spec.owner
+        and claim.spec.attempt in ("", Attempt.UNKNOWN)
+        and policy.mode is Mode.RETAIN
+    ):
+        return "the keys outlive the cluster, unless its job succeeds or is suspended"
     if policy.mode is Mode.RETAIN or claim.spec.unswitched:
         return "the keys are kept when the cluster is deleted"
     return "the keys are purged when the cluster is deleted, unless another needs them"
@@ -134,6 +156,8 @@ def at(instant: float, now: float) -> str:
 
 
 def deleted_by(claim: Claim) -> str:
+    if claim.spec.expired:
+        return " (its retention expired)"
     return attribution(claim.status.deleted_by) if claim.status.deleted_by else ""
 
 

@@ -9,6 +9,7 @@ from raywarden.platform.names import Annotation, Reason
 from raywarden.platform.settings import Mode
 from raywarden.platform.times import format_duration
 from raywarden.ray.fault_tolerance import uses_redis
+from raywarden.ray.job_attempts import Attempt
 
 
 def kept_for(snapshot: Snapshot, claim: Claim, sharer: Sharer) -> str:
@@ -24,7 +25,16 @@ def kept_for(snapshot: Snapshot, claim: Claim, sharer: Sharer) -> str:
 def retained(snapshot: Snapshot, claim: Claim) -> Report:
     span = claim.policy(snapshot.settings).retain_for
     how_long = f" for {format_duration(span)}" if span else ""
-    why = "the cleanup mode is retain"
+    why = (
+        "`raywarden retain` asked for that"
+        if claim.spec.retention
+        else "the cleanup mode is retain"
+    )
+    if claim.policy(snapshot.settings).is_on_failure:
+        has_failed = claim.spec.attempt == Attempt.FAILED
+        why = (
+            "the job's attempt failed" if has_failed else "no job is known to have succeeded on it"
+        )
     if claim.policy(snapshot.settings).mode is not Mode.RETAIN:
         where = "was not restored" if claim.is_restored else "went while raywarden was uninstalled"
         why = f"nothing shows that a purge is wanted: the cluster {where}"

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from raywarden.cleanup.messages.causes import describe_head, whose
-from raywarden.cleanup.model import Claim, Report, Snapshot
-from raywarden.cleanup.model.policy import decide_policy
+from raywarden.cleanup.model import Claim, Phase, Report, Snapshot
 from raywarden.cleanup.model.wishes import asks_to_retain, recorded_annotations
 from raywarden.platform.kube.environment import Missing
 from raywarden.platform.kube.objects import (
@@ -41,11 +40,13 @@ def waiting(snapshot: Snapshot) -> tuple[Report, ...]:
     )
     if snapshot.policy.mode is Mode.STRICT:
         end = f"It stays even past its deadline, {deadline}, until {cleanup} is best-effort."
+    # Not once the purge has begun.
+    if heads or any(claim.status.last_error and not claim.status.job for claim in awaited):
+        end += f" To keep the keys and let it go now, annotate it with {cleanup}=retain."
     said = (
         f"The deletion of RayCluster {snapshot.name} waits for its Redis cleanup: "
-        f"{describe_head(heads[0]) if heads else cause}. {end} To keep the keys and let it go now, "
-        f"annotate it with {cleanup}=retain. For more: raywarden explain -n {snapshot.namespace} "
-        f"{snapshot.name}"
+        f"{describe_head(heads[0]) if heads else cause}. {end} For more: "
+        f"raywarden explain -n {snapshot.namespace} {snapshot.name}"
     )
     return _on_owner_too(snapshot, Report(Reason.WAITING, said, "waiting", is_warning=False))
 
@@ -88,6 +89,15 @@ def shared(
             f"{Annotation.CLEANUP}=strict."
         )
         return Report(Reason.HEAD_HELD, said, f"{claim.name} ended", about)
+    if (
+        other.status.phase is Phase.RETAINED
+        and other.spec.namespace_uid == claim.spec.namespace_uid
+    ):
+        said = (
+            f"{name} starts on the retained {state} of {whose(other, claim)}, with its apps and "
+            "actors. Its head adds to that state, and marks the earlier nodes and jobs as ended."
+        )
+        return Report(Reason.SHARED, said, f"{claim.name} retained", about, is_warning=False)
     said = (
         f"{name} shares {state} with {whose(other, claim)}, and may come up with its apps and "
         "actors. The keys stay until the last of them is gone."
@@ -101,15 +111,10 @@ def shared(
 
 
 def expiring(claim: Claim) -> Report:
-    longer = (
-        f"set a longer one on {claim.spec.owner.kind} {claim.spec.owner.name}, or "
-        if claim.spec.owner and not claim.spec.owner_gone
-        else ""
-    )
     said = (
         f"The retained {claim.state} will be purged at {claim.status.expiry_announced}, by "
-        f"{Annotation.RETAIN_FOR}. To keep it, {longer}start a cluster on that storage namespace "
-        f"with {Annotation.CLEANUP}=retain before then."
+        f"{Annotation.RETAIN_FOR}. To keep it for longer: raywarden retain "
+        f"-n {claim.spec.cluster.namespace} {claim.name} --for 30d"
     )
     return Report(Reason.WAITING, said, f"expiring {claim.status.expiry_announced}")
 
@@ -153,9 +158,9 @@ def warnings(snapshot: Snapshot, now: float) -> Iterator[Report]:
             "KubeRay counts it as this cluster's head, and starts no other until it is gone."
         )
         yield Report(Reason.HEAD_HELD, said, uid_of(heads[0]), reference(cluster))
-    own, owners = recorded_annotations(cluster), recorded_annotations(snapshot.owner)
-    is_written = decide_policy(own, owners, snapshot.settings).mode is Mode.RETAIN
-    if policy.mode is Mode.RETAIN and not is_written:
+    is_written = snapshot.written_policy.mode is Mode.RETAIN
+    is_commanded = any(claim.spec.retention for claim in snapshot.own_claims)
+    if policy.mode is Mode.RETAIN and not (is_written or is_commanded):
         said = (
             "The annotation that asked to retain this cluster's Redis state has gone, and it "
             f"will still be retained. To have it purged, set {Annotation.CLEANUP}=best-effort."

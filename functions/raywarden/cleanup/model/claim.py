@@ -26,6 +26,7 @@ from raywarden.platform.settings import Mode, Settings
 from raywarden.platform.shares import Work
 from raywarden.platform.times import format_time, parse_time
 from raywarden.ray.fault_tolerance import State
+from raywarden.ray.job_attempts import Attempt
 
 PURGEABLE = "Purgeable"
 _SPEC_FIELDS = frozenset(Spec.__struct_fields__)
@@ -167,9 +168,22 @@ class Claim(Struct, frozen=True):
         return now - (parse_time(self.status.since) or now)
 
     def policy(self, settings: Settings) -> Policy:
-        annotations = (self.spec.annotations, self.spec.owner_annotations)
-        asked = decide_policy(*annotations, settings, owner_gone=self.spec.owner_gone)
-        return replace_choice(asked, mode=Mode.BEST_EFFORT) if self.spec.purge_asked else asked
+        spec = self.spec
+        is_job = spec.owner and spec.owner.kind == "RayJob"
+        asked = decide_policy(
+            spec.annotations,
+            spec.owner_annotations,
+            settings,
+            owner_gone=spec.owner_gone,
+            attempt=spec.attempt or (Attempt.UNKNOWN if is_job else Attempt.NONE),
+        )
+        if spec.purge_asked:
+            return replace_choice(asked, mode=Mode.BEST_EFFORT, is_on_failure=False)
+        if spec.retention:
+            span = asked.retain_for if spec.retention.seconds is None else spec.retention.seconds
+            kept = replace_choice(asked, mode=Mode.RETAIN, retain_for=span, is_on_failure=False)
+            return replace_choice(kept, is_retain_explicit=True)
+        return asked
 
     def entering(self, phase: Phase, now: float) -> Self:
         since = format_time(now, precise=True)

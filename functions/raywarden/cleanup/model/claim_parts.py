@@ -6,7 +6,7 @@ from msgspec import field
 
 from raywarden.cleanup.model.access import Access
 from raywarden.platform.kube.stored import Stored
-from raywarden.platform.redis.identity import ServerIdentity
+from raywarden.platform.redis.identity import Memory, ServerIdentity
 from raywarden.ray.ownership import KnownHead
 
 
@@ -74,6 +74,21 @@ class Condition(Stored, frozen=True):
     last_probe_time: str = ""
 
 
+class Size(Stored, frozen=True):
+    """Of the keys when they were last looked at, and of their whole Redis then."""
+
+    at: str = ""
+    bytes: int | None = None
+    memory: Memory | None = None
+
+
+class Retention(Stored, frozen=True):
+    """As `raywarden retain` asked for it. `seconds` of None leaves that to the annotations."""
+
+    at: str
+    seconds: int | None = None
+
+
 class Spec(Stored, frozen=True):
     cluster: Ref
     redis: str
@@ -113,6 +128,12 @@ class Spec(Stored, frozen=True):
     kept_for_owner: bool = False
     # Somebody, or `retain-for`, has ended the retention that the annotations ask for.
     purge_asked: bool = False
+    expired: bool = False
+    retention: Retention | None = None
+    # How the RayJob's attempt on this cluster ended, once that has been seen.
+    attempt: str = ""
+    # Of the claims in its namespace whose retained state it has taken over.
+    earlier_owners: tuple[Ref, ...] = ()
     # The head has a Redis without the fault-tolerance switch. Such state is only listed.
     unswitched: bool = False
 
@@ -153,6 +174,8 @@ class Status(Stored, frozen=True):
     came_before: tuple[str, ...] = ()
     # The claim that holds this cluster's head.
     waits_for: str = ""
+    waits_until: str = ""
+    size: Size = Size()
     is_wait_reported: bool = field(default=False, name="waitReported")
     # When the end of the retention was announced, and for when.
     expiry_warned_at: str = ""

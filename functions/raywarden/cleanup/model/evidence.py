@@ -8,7 +8,7 @@ import msgspec
 from raywarden.platform.kube.objects import digest
 from raywarden.platform.kube.stored import Stored
 from raywarden.platform.redis import errors
-from raywarden.platform.redis.identity import ServerIdentity
+from raywarden.platform.redis.identity import Memory, ServerIdentity
 
 # Seconds for which a Job may act on a function's word that nobody needs the state.
 GO_AHEAD_LASTS = 10
@@ -55,6 +55,10 @@ class Probe(Stored, frozen=True):
     storages: tuple[str, ...] = ()
     # A live head writes KV again, but not NODE. None where the probe was not for this name.
     has_nodes: bool | None = None
+    # In bytes. A Job gives one for each of `storages` instead.
+    size: int | None = None
+    sizes: tuple[int | None, ...] = ()
+    memory: Memory | None = None
 
     @classmethod
     def of_failure(cls, error: Exception) -> Self:
@@ -71,6 +75,17 @@ class Probe(Stored, frozen=True):
         return self.finding in (Finding.KEYS_FOUND, Finding.SIGNED_IN)
 
 
+class Census(Stored, frozen=True):
+    """The largest states on a Redis, in bytes. Those that have a claim go by their tags."""
+
+    claimed: dict[str, int | None] = {}
+    unclaimed: dict[str, int | None] = {}
+    # The unclaimed ones for which there was no room.
+    others: int = 0
+    others_size: int | None = 0
+    memory: Memory | None = None
+
+
 class Result(Stored, frozen=True):
     """A container's termination message. `keys` is None where it does not say."""
 
@@ -80,6 +95,8 @@ class Result(Stored, frozen=True):
     probes: tuple[Probe, ...] = ()
     # Of a purge that was refused: no stranger was found, but the table could not be read.
     is_unknown: bool = False
+    size: int | None = None
+    census: Census | None = None
 
     @classmethod
     def read(cls, written: str) -> Self:

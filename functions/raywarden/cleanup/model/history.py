@@ -65,12 +65,19 @@ def bequest(claim: Claim, heir: Claim, now: float) -> Claim:
     return told_of(heir, to_be_looked_at(news, now))
 
 
+def with_earlier_owners(claim: Claim, owners: Iterable[Ref | None]) -> Claim:
+    others = (each for each in owners if each and each != claim.spec.owner)
+    return claim.having(earlier_owners=tuple(dict.fromkeys(others))[-_MOST_COPIES:])
+
+
 def told_of(claim: Claim, news: Claim) -> Claim:
     """With what another cluster's cleanup has learnt about the state."""
     ours, theirs = claim.spec, news.spec
     servers = [each for each in (ours.server, theirs.server) if each]
     latest = max(servers, key=lambda each: each.seen_at, default=None)
     left = (each for each in servers if latest and each.is_another(latest))
+    if news.name == claim.name:
+        claim = with_earlier_owners(claim, (*ours.earlier_owners, *theirs.earlier_owners))
     return knowing(claim, theirs.known_heads).having(
         heads_began_at=min(ours.heads_began_at, theirs.heads_began_at),
         heads_ended_at=ours.heads_ended_at and max(ours.heads_ended_at, theirs.heads_ended_at),

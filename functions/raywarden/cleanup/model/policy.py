@@ -18,6 +18,7 @@ from raywarden.platform.settings import (
     parse_timeout,
 )
 from raywarden.platform.times import HOUR, parse_duration
+from raywarden.ray.job_attempts import Attempt
 
 T = TypeVar("T")
 _Pairs = tuple[tuple[str, str], ...]
@@ -34,6 +35,12 @@ class Policy:
     retain_for: int = 0
     # Somebody asked for it. A misspelling and the fleet's default retain too, but do not say so.
     is_retain_explicit: bool = False
+    # `mode` is what `retain-on-failure` comes to for this cluster.
+    is_on_failure: bool = False
+
+    @property
+    def named_mode(self) -> Mode:
+        return Mode.RETAIN_ON_FAILURE if self.is_on_failure else self.mode
 
     @property
     def keeps_for(self) -> float:
@@ -51,14 +58,21 @@ def _parse_key_ttl(value: str) -> int:
 
 
 def decide_policy(
-    cluster: dict[str, str], owner: dict[str, str], settings: Settings, *, owner_gone: bool = False
+    cluster: dict[str, str],
+    owner: dict[str, str],
+    settings: Settings,
+    *,
+    owner_gone: bool = False,
+    attempt: str = Attempt.UNKNOWN,
 ) -> Policy:
-    return _policy(tuple(cluster.items()), tuple(owner.items()), settings, owner_gone)
+    return _policy(tuple(cluster.items()), tuple(owner.items()), settings, owner_gone, attempt)
 
 
 # One cleanup asks fifty times.
 @lru_cache(256)
-def _policy(of_cluster: _Pairs, of_owner: _Pairs, settings: Settings, owner_gone: bool) -> Policy:
+def _policy(
+    of_cluster: _Pairs, of_owner: _Pairs, settings: Settings, owner_gone: bool, attempt: str
+) -> Policy:
     cluster, owner, problems = dict(of_cluster), dict(of_owner), list[str]()
 
     def read(key: Annotation, parse: Callable[[str], T], fallback: T, consequence: str) -> list[T]:
@@ -80,13 +94,27 @@ def _policy(of_cluster: _Pairs, of_owner: _Pairs, settings: Settings, owner_gone
     if owner_gone and modes == [Mode.BEST_EFFORT, Mode.STRICT]:
         # Nobody can edit an owner that is gone, so its `strict` must not hold the cluster for ever.
         modes = [Mode.BEST_EFFORT]
-    modes += [Mode.RETAIN for each in (cluster, owner) if asks_to_retain(each)]
+    modes += [
+        Mode.RETAIN
+        for each in (cluster, owner)
+        if asks_to_retain(each) and Annotation.CLEANUP not in each
+    ]
     for key in lookalikes(cluster | owner):
         problems.append(
             f"{key[:100]!r} is not one of raywarden's annotations. The Redis state is retained "
             f"until it is removed. To ask for that, annotate with {Annotation.CLEANUP}=retain."
         )
         modes.append(Mode.RETAIN)
+    mode = max(modes, key=list(Mode).index, default=settings.default_cleanup)
+    if is_on_failure := mode is Mode.RETAIN_ON_FAILURE:
+        if modes and attempt == Attempt.NONE:
+            problems.append(
+                f"Annotation {Annotation.CLEANUP} is {mode}, but no RayJob owns this cluster, so "
+                "nothing tells whether it failed. The Redis state will be retained."
+            )
+        is_fine = attempt in (Attempt.SUCCEEDED, Attempt.SUSPENDED) or not (modes or attempt)
+        otherwise = Mode.STRICT if Mode.STRICT in modes and not owner_gone else Mode.BEST_EFFORT
+        mode = otherwise if is_fine else Mode.RETAIN
     timeouts = read(
         Annotation.TIMEOUT,
         parse_timeout,
@@ -110,7 +138,8 @@ def _policy(of_cluster: _Pairs, of_owner: _Pairs, settings: Settings, owner_gone
     return Policy(
         next_start=max(starts, key=list(NextStart).index, default=settings.default_next_start),
         retain_for=max(spans, default=settings.default_retain_for) if all(spans) else 0,
-        mode=max(modes, key=list(Mode).index, default=settings.default_cleanup),
+        mode=mode,
+        is_on_failure=is_on_failure,
         timeout=max(timeouts, default=settings.default_timeout),
         route=max(routes, key=list(RouteChoice).index, default=settings.default_route),
         key_ttl=max(ttls) if ttls and all(ttls) else 0,

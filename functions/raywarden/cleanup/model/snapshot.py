@@ -33,6 +33,7 @@ from raywarden.platform.redis.identity import ServerIdentity
 from raywarden.platform.settings import Settings
 from raywarden.ray import kuberay_job
 from raywarden.ray.fault_tolerance import is_our_business, wants_claim
+from raywarden.ray.job_attempts import Attempt, attempt_on, is_of_a_job
 from raywarden.ray.kuberay_job import KubeRayJob, Stage
 from raywarden.ray.lineage import belongs_to
 from raywarden.ray.ownership import NodeTable, Ownership
@@ -147,9 +148,14 @@ class Snapshot(Struct, frozen=True):
     def policy(self) -> Policy:
         for claim in self.own_claims:
             return claim.policy(self.settings)
-        return decide_policy(
-            recorded_annotations(self.cluster), recorded_annotations(self.owner), self.settings
-        )
+        return self.written_policy
+
+    @property
+    def written_policy(self) -> Policy:
+        """By the cluster and its owner as they are now, with nothing that a claim remembers."""
+        wishes = recorded_annotations(self.cluster), recorded_annotations(self.owner)
+        attempt = attempt_on(self.name, self.owner) if is_of_a_job(self.cluster) else Attempt.NONE
+        return decide_policy(*wishes, self.settings, attempt=attempt)
 
     @property
     def deadline(self) -> float:

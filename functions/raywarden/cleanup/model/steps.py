@@ -35,6 +35,8 @@ class Report(Step, frozen=True):
     about: Obj | None = None
     # Where it is not what its reason usually is.
     is_warning: bool | None = None
+    # For its outcome, where the claim does not tell: `keys`, `bytes` and `route`.
+    details: Obj = {}
 
     @property
     def identity(self) -> tuple[object, ...]:

@@ -1,13 +1,13 @@
 """The RedisClaimView: a claim as its tenant may see it, in the tenant's namespace.
 
-Nothing is ever decided from one. All that raywarden reads back is the label that asks for a retry.
+Nothing is ever decided from one. All that raywarden reads back is a request, from its metadata.
 """
 
 from enum import StrEnum
 
 from raywarden.cleanup.model.claim import Claim
 from raywarden.cleanup.model.claim_body import API_VERSION, sections
-from raywarden.cleanup.model.claim_parts import Obstacle, Phase, Spec
+from raywarden.cleanup.model.claim_parts import Obstacle, Phase, Size, Spec
 from raywarden.platform.eventing.hints import VIEW_KIND
 from raywarden.platform.kube.objects import Obj, digest, uid_of
 from raywarden.platform.names import Annotation
@@ -18,13 +18,17 @@ from raywarden.platform.settings import RouteChoice, Settings
 class Request(StrEnum):
     RETRY = "retry"
     PURGE_RETAINED = "purge-retained"
+    # For as long as the view's `retain-for` annotation says, if it has one.
+    RETAIN = "retain"
 
 
 def view_of(claim: Claim, settings: Settings) -> Obj:
     """The fleet's defaults are written out, since a tenant cannot read the settings."""
     policy = claim.policy(settings)
     effective = {
-        Annotation.CLEANUP: policy.mode,
+        Annotation.CLEANUP: policy.named_mode
+        if claim.spec.owner and claim.spec.owner.kind == "RayJob"
+        else policy.mode,
         Annotation.TIMEOUT: policy.timeout,
         Annotation.NEXT_START: policy.next_start,
         Annotation.RETAIN_FOR: f"{policy.retain_for}s" if policy.retain_for else "off",
@@ -35,6 +39,9 @@ def view_of(claim: Claim, settings: Settings) -> Obj:
         head_pods=() if is_live else claim.spec.head_pods,
         annotations={str(key): str(value) for key, value in effective.items()},
         owner=claim.spec.owner,
+        earlier_owners=spec.earlier_owners,
+        attempt=spec.attempt,
+        retention=None if spec.purge_asked else spec.retention,
         deleted_at=claim.spec.deleted_at,
         phase=claim.status.phase,
         since=claim.status.since,
@@ -45,6 +52,8 @@ def view_of(claim: Claim, settings: Settings) -> Obj:
         obstacle=claim.status.obstacle,
         expiry_warned_at=claim.status.expiry_warned_at,
         waits_for=claim.status.waits_for,
+        waits_until=claim.status.waits_until,
+        size=Size(claim.status.size.at, claim.status.size.bytes),
         shared_with="" if is_live else claim.status.shared_with,
         lost=claim.status.lost,
         kept_for_owner=claim.spec.kept_for_owner,

@@ -43,7 +43,7 @@ from raywarden.platform.kube.objects import (
     version_of,
 )
 from raywarden.platform.redis.errors import Busy, NotAllowed
-from raywarden.platform.times import parse_time
+from raywarden.platform.times import format_time, parse_time
 from raywarden.ray import kuberay_job
 from raywarden.ray.fault_tolerance import cluster_behind
 from raywarden.ray.head_settings import Head
@@ -80,13 +80,13 @@ def read(
                 if claim.status.job
                 else None
             )
-            return snapshot.learn(claim, job=_judge(context, named, job))
+            return snapshot.learn(claim, job=read_job(context, named, job))
         case steps.NeedProbe(claim):
             return snapshot.learn(claim, probe=_probe(context, snapshot, claim))
         case steps.NeedProbeJob(claim):
             name = probe_job_name(claim, Keyring(context, snapshot, claim).originals)
             job = context.kube.get(JOBS, claim.spec.cluster.namespace, name)
-            report = _judge(context, Job(name, uid_of(job)), job) if job else None
+            report = read_job(context, Job(name, uid_of(job)), job) if job else None
             return snapshot.learn(claim, probe_job=ProbeJob(job, report))
         case steps.NeedService(claim):
             return snapshot.learn(claim, service=_service(context, claim))
@@ -163,8 +163,13 @@ def _with_keys(session: Session, snapshot: Snapshot, claim: Claim) -> Snapshot:
     found = session.find(snapshot, claim)
     # With protobuf, which most events do not need.
     from raywarden.ray.nodes import read_nodes
+    from raywarden.ray.sizes import size_of
 
     server = session.server(snapshot, claim).identity()
+    # A deletion does not wait to find out whether its Redis will say.
+    if claim.status.size.bytes is not None or not (claim.is_awaited or claim.status.size.at):
+        size = replace(claim.status.size, at=format_time(time.time()), bytes=size_of(found.keys))
+        snapshot = snapshot.with_claim(claim.having(size=size))
     return snapshot.learn(claim, keys=len(found.names), nodes=read_nodes(found), server=server)
 
 
@@ -183,7 +188,7 @@ def _probe(context: Context, snapshot: Snapshot, claim: Claim) -> Probe:
         return Probe.of_failure(error)
 
 
-def _judge(context: Context, named: Job, job: Obj | None) -> JobReport:
+def read_job(context: Context, named: Job, job: Obj | None) -> JobReport:
     kube, namespace, uid, refusal = context.kube, namespace_of(job), named.uid, ""
     labels = f"batch.kubernetes.io/controller-uid={uid}"
     pods = kube.cached(PODS, namespace, labels=labels, since=_finished_at(job)) if job else []

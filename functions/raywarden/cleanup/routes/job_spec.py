@@ -19,7 +19,10 @@ from raywarden.ray.ownership import OwnHeads, ownership_options
 _RESULT_OPTION = "--result-to=/dev/termination-log"
 _GO_AHEAD = "raywarden-go-ahead"
 _KEPT_FOR_ITS_LOGS = 3600
-_PROBE_DEADLINE = 120
+_PROBE = ["python", "-m", "raywarden.cli.probe"]
+_PROBE_DEADLINE, _SCAN_DEADLINE = 120, 600
+# Linux allows an argument 128 KiB.
+_MOST_TAGS = 10_000
 # Their tags fill a third of a termination message.
 _MOST_PROBED = 100
 _IMAGE_FILES = "raywarden-files"
@@ -50,6 +53,7 @@ def purge_job(
         f"--watch-seconds={settings.writer_watch:g}",
         f"--watch={'always' if late else 'after-waiting'}",
         *ownership_options(own, claim.spec.cluster.name),
+        *(() if claim.status.size.bytes is None else ["--measure"]),
     ]
     job = _job(claim, name, pod, settings, ["raywarden", "purge"], arguments, timeout)
     # A pod may start minutes after the checks, and has no token to make them again. So it waits
@@ -65,9 +69,14 @@ def purge_job(
 
 
 def probe_job(claim: Claim, pod: Pod, settings: Settings, storages: list[str]) -> Obj:
-    name, command = probe_job_name(claim, pod.material), ["python", "-m", "raywarden.cli.probe"]
+    name = probe_job_name(claim, pod.material)
     arguments = [f"--storage-namespace={each}" for each in dict.fromkeys(storages)]
-    return _job(claim, name, pod, settings, command, arguments[:_MOST_PROBED], _PROBE_DEADLINE)
+    return _job(claim, name, pod, settings, _PROBE, arguments[:_MOST_PROBED], _PROBE_DEADLINE)
+
+
+def scan_job(claim: Claim, name: str, pod: Pod, settings: Settings, tags: list[str]) -> Obj:
+    arguments = [f"--census={','.join(tags[:_MOST_TAGS])}"]
+    return _job(claim, name, pod, settings, _PROBE, arguments, _SCAN_DEADLINE)
 
 
 def from_own_secret(access: Access, name: str, material: Material) -> Access:

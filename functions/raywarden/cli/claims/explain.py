@@ -1,25 +1,12 @@
 """`raywarden explain`: why a cluster is still there, by the functions' own decision."""
 
-import time
-
 import click
 
-from raywarden.cleanup.messages.causes import at
-from raywarden.cleanup.model import Claim, Snapshot
-from raywarden.cleanup.observe.lookups import with_cluster, with_pods
-from raywarden.cleanup.observe.step import observe
-from raywarden.cli.claims.explain_claim import explain_claim, explain_view
 from raywarden.cli.shared.connection import Connection, with_connection
-from raywarden.cli.shared.drain_status import describe_leaving, leaving_pods
+from raywarden.cli.shared.explanation import explanation, lines_of
 from raywarden.cli.shared.output import output_option, print_json, printable
 from raywarden.cli.shared.targets import find_target, second_word
-from raywarden.platform import names
-from raywarden.platform.context import Context
-from raywarden.platform.kube.api import NAMESPACES
-from raywarden.platform.kube.objects import Obj, finalizers_of, listing, name_of
-from raywarden.platform.settings import Mode
-from raywarden.ray.fault_tolerance import is_managed_elsewhere, uses_redis
-from raywarden.ray.kuberay_job import Stage
+from raywarden.platform.kube.objects import name_of
 
 
 @click.command()
@@ -30,103 +17,30 @@ from raywarden.ray.kuberay_job import Stage
 def explain(connection: Connection, name: str, second: str | None, output: str) -> None:
     """Say why a cluster is still there, and what comes next.
 
-    NAME is a RayCluster, RayService or RayJob, present or deleted, or a claim. It changes nothing
-    and dials no Redis.
+    NAME is a RayCluster, RayService or RayJob, present or deleted; a claim; or a storage
+    namespace or a Redis key. It changes nothing and dials no Redis.
 
     \b
     Examples:
       raywarden explain -n team-a my-cluster
       raywarden explain -n team-a rayservice/my-service
       raywarden explain -A my-cluster -o json
+      raywarden explain RAY6f1c2a9e-3b7d-4c55-9e10-2d8f4a7b1c03@KV
     """
-    namespace, clusters, _ = find_target(connection, name, second)
+    namespace, clusters, _, owner = find_target(connection, name, second)
+    if owner:
+        why = "has no cluster, and nothing is kept or owed for it."
+        found = {"namespace": namespace, "name": name_of(owner), "why": why, "next": ""}
+        if output == "json":
+            print_json(found | {"claims": [], "leavingPods": [], "others": []})
+        else:
+            click.echo(f"{owner['kind']} {namespace}/{name_of(owner)} {why}")
+        return
     views = connection.claims() if connection.is_tenant else None
     context = connection.context(dry_run=True)
-    first, *others = (_explain(context, namespace, each, views) for each in clusters)
+    first, *others = (explanation(context, namespace, each, views) for each in clusters)
     if output == "json":
         print_json(first | {"others": others})
     else:
-        click.echo(
-            "\n\n".join("\n".join(map(printable, _lines(each))) for each in (first, *others))
-        )
-
-
-def _explain(context: Context, namespace: str, name: str, views: list[Claim] | None) -> Obj:
-    if views is None:
-        snapshot = observe(context, namespace, name)
-        claims = [explain_claim(context, snapshot, claim) for claim in snapshot.claims]
-    else:
-        own = tuple(view for view in views if view.spec.cluster.name == name)
-        snapshot = Snapshot(context.settings, namespace, name, claims=own)
-        snapshot = with_pods(context, with_cluster(context, snapshot))
-        claims = [explain_view(snapshot, view) for view in own]
-    why, following = _explain_cluster(context, snapshot)
-    found = {"namespace": namespace, "name": name, "why": why, "next": following, "claims": claims}
-    return found | {"leavingPods": leaving_pods(context, snapshot.cluster)}
-
-
-def _lines(found: Obj) -> list[str]:
-    lines = [f"RayCluster {found['namespace']}/{found['name']} {found['why']}"]
-    lines += [f"  Next: {found['next']}"] if found["next"] else []
-    for each in found["claims"]:
-        lines += ["", f"Claim {each['claim']} is {each['phase']}: {each['state']}"]
-        labels = {
-            "purgeable": "Purgeable",
-            "route": "Route",
-            "why": "Why",
-            "lastError": "Last error",
-            "next": "Next",
-        }
-        lines += [f"  {label}: {each[key]}" for key, label in labels.items() if each[key]]
-    return lines + describe_leaving(found["leavingPods"])
-
-
-def _explain_cluster(context: Context, snapshot: Snapshot) -> tuple[str, str]:
-    cluster, policy, now = snapshot.cluster, snapshot.policy, time.time()
-    if cluster is None:
-        return "is gone.", ""
-    unreadable = (
-        f" Its Redis settings cannot be read: {snapshot.problem}." if snapshot.problem else ""
-    )
-    if (
-        snapshot.is_live
-        and snapshot.own_claims
-        and all(c.spec.unswitched for c in snapshot.own_claims)
-    ):
-        return "is not being deleted. Its head uses Redis, but fault tolerance is not on.", ""
-    if snapshot.is_live and snapshot.own_claims:
-        invalid = "".join(f" {each}" for each in policy.problems)
-        return f"is not being deleted. Its cleanup mode is {policy.mode}.{unreadable}{invalid}", ""
-    if snapshot.is_live:
-        return f"is not being deleted, and has no claim.{unreadable or _why_no_claim(snapshot)}", ""
-    ours = (names.FINALIZER, names.KUBERAY_FINALIZER) if snapshot.is_waiting else ()
-    others = listing(each for each in finalizers_of(cluster) if each not in ours)
-    if not snapshot.is_waiting:
-        return f"is held only by finalizers that are not raywarden's: {others}.", ""
-    if snapshot.manifest and not context.kube.get(NAMESPACES, "", snapshot.namespace):
-        return (
-            "is being deleted, but Kubernetes refuses to change it while its namespace is missing.",
-            f"nothing, until: kubectl create namespace {snapshot.namespace}",
-        )
-    why = f"is being deleted, and waits for its Redis cleanup.{unreadable}"
-    if snapshot.kuberay.stage is Stage.ACTIVE:
-        why += f" KubeRay's cleanup Job {name_of(snapshot.kuberay.body)} has not finished."
-    why += others and f" Other finalizers hold it too: {others}."
-    if policy.mode is Mode.STRICT:
-        return (
-            why,
-            f"it stays until the cleanup succeeds, or {names.Annotation.CLEANUP} is best-effort.",
-        )
-    return (
-        why,
-        f"it is released when the cleanup ends, and {at(snapshot.deadline, now)} at the latest.",
-    )
-
-
-def _why_no_claim(snapshot: Snapshot) -> str:
-    cluster = snapshot.cluster or {}
-    if not uses_redis(cluster):
-        return " It keeps no state in Redis."
-    if is_managed_elsewhere(cluster):
-        return " Another controller manages it."
-    return " Its Redis is inside its head pod." if snapshot.manifest else " Its Events may say why."
+        blocks = ("\n".join(map(printable, lines_of(each))) for each in (first, *others))
+        click.echo("\n\n".join(blocks))

@@ -4,17 +4,16 @@ import time
 
 import click
 
-from raywarden.cleanup.apply.store import store
 from raywarden.cleanup.decide.retention import granted
+from raywarden.cleanup.messages.causes import size
 from raywarden.cleanup.model import Claim, Phase
 from raywarden.cleanup.model.views import Request
+from raywarden.cli.claims.requests import ask, change, own_name
 from raywarden.cli.shared.connection import Connection, with_connection
-from raywarden.cli.shared.output import confirm, output_option, print_json, yes_option
+from raywarden.cli.shared.output import confirm, output_option, print_json, say, yes_option
 from raywarden.cli.shared.targets import find_target, second_word
-from raywarden.platform.context import until_fresh
-from raywarden.platform.kube.api import RAY_CLUSTERS, VIEWS
-from raywarden.platform.kube.objects import listing, uid_of
-from raywarden.platform.names import REQUEST_LABEL
+from raywarden.platform.kube.api import RAY_CLUSTERS
+from raywarden.platform.kube.objects import counted, uid_of
 
 
 @click.command()
@@ -35,7 +34,8 @@ def retry(
     """Have raywarden try a claim again.
 
     NAME is a claim, or a cluster, RayService or RayJob that has some. Every safety check still
-    applies. For a live cluster, it repeats the preflight.
+    applies. For a live cluster, it repeats the preflight. --purge-retained shows every
+    retained claim that NAME has, and asks once.
 
     \b
     Examples:
@@ -67,28 +67,24 @@ def retry(
 
 
 def _confirm_purge(connection: Connection, chosen: list[Claim], *, yes: bool) -> None:
-    if len(chosen) > 1:
-        # --yes must not reach further than whoever wrote it can have meant.
-        raise click.ClickException(
-            f"several claims are retained; name one of {listing(c.name for c in chosen)}"
-        )
-    (claim,) = chosen
-    if (
-        uid_of(
-            connection.kube.get(RAY_CLUSTERS, claim.spec.cluster.namespace, claim.spec.cluster.name)
-        )
-        == claim.spec.cluster.uid
-    ):
-        raise click.ClickException(f"its cluster still exists. Try: raywarden explain {claim.name}")
-    confirm(f"Purge {claim.state}?", yes=yes)
+    for claim in chosen:
+        cluster = claim.spec.cluster
+        if (
+            uid_of(connection.kube.get(RAY_CLUSTERS, cluster.namespace, cluster.name))
+            == cluster.uid
+        ):
+            raise click.ClickException(
+                f"its cluster still exists. Try: raywarden explain {claim.name}"
+            )
+    for claim in chosen:
+        say(f"Claim {claim.name} retains {claim.state}: {size(claim)}.")
+    confirm(f"Purge {counted(len(chosen), 'retained state')}?", yes=yes)
 
 
 def _ask(connection: Connection, chosen: Claim, request: Request) -> Claim:
     if connection.is_tenant:
-        path = VIEWS.path(chosen.spec.cluster.namespace, chosen.name)
-        marks = {"metadata": {"labels": {REQUEST_LABEL: request}}}
-        return Claim.read(connection.kube.request("PATCH", path, marks))
-    context = connection.context(dry_run=False)
-    return until_fresh(
-        lambda: store(context, granted(connection.find_claim(chosen.name), request, time.time()))
+        return ask(connection, chosen, request)
+    named = {"deleted_by": own_name(connection)} if request is Request.PURGE_RETAINED else {}
+    return change(
+        connection, chosen, lambda now: granted(now, request, time.time()).having(**named)
     )

@@ -7,10 +7,11 @@ from itertools import chain
 
 import click
 from rich.console import Console
-from rich.filesize import decimal
 from rich.progress import Progress
 
 from raywarden.cleanup.decide.sharing import will_start_again
+from raywarden.cleanup.messages.causes import shown_phase
+from raywarden.cleanup.model import Phase
 from raywarden.cli.keys.redis_options import (
     BadRedisSettings,
     address_option,
@@ -41,6 +42,7 @@ from raywarden.platform.kube.objects import (
 )
 from raywarden.platform.redis.errors import InUse, RedisFailure
 from raywarden.platform.redis.server import Server, open_server
+from raywarden.platform.text import format_size
 from raywarden.ray import redis_census, redis_state
 from raywarden.ray.fault_tolerance import cluster_behind, may_name_redis, pins_storage, uses_redis
 from raywarden.ray.head_settings import CannotStart, Head
@@ -48,6 +50,7 @@ from raywarden.ray.lineage import next_cluster_of
 from raywarden.ray.nodes import last_head
 from raywarden.ray.ownership import KnownHead
 from raywarden.ray.redis_state import Found
+from raywarden.ray.sizes import size_of
 
 # Each storage namespace under watch takes a connection, or several on a Cluster.
 _WATCHED_AT_ONCE = 50
@@ -94,7 +97,7 @@ def orphans(
     used = _in_use(connection, must_be_complete=delete)
     try:
         with open_server(target, credentials, timeout) as server:
-            found = _scan(server)
+            found = every = _scan(server)
             used |= _in_use(connection, must_be_complete=delete)
             found = _without_running_head(connection, [e for e in found if _name(e) not in used])
             if unknown := set(only) - set(map(_name, found)):
@@ -103,6 +106,7 @@ def orphans(
             rows = {_name(each): _row(each) for each in found}
             if output == "text":
                 _show(rows)
+            _say_what_is_listed(connection, every)
             if delete and found:
                 confirm(
                     f"Delete {counted(len(found), 'storage namespace')} from {target}?", yes=yes
@@ -119,7 +123,7 @@ def _name(found: Found) -> str:
 
 
 def _row(found: Found) -> Obj:
-    size = redis_census.size_of(found)
+    size = size_of(found.keys)
     return {
         "storageNamespace": _name(found),
         "keys": len(found.names),
@@ -148,7 +152,7 @@ def _show(rows: dict[str, Obj]) -> None:
             (
                 name,
                 row["keys"],
-                decimal(row["bytes"]),
+                format_size(row["bytes"]),
                 *(text(row, "lastHead", key) for key in ("name", "started")),
             )
             for name, row in rows.items()
@@ -156,6 +160,24 @@ def _show(rows: dict[str, Obj]) -> None:
         print_table(("STORAGE NAMESPACE", "KEYS", "SIZE", "LAST HEAD", "STARTED"), cells)
     else:
         say("No orphans found.")
+
+
+def _say_what_is_listed(connection: Connection, found: list[Found]) -> None:
+    """No orphans is not the same as nothing left over."""
+    present = {_name(each): each for each in found}
+    left = [
+        claim
+        for claim in connection.claims()
+        if claim.status.phase is not Phase.ACTIVE and claim.spec.storage_namespace in present
+    ]
+    for claim in left[:20]:
+        storage = claim.spec.storage_namespace
+        say(
+            f"Not an orphan: {storage} ({format_size(size_of(present[storage].keys))}) is "
+            f"{shown_phase(claim).lower()}. See: raywarden explain {claim.name}"
+        )
+    if left[20:]:
+        say(f"{len(left) - 20} more are owed or retained. See: raywarden usage -A")
 
 
 def _scan(server: Server) -> list[Found]:

@@ -14,6 +14,7 @@ from cloudevents.http import CloudEvent
 from raywarden.audit.decide import parse_json
 from raywarden.audit.handler import AuditIngress
 from raywarden.cleanup.handler import CleanupDeadline, FinalizerCleanup
+from raywarden.cli.local.aim import aimed, how_it_stands, is_meant_for
 from raywarden.cli.shared.connection import Connection, with_connection
 from raywarden.cli.shared.output import Journal, output_option, print_json
 from raywarden.outcomes.handler import PubSubPublisher
@@ -64,6 +65,7 @@ class _ShownBus(Bus):
     type=click.Choice([str(each) for each in Function]),
     help="By default, the one that such an event is chiefly for.",
 )
+@click.option("--object", "target", metavar="[KIND/]NAME", help="Aim the event at this object.")
 @click.option("--url", help="POST it to a running function or broker instead.")
 @click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
 @output_option
@@ -72,6 +74,7 @@ def invoke(
     connection: Connection,
     file: BinaryIO,
     function: str | None,
+    target: str | None,
     url: str | None,
     dry_run: bool,
     output: str,
@@ -86,6 +89,7 @@ def invoke(
     \b
     Examples:
       raywarden invoke events/raycluster-deleting.json --dry-run
+      raywarden invoke events/revisit.json -n team-b --object rayjob/nightly --dry-run
       raywarden invoke events/raycluster-added.json --function worker_group_guard
       raywarden invoke events/ping.json --url http://127.0.0.1:8080
     """
@@ -93,6 +97,7 @@ def invoke(
     try:
         content = parse_json(file.read())
         event = _as_event(content)
+        event = aimed(connection, event, target) if target else event
         chosen = Function(function) if function else _function_for(event)
         if output == "text":
             click.echo(f"{event['type'] if event else 'audit input'} -> {url or chosen}")
@@ -104,7 +109,11 @@ def invoke(
     except Malformed as error:
         raise click.UsageError(f"{file.name} would be answered with 400: {error}") from None
     if not journal.entries:
-        logs.info("the event shows that nothing needs doing")
+        logs.info(
+            "no entry is a change of a Ray object that raywarden watches"
+            if event is None
+            else "nothing is out of line"
+        )
     if output == "json":
         print_json({"function": chosen, "delivered": is_done, "steps": journal.entries})
     sys.exit(0 if is_done else 1)
@@ -145,13 +154,18 @@ def _run(
     if (event is None) != (chosen is Function.AUDIT_INGRESS):
         raise Malformed(f"this is not input for {chosen}")
     bus = _ShownBus(dry_run=dry_run)
-    if event is not None:
+    signing = connection.context(dry_run=dry_run).kube if event is None else None
+    if event is not None and not is_meant_for(chosen, event):
+        logs.info(f"{chosen} does not act on such an event")
+    elif event is not None:
         dry_run |= connection.settings.dry_run
         _HANDLERS[chosen](connection.context(dry_run=dry_run, bus=bus))(event)
+        for line in how_it_stands(connection, event):
+            logs.info(line)
     elif dig(content, "kind") == "EventList":
-        AuditIngress(connection.settings, bus).take_batch(content)
+        AuditIngress(connection.settings, bus, signing).take_batch(content)
     else:
-        AuditIngress(connection.settings, bus).take_push(content)
+        AuditIngress(connection.settings, bus, signing).take_push(content)
 
 
 def _post(

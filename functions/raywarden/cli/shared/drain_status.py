@@ -1,11 +1,11 @@
 """The pods of worker groups that are leaving, as `drain` and `explain` show them."""
 
 from raywarden.platform.context import Context
-from raywarden.platform.kube.objects import Obj, is_deleting, name_of
+from raywarden.platform.kube.objects import Obj, annotations_of, is_deleting, name_of
 from raywarden.platform.names import Annotation
 from raywarden.platform.times import format_time
 from raywarden.ray.groups import group_names
-from raywarden.worker_groups.consent import given, way_of
+from raywarden.worker_groups.consent import DRAINING, given, way_of
 from raywarden.worker_groups.observe import every_pod
 from raywarden.worker_groups.progress import read_progress
 from raywarden.worker_groups.snapshot import is_hidden, workers_by_group
@@ -24,6 +24,12 @@ def leaving_pods(context: Context, cluster: Obj | None) -> list[Obj]:
             if group not in present or is_hidden(pod):
                 rows.append({"pod": name_of(pod), "group": group} | _state(cluster, group, pod))
     return rows
+
+
+def draining_pods(context: Context, cluster: Obj) -> list[Obj]:
+    """As `leaving_pods`, at no cost for a cluster that has asked for no drain."""
+    is_asked = {Annotation.DRAIN, DRAINING} & annotations_of(cluster).keys()
+    return leaving_pods(context, cluster) if is_asked and not is_deleting(cluster) else []
 
 
 def _state(cluster: Obj, group: str, pod: Obj) -> Obj:

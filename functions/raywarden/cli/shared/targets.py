@@ -1,4 +1,4 @@
-"""What a name on the command line means: a claim, a cluster, or the clusters of an owner."""
+"""What a name on the command line means: a claim, a cluster, an owner or a storage namespace."""
 
 from typing import NamedTuple
 
@@ -6,12 +6,13 @@ import click
 
 from raywarden.cleanup.model.claim import Claim
 from raywarden.cli.shared.connection import Connection
-from raywarden.platform.kube.api import OWNERS, RAY_CLUSTERS
+from raywarden.platform.kube.api import CLAIMS, OWNERS, RAY_CLUSTERS, VIEWS
 from raywarden.platform.kube.objects import Obj, listing, name_of, namespace_of, owner_of
+from raywarden.platform.names import is_object_name
 
-_KINDS = {
+KINDS = {
     spelling: resource.kind
-    for resource in (RAY_CLUSTERS, *OWNERS.values())
+    for resource in (RAY_CLUSTERS, *OWNERS.values(), CLAIMS, VIEWS)
     for spelling in (resource.kind.lower(), resource.plural)
 }
 # With this second word, the first is a kind.
@@ -24,21 +25,24 @@ class Target(NamedTuple):
     namespace: str
     clusters: list[str]
     claims: list[Claim]
+    # The RayService or RayJob that was named, where it has neither.
+    bare_owner: Obj | None = None
 
 
 def find_target(connection: Connection, first: str, second: str | None) -> Target:
     """As kubectl spells it: NAME, KIND/NAME or KIND NAME. A bare name is tried as each kind."""
     spelt = f"{first}/{second}" if second else first
-    if spelt.count("/") > 1:
-        raise click.UsageError("give one name, such as my-cluster or rayservice/my-service")
     written, _, name = spelt.rpartition("/")
-    kind = _KINDS.get(written.lower().partition(".")[0])
-    if written and not kind:
-        raise click.UsageError(f"{written} is not raycluster, rayservice or rayjob")
+    kind = KINDS.get(written.lower().partition(".")[0])
     claims, namespace = connection.claims(), connection.namespace
-    for claim in (each for each in claims if each.name == name and not kind):
+    if written and (not kind or "/" in written):
+        if found_by_key := _by_storage(claims, namespace, spelt):
+            return found_by_key
+        raise click.UsageError(f"{written} is not raycluster, rayservice, rayjob or redisclaim")
+    is_claim = kind in (None, CLAIMS.kind, VIEWS.kind)
+    for claim in (each for each in claims if each.name == name and is_claim):
         return Target(claim.spec.cluster.namespace, [claim.spec.cluster.name], [claim])
-    claims = [claim for claim in claims if namespace in ("", claim.spec.cluster.namespace)]
+    every, claims = claims, [c for c in claims if namespace in ("", c.spec.cluster.namespace)]
     clusters = list(connection.kube.scan(RAY_CLUSTERS, namespace, metadata_only=True))
     for kinds in [(kind,)] if kind else [(RAY_CLUSTERS.kind,), tuple(OWNERS)]:
         own = [claim for claim in claims if _claim_is_of(claim, kinds, name)]
@@ -49,18 +53,37 @@ def find_target(connection: Connection, first: str, second: str | None) -> Targe
             raise click.ClickException(f"{name} is in several namespaces: {listing(homes)}")
         if homes:
             return Target(homes[0], sorted(cluster for _, cluster in found), own)
+    for each in (each for each in OWNERS if kind in (None, each) and is_object_name(name)):
+        for owner in connection.kube.scan_if_served(
+            OWNERS[each], namespace, fields=f"metadata.name={name}"
+        ):
+            return Target(namespace_of(owner), [], [], owner)
+    if found_by_key := None if kind else _by_storage(every, namespace, name):
+        return found_by_key
     where = f"in namespace {namespace}" if namespace else "anywhere"
-    what = f"cluster belongs to a {kind}" if kind in OWNERS else "cluster or claim is"
+    what = f"{kind} is" if kind else "cluster, claim or storage namespace is"
     advice = f"-n {namespace}" if connection.is_tenant else "-A"
     raise click.ClickException(f"no {what} named {name} {where}. Try: raywarden status {advice}")
+
+
+def _by_storage(claims: list[Claim], namespace: str, key: str) -> Target | None:
+    """Whoever has seen a key in Redis does not know its namespace, so all are searched."""
+    prefix = key.partition("@")[0]
+    wanted = {prefix, prefix.removeprefix("RAY")} if "@" in key else {key}
+    found = [claim for claim in claims if claim.spec.storage_namespace in wanted]
+    homes = sorted({claim.spec.cluster.namespace for claim in found})
+    if len(homes) > 1 and namespace not in homes:
+        raise click.ClickException(f"{key} is claimed in {listing(homes)}. Choose one with -n")
+    own = [claim for claim in found if len(homes) == 1 or claim.spec.cluster.namespace == namespace]
+    names = sorted({claim.spec.cluster.name for claim in own})
+    return Target(own[0].spec.cluster.namespace, names, own) if own else None
 
 
 def _claim_is_of(claim: Claim, kinds: tuple[str, ...], name: str) -> bool:
     if RAY_CLUSTERS.kind in kinds:
         return claim.spec.cluster.name == name
-    return bool(
-        claim.spec.owner and claim.spec.owner.kind in kinds and claim.spec.owner.name == name
-    )
+    owners = filter(None, (claim.spec.owner, *claim.spec.earlier_owners))
+    return any(owner.kind in kinds and owner.name == name for owner in owners)
 
 
 def _cluster_is_of(cluster: Obj, kinds: tuple[str, ...], name: str) -> bool:

@@ -17,7 +17,7 @@ from raywarden.platform.kube.objects import (
 
 _WATCH_PREFIXES = ("dev.knative.apiserver.resource.", "dev.knative.apiserver.ref.")
 RAY_KINDS = ("RayCluster", "RayService", "RayJob")
-CLAIM_KIND, VIEW_KIND = "RedisClaim", "RedisClaimView"
+CLAIM_KIND, VIEW_KIND, SCAN_KIND = "RedisClaim", "RedisClaimView", "Scan"
 
 
 class Malformed(ValueError):
@@ -70,7 +70,7 @@ def read_hint(attributes: Mapping[str, object], data: object) -> Hint | None:
     if kind in ("Pod", "Job"):
         ours = text(annotations_of(data), names.CLUSTER_ANNOTATION)
         name = label_of(data, names.RAY_CLUSTER_LABEL) or ours
-    elif kind in (*RAY_KINDS, CLAIM_KIND, VIEW_KIND):
+    elif kind in (*RAY_KINDS, CLAIM_KIND, VIEW_KIND, SCAN_KIND):
         name = name_of(data) or text(data, "name")
     elif kind:
         return None

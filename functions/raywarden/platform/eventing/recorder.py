@@ -1,6 +1,7 @@
 """Each result, told four ways: a Kubernetes Event, a log line, a counter and a CloudEvent."""
 
 import time
+from contextlib import suppress
 
 from raywarden.platform import logs, metrics, names
 from raywarden.platform.eventing.bus import Bus, new_event
@@ -13,6 +14,18 @@ from raywarden.platform.times import format_time, parse_time
 
 COMPONENT = "raywarden"
 REPEAT_AFTER = 600
+_DETAILS = (
+    "claim",
+    "owner",
+    "storageNamespace",
+    "redis",
+    "route",
+    "keys",
+    "bytes",
+    "cause",
+    "user",
+    "durationSeconds",
+)
 _LONGEST_MESSAGE = 2048
 # A command stands at a message's end, and is no longer than this with the deleter's name.
 _KEPT_END = 1400
@@ -49,11 +62,14 @@ class Recorder:
         places: list[Obj] | None = None,
         is_warning: bool | None = None,
         annotations: dict[str, str] | None = None,
+        details: Obj | None = None,
+        owner: Obj | None = None,
     ) -> None:
         """Never raises, since no release may wait for an Event.
 
         The Event goes on the first of `places` that takes it; by default, on `about`. Recording
         the same `key` again only raises the Event's count, at most every `REPEAT_AFTER` seconds.
+        `owner` gets a copy of the Event. `details` go into the log line and the CloudEvent.
         """
         name = event_name(about, reason, key)
         if self._told.get(name):
@@ -84,13 +100,18 @@ class Recorder:
                 break
         if not count:
             return
-        log(message, **fields)
+        if owner:
+            copy = {"message": _fitted(f"{about['kind']} {about['name']}: {message}")}
+            copy_name = names.derived_name(owner["name"], digest(name, length=16))
+            with suppress(KubeError):
+                self._write(owner, event | copy | {"metadata": metadata | {"name": copy_name}})
+        log(message, **fields, **(details or {}))
         metrics.OUTCOMES.labels(reason).inc()
         self._bus.send_later(
             new_event(
                 names.OUTCOME_PREFIX + reason,
                 "/raywarden",
-                event | {"object": about},
+                event | {"object": about} | dict.fromkeys(_DETAILS) | (details or {}),
                 id=f"{name}.{count}",
                 subject=f"{about['namespace']}/{about['name']}",
                 kind=about["kind"],

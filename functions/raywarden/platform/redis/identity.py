@@ -3,6 +3,13 @@
 from raywarden.platform.kube.stored import Stored
 
 
+class Memory(Stored, frozen=True):
+    """In bytes, of all primaries. `limit` is None where there is none, or it is hidden."""
+
+    used: int
+    limit: int | None = None
+
+
 class ServerIdentity(Stored, frozen=True):
     """`ids` are the run id, then the replication ids, which a promoted replica inherits.
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from raywarden.platform.redis.addresses import Address, Dial, normal_host
 from raywarden.platform.redis.credentials import Credentials
 from raywarden.platform.redis.errors import RedisFailure, Unreachable
-from raywarden.platform.redis.identity import ServerIdentity
+from raywarden.platform.redis.identity import Memory, ServerIdentity
 from raywarden.platform.redis.node import Node, is_denied, tls_context
 from raywarden.platform.times import format_time
 
@@ -37,9 +37,23 @@ class Server:
         known = tuple(each for each in ids if each.strip("0") and each.isalnum())
         return ServerIdentity(known, *(format_time(each, precise=True) for each in (started, now)))
 
+    def memory(self) -> Memory | None:
+        every = [_info(node, "memory") for node in self.primaries]
+        used, limits = (
+            [each.get(key, "") for each in every] for key in ("used_memory", "maxmemory")
+        )
+        if not all(map(_is_count, used)):
+            return None
+        has_limit = all(_is_count(each) and int(each) for each in limits)
+        return Memory(sum(map(int, used)), sum(map(int, limits)) if has_limit else None)
+
     def eviction_policies(self) -> set[str]:
         """From INFO, because managed services refuse CONFIG. An unknown policy is empty."""
         return {_info(node, "memory").get("maxmemory_policy", "") for node in self.primaries}
+
+
+def _is_count(value: str) -> bool:
+    return value.isascii() and value.isdecimal() and len(value) < 16
 
 
 def dial_as_written(address: Address) -> Dial:

@@ -10,9 +10,12 @@ from raywarden.cleanup.messages.causes import (
     AFTER_THE_HEAD,
     ROUTE_IS_JOB,
     describe_head,
+    head_hold,
     next_attempt,
     on_deletion,
+    purge_command,
     shown_phase,
+    size,
     until_purged,
 )
 from raywarden.cleanup.model import Claim, Phase, Snapshot, Step, Wait, steps
@@ -74,7 +77,8 @@ def explain_claim(context: Context, snapshot: Snapshot, claim: Claim) -> Obj:
         why = f"{describe_head(heads[0])}."
     following = step.until if isinstance(step, Wait) else _NEXT.get(type(step), _LOOK)
     return _facts(claim, _route(context, snapshot, claim), why, following) | {
-        "step": type(step).__name__
+        "step": type(step).__name__,
+        "wayOut": _way_out(claim) if not sharers and not heads else "",
     }
 
 
@@ -93,22 +97,34 @@ def explain_view(snapshot: Snapshot, view: Claim) -> Obj:
 
 
 def _facts(claim: Claim, route: str, why: str, following: str) -> Obj:
-    held = (
-        f"its head waits until claim {claim.status.waits_for} is purged."
-        if claim.status.waits_for
-        else ""
-    )
+    if held := head_hold(claim):
+        home = claim.spec.cluster.namespace
+        why = f"{held}. See: raywarden explain -n {home} {claim.status.waits_for}"
+        following = "its head starts, on an empty state if the purge has succeeded"
     return {
         "claim": claim.name,
         "phase": shown_phase(claim) if claim.stored else "not written yet",
         "state": str(claim.state),
         "purgeable": _purgeable(claim),
         "route": route,
-        "why": held or why,
+        "why": why,
+        "size": size(claim),
+        "bytes": claim.status.size.bytes,
+        "wayOut": "",
         "lastError": claim.status.last_error,
         "next": f"{following}.",
         "nextAttempt": claim.status.next_attempt or None,
     }
+
+
+def _way_out(claim: Claim) -> str:
+    is_stuck = claim.status.phase is Phase.OWED or claim.status.failed
+    if not is_stuck or claim.is_kept or claim.status.settled:
+        return ""
+    return (
+        f"mend the cause and run `raywarden retry {claim.name}`. To leave the keys: `raywarden "
+        f"forget {claim.name}`. To purge them by hand: `{purge_command(claim)}`"
+    )
 
 
 def _purgeable(claim: Claim) -> str:
