@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from raywarden.platform import logs
-from tests.bench import backlog, deletion, fleet, kuberay, process, scale
+from tests.bench import backlog, bounds, deletion, fleet, kuberay, process, scale
 from tests.support.etcd import use_current_etcd
 
 BENCHMARKS = {
@@ -21,6 +21,9 @@ BENCHMARKS = {
         process.idle_update,
         process.cold_start,
         scale.serve_cache,
+        bounds.crowds,
+        bounds.serve_crowd,
+        bounds.growth,
     )
 }
 

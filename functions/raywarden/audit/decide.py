@@ -4,12 +4,15 @@ No request body is passed on, since a manifest may hold a password.
 """
 
 import base64
-import json
 import re
 from dataclasses import replace
 from urllib.parse import parse_qs
 
+import msgspec
+
 from raywarden.audit.record import AuditRecord, printable_user
+from raywarden.platform.bounds import MIB, Limit, OutOfBounds, TooDeep, check_list
+from raywarden.platform.eventing import bodies
 from raywarden.platform.eventing.hints import Malformed
 from raywarden.platform.kube.objects import (
     Obj,
@@ -32,18 +35,41 @@ _VERBS = ("create", "update", "patch", "delete", "deletecollection")
 _GKE_RESOURCE = re.compile(r"ray\.io/[^/]+/namespaces/([^/]+)/rayclusters(?:/([^/]+))?")
 _GROUP_PATH = re.compile(r"(/spec(/workerGroupSpecs(/[^/]+(/groupName)?)?)?)?")
 
+# A full batch is 400 entries, which the API server can cut to 100 KB each.
+BATCH, MOST_ENTRIES = Limit(64 * MIB, 8_000_000), 10_000
+SMALLER_BATCHES = "set --audit-webhook-truncate-enabled, or lower --audit-webhook-batch-max-size"
+# Pub/Sub carries 10 MB, which a push sends as base64.
+ENTRY = Limit(16 * MIB, bodies.EVENT.values)
+SMALLER_ENTRIES = "send one entry at a time, and log it without its request and response"
+
+
+class _Batch(msgspec.Struct):
+    kind: str = ""
+    items: list[msgspec.Raw] | None = None
+
 
 def parse_json(body: bytes) -> object:
+    return bodies.decode(body, ENTRY, SMALLER_ENTRIES)
+
+
+def split_batch(body: bytes) -> Obj:
+    """Its entries stay undecoded, so that one at a time is in memory and a bad one goes alone."""
     try:
-        return json.loads(body)
+        check_list(body, most_items=MOST_ENTRIES, most_values=BATCH.values)
+        batch = msgspec.json.decode(body, type=_Batch)
+    except OutOfBounds as error:
+        raise bodies.Oversized(error, SMALLER_BATCHES) from None
     except RecursionError:
-        raise Malformed("the body is nested too deeply") from None
-    except ValueError:
-        raise Malformed("the body is not JSON") from None
+        raise Malformed(f"the body {TooDeep()}") from None
+    except (msgspec.DecodeError, ValueError):
+        raise Malformed("the body is not an audit EventList in JSON") from None
+    return {"kind": batch.kind, "items": batch.items}
 
 
 def from_webhook(item: object) -> list[AuditRecord]:
     """Nothing for an entry that changed no RayCluster. Raises `Malformed` for a broken one."""
+    if isinstance(item, msgspec.Raw):
+        item = parse_json(bytes(item))
     if not isinstance(item, dict) or not text(item, "auditID") or not text(item, "verb"):
         raise Malformed("an audit entry lacks its auditID or verb")
     ref = mapping(item, "objectRef")

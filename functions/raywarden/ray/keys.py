@@ -73,6 +73,11 @@ def expected_type(key: bytes, storage: bytes) -> bytes | None:
     return None
 
 
+def is_table(key: bytes) -> bool:
+    """Of one of Ray's keys: whether it holds many records, as none in the oldest layout does."""
+    return b":" not in key.partition(b"@")[2]
+
+
 def has_ray_prefix(key: bytes, storage: bytes) -> bool:
     return key.startswith(b"RAY" + storage + b"@")
 

@@ -6,7 +6,9 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from raywarden.platform.redis.errors import Denied
+from raywarden.platform.bounds import MIB
+from raywarden.platform.redis.errors import Denied, TooLarge
+from raywarden.platform.redis.replies import LARGEST_REPLY
 from raywarden.ray import keys as layouts
 from raywarden.ray.ownership import HeadRecord, NodeTable
 from raywarden.ray.redis_state import Found, hash_pages
@@ -14,6 +16,10 @@ from raywarden.ray.redis_state import Found, hash_pages
 ADDRESS, HOSTNAME, INSTANCE, START_TIME, IS_HEAD = 2, 8, 13, 23, 25
 # Ray keeps a thousand dead nodes beside the live ones.
 _MOST_ROWS, _MOST_HEADS = 250_000, 5000
+# A real row is under 1 KiB. Decoded, one can be thirty times its size.
+_LARGEST_ROW = 256 * 2**10
+# Longer than any name that Kubernetes gives.
+_LONGEST_NAME = 300
 _LATEST_TIME = 2**43
 
 
@@ -24,10 +30,15 @@ def read_nodes(found: Found) -> NodeTable:
             if number >= _MOST_ROWS or len(heads) >= _MOST_HEADS:
                 problem = f"has more than {_MOST_ROWS} rows or {_MOST_HEADS} heads"
                 break
+            if len(row) > _LARGEST_ROW:
+                problem = f"is too large to read: a row has more than {_LARGEST_ROW // 2**10} KiB"
+                break
             try:
                 heads += filter(None, [decode_head(row)])
             except ValueError:
                 has_odd_rows = True
+    except TooLarge:
+        problem = f"is too large to read: a page of it has more than {LARGEST_REPLY // MIB} MiB"
     except Denied:
         problem = "may not be read by this Redis user, who needs HSCAN"
     return NodeTable(tuple(sorted(heads, key=lambda head: head.started)), problem, has_odd_rows)
@@ -56,5 +67,5 @@ def decode_head(row: bytes) -> HeadRecord | None:
     is_timed = isinstance(started, int) and 0 < started < _LATEST_TIME
     if not (started and is_timed and all(isinstance(each, bytes) for each in texts)):
         raise ValueError
-    instance, hostname, ip = (each.decode(errors="replace") for each in texts)
+    instance, hostname, ip = (each[:_LONGEST_NAME].decode(errors="replace") for each in texts)
     return HeadRecord(instance, hostname, ip, started / 1000) if fields.get(IS_HEAD) else None

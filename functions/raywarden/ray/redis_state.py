@@ -1,13 +1,17 @@
 """Finding, watching, expiring and removing one storage namespace's keys."""
 
 import hashlib
+import heapq
 import time
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from itertools import groupby
 
+from raywarden.platform.bounds import MIB
 from raywarden.platform.kube.objects import counted
-from raywarden.platform.redis.errors import Denied, InUse, RedisFailure, Unreachable
+from raywarden.platform.redis.errors import Denied, InUse, RedisFailure, TooLarge, Unreachable
 from raywarden.platform.redis.node import Node, is_denied, is_elsewhere, is_read_only
 from raywarden.platform.redis.replicas import await_replicas
 from raywarden.platform.redis.server import Server
@@ -16,7 +20,12 @@ from raywarden.ray import keys as layouts
 # About 3 ms of Redis's time for each SCAN, and half the total time that COUNT 1000 takes.
 SCAN_COUNT = 5000
 _LONGEST_SCAN = 600
-_MOST_KEYS = 500_000
+# Together they fit the Job's 128 MiB.
+MOST_KEYS, MOST_KEY_BYTES = 500_000, 40 * MIB
+_MANY_KEYS, _MANY_KEY_BYTES = 10_000, MIB
+_KEYS_AT_ONCE = 5000
+# Redis compares each key of a WATCH with all that the connection already watches.
+MOST_WATCHED = 5000
 _SAMPLED_FIELDS = 128
 _MOST_WATCH_CONNECTIONS = 16
 _STILL_WRITING = "a live Ray head is still writing to the keys, so they were left alone"
@@ -34,8 +43,12 @@ class Found:
     def names(self) -> list[bytes]:
         return sorted(key for keys in self.keys.values() for key in keys)
 
+    @property
+    def count(self) -> int:
+        return sum(map(len, self.keys.values()))
+
     def summary(self, verb: str) -> str:
-        count = len(self.names)
+        count = self.count
         said = f"{verb} {counted(count, 'key')}" if count else "None of Ray's keys are left"
         left = f"; left alone {counted(self.lookalikes, 'key')} that Ray did not write"
         return said + (left if self.lookalikes else "")
@@ -56,28 +69,71 @@ def scan(node: Node, *options: bytes | str) -> Iterator[list[bytes]]:
 
 
 def find(server: Server, storage_namespace: str) -> Found:
+    """Raises `Busy` for a great many keys while other threads hold as many."""
     found = Found(storage_namespace.encode(errors="surrogateescape"))
+    count = size = 0
     for node in server.primaries:
-        candidates: set[bytes] = set()
-        for batch in scan(node, "MATCH", layouts.scan_pattern(found.storage)):
-            for key in batch:
-                if layouts.expected_type(key, found.storage):
-                    candidates.add(key)
-                elif layouts.has_ray_prefix(key, found.storage):
-                    found.lookalikes += 1
-            if len(candidates) > _MOST_KEYS:
-                raise RedisFailure(f"{node.label} holds more than {_MOST_KEYS} such keys")
-        ordered = sorted(candidates)
-        types = node.call_all([("TYPE", key) for key in ordered])
-        keys = found.keys[node] = [
+        keys = found.keys[node] = []
+        for batch in _rays_keys(node, found):
+            keys += batch
+            count, size = count + len(batch), size + sum(map(len, batch))
+            if count > _MANY_KEYS or size > _MANY_KEY_BYTES:
+                node.hold_much()
+            if count > MOST_KEYS or size > MOST_KEY_BYTES:
+                _drop_repeats(keys)
+                count = found.count
+                size = sum(len(key) for each in found.keys.values() for key in each)
+            if count > MOST_KEYS or size > MOST_KEY_BYTES:
+                raise TooLarge(
+                    f"the state on {node.label} is too large: it has more than {MOST_KEYS:,} keys, "
+                    f"or {MOST_KEY_BYTES // MIB} MiB of their names"
+                )
+        _drop_repeats(keys)
+    return found
+
+
+def _drop_repeats(keys: list[bytes]) -> None:
+    """SCAN may give a key twice. A set would take half as much memory again."""
+    keys.sort()
+    keys[:] = [key for key, _ in groupby(keys)]
+
+
+def _rays_keys(node: Node, found: Found) -> Iterator[list[bytes]]:
+    """Some at a time. The lookalikes are counted in `found`."""
+    for candidates in _candidates(node, found):
+        types = node.call_all([("TYPE", key) for key in candidates])
+        keys = [
             key
-            for key, kind in zip(ordered, types, strict=True)
+            for key, kind in zip(candidates, types, strict=True)
             if kind == layouts.expected_type(key, found.storage)
         ]
-        found.lookalikes += len(ordered) - len(keys) - types.count(b"none")
-        if holds_single_hash(node, found.storage):
-            keys.append(found.storage)
-    return found
+        found.lookalikes += len(candidates) - len(keys) - types.count(b"none")
+        yield keys
+    if holds_single_hash(node, found.storage):
+        yield [found.storage]
+
+
+def _candidates(node: Node, found: Found) -> Iterator[set[bytes]]:
+    """Gathered across pages, so that an ordinary state's types take one round trip."""
+    candidates, size = set[bytes](), 0
+    for batch in scan(node, "MATCH", layouts.scan_pattern(found.storage)):
+        for key in batch:
+            if layouts.expected_type(key, found.storage):
+                candidates.add(key)
+                size += len(key)
+            elif layouts.has_ray_prefix(key, found.storage):
+                found.lookalikes += 1
+        if len(candidates) >= _KEYS_AT_ONCE or size > _MANY_KEY_BYTES:
+            yield candidates
+            candidates, size = set(), 0
+    yield candidates
+
+
+def _batches(found: Found) -> Iterator[tuple[Node, list[bytes]]]:
+    """A command and a reply for every key at once would take more memory than the keys."""
+    for node, keys in found.keys.items():
+        for start in range(0, len(keys), _KEYS_AT_ONCE):
+            yield node, keys[start : start + _KEYS_AT_ONCE]
 
 
 def holds_single_hash(node: Node, storage: bytes) -> bool:
@@ -95,10 +151,13 @@ def holds_single_hash(node: Node, storage: bytes) -> bool:
 def hash_pages(
     node: Node, key: bytes, *options: bytes | str, count: int = 20
 ) -> Iterator[list[bytes]]:
+    """A page is emptied when the next is asked for."""
     cursor, give_up_at = b"0", time.monotonic() + _LONGEST_SCAN
     while time.monotonic() < give_up_at:
         cursor, page = node.call("HSCAN", key, cursor, *options, "COUNT", count)
         yield page
+        # Or two pages would be in memory while the next is read.
+        page.clear()
         if cursor == b"0":
             return
     raise RedisFailure(f"reading a hash on {node.label} took more than {_LONGEST_SCAN} s")
@@ -121,21 +180,24 @@ def ways_to_delete(node: Node, storage: bytes) -> list[str]:
 
 def remove(found: Found) -> None:
     """Then checks that no head has brought a table back, and that no failover can."""
-    for node, keys in found.keys.items():
+    for node in found.keys:
         # An empty replica proves nothing, and neither does a server that may be one.
-        if not found.names and not ways_to_delete(node, found.storage):
+        if not found.count and not ways_to_delete(node, found.storage):
             raise Denied(f"{node.label} does not let this user run UNLINK or DEL on Ray's keys")
+    for node, keys in _batches(found):
         # One key a command, or Redis Cluster answers CROSSSLOT.
         for key, reply in zip(keys, node.attempt([("UNLINK", key) for key in keys]), strict=True):
             if is_denied(reply):
                 _drain(node, key)
             else:
                 node.checked(reply, "UNLINK")
-    for node, keys in found.keys.items():
-        if any(kind != b"none" for kind in node.call_all([("TYPE", key) for key in keys])) or (
-            b"hash" in node.attempt([("TYPE", key) for key in layouts.table_keys(found.storage)])
-        ):
-            raise InUse("keys came back after the purge: a live Ray head is writing to them")
+    tables = [("TYPE", key) for key in layouts.table_keys(found.storage)]
+    if any(
+        kind != b"none"
+        for node, keys in _batches(found)
+        for kind in node.call_all([("TYPE", key) for key in keys])
+    ) or any(b"hash" in node.attempt(tables) for node in found.keys):
+        raise InUse("keys came back after the purge: a live Ray head is writing to them")
     # Also where nothing was found: an earlier attempt's deletion may still be on its way.
     unused = layouts.unused_key(found.storage)
     await_replicas(found.keys, [("HSET", unused, "", ""), ("HDEL", unused, "")])
@@ -144,14 +206,16 @@ def remove(found: Found) -> None:
 def _drain(node: Node, key: bytes) -> None:
     """Where UNLINK is not allowed: DEL of a large hash would stall every other client."""
     if node.call("TYPE", key) == b"hash":
-        for page in filter(None, hash_pages(node, key)):
-            node.call("HDEL", key, *page[::2])
+        # A few huge values are quick to free; it is many fields that take time.
+        with suppress(TooLarge):
+            for page in filter(None, hash_pages(node, key)):
+                node.call("HDEL", key, *page[::2])
     node.call("DEL", key)
 
 
 def set_expiry(found: Found, seconds: int) -> None:
     """Zero clears the TTL."""
-    for node, keys in found.keys.items():
+    for node, keys in _batches(found):
         node.call_all([("EXPIRE", key, seconds) if seconds else ("PERSIST", key) for key in keys])
 
 
@@ -163,15 +227,20 @@ def begin_watch(server: Server, found: Found, stack: ExitStack) -> Callable[[], 
     """
     checks: list[Callable[[], bool]] = []
     for node, keys in found.keys.items():
-        groups = [keys] if keys else []
+        watched = heapq.nsmallest(MOST_WATCHED, keys, key=_quietness)
+        groups = [watched] if watched else []
         if server.is_cluster:
-            busiest_first = sorted(keys, key=lambda key: not key.endswith((b"@KV", b"_status")))
-            groups = [[key] for key in busiest_first[:_MOST_WATCH_CONNECTIONS]]
+            groups = [[key] for key in watched[:_MOST_WATCH_CONNECTIONS]]
         for group in groups:
             watcher = node.another()
             stack.callback(watcher.close)
             checks.append(_watch_group(watcher, group))
     return lambda: any(check() for check in checks)
+
+
+def _quietness(key: bytes) -> tuple[bool, bool]:
+    """An idle head writes to these first. Only the oldest layout has more keys than are watched."""
+    return not key.endswith((b"@KV", b"_status")), not layouts.is_table(key)
 
 
 def _watch_group(node: Node, keys: list[bytes]) -> Callable[[], bool]:
@@ -187,9 +256,16 @@ def _content_digest(node: Node, keys: list[bytes]) -> int:
     total = 0
     for key in keys:
         if node.call("TYPE", key) == b"hash":
-            for page in hash_pages(node, key):
-                for name, value in zip(page[::2], page[1::2], strict=True):
-                    total += int.from_bytes(hashlib.sha256(name + b"\0" + value).digest())
+            total += sum(map(_page_digest, hash_pages(node, key)))
+    return total
+
+
+def _page_digest(page: list[bytes]) -> int:
+    total = 0
+    for name, value in zip(page[::2], page[1::2], strict=True):
+        digest = hashlib.sha256(name + b"\0")
+        digest.update(value)
+        total += int.from_bytes(digest.digest())
     return total
 
 
@@ -203,14 +279,19 @@ class WriterWatch:
     def linger(self, seconds: float) -> None:
         """Gives an idle head the time to write."""
         time.sleep(seconds)
-        if self._present() - set(self._found.names):
-            raise InUse(_STILL_WRITING)
+        known = self._found.names
+        for key in self._present():
+            place = bisect_left(known, key)
+            if known[place : place + 1] != [key]:
+                raise InUse(_STILL_WRITING)
 
     def require_quiet(self) -> None:
         """Good for one call, which should be the last thing before the purge."""
         # With nothing left, what touched the keys was the purge of a cluster that shared them.
-        if self._was_written() and self._present():
+        if self._was_written() and next(self._present(), None) is not None:
             raise InUse(_STILL_WRITING)
 
-    def _present(self) -> set[bytes]:
-        return set(find(self._server, self._found.storage.decode(errors="surrogateescape")).names)
+    def _present(self) -> Iterator[bytes]:
+        for node in self._server.primaries:
+            for batch in _rays_keys(node, Found(self._found.storage)):
+                yield from batch

@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 from dataclasses import dataclass
 
+from raywarden.platform.bounds import MIB, VALUE_COST, Limit, OutOfBounds, TooLong, cost_of
 from raywarden.platform.kube.objects import (
     Obj,
     annotations_of,
@@ -25,7 +26,8 @@ from raywarden.platform.safe_yaml import BadYaml, load_documents
 from raywarden.platform.settings import ServeMode, parse_choice
 
 DEFAULT_DASHBOARD_PORT = 8265
-_MOST_NODES = 100_000
+# etcd stores no object of that size.
+CONFIG = Limit(2 * MIB, 100_000)
 
 # Ray drops the fields that it does not know, so their absence from its report is no difference.
 # None stands for a value that Ray keeps whole. Any other goes through its schema, which may respell
@@ -148,6 +150,8 @@ def parse_config(written: object) -> Obj:
         config = _parse_json_or_yaml(written)
     except BadYaml as error:
         raise BadServeConfig(str(error)) from None
+    except OutOfBounds as error:
+        raise BadServeConfig(f"{error} (keep bulky data in a file that the app loads)") from None
     applications = dig(config, "applications")
     if not isinstance(config, dict) or not isinstance(applications, list):
         raise BadServeConfig("has no list of applications")
@@ -162,10 +166,21 @@ def parse_config(written: object) -> Obj:
 
 
 def _parse_json_or_yaml(written: str) -> object:
+    if len(written) > CONFIG.size:
+        raise TooLong(CONFIG.size)
     # JSON that is indented with tabs, or escapes a surrogate pair, is not YAML to PyYAML.
-    with suppress(ValueError, RecursionError):
-        written = json.dumps(json.loads(written), ensure_ascii=False)
-    return next(load_documents(written, most_nodes=_MOST_NODES), None)
+    if written.lstrip().startswith("{"):
+        with suppress(ValueError):
+            # Past a limit it is left to the YAML parser, which knows where its own strings end.
+            cost_of(written.encode(errors="replace"), Limit(CONFIG.size, 2 * CONFIG.values))
+            written = json.dumps(json.loads(written), ensure_ascii=False)
+    return next(load_documents(written, most_values=CONFIG.values), None)
+
+
+def config_cost(written: object) -> int:
+    """The most memory that `parse_config` can take. A value needs two characters."""
+    size = len(written) if isinstance(written, str) else 0
+    return min(size // 2, 2 * CONFIG.values) * VALUE_COST + 8 * size
 
 
 def wanted_apps(config: Obj) -> dict[str, Obj]:

@@ -4,12 +4,19 @@ import json
 import socket
 import threading
 from contextlib import closing, suppress
-from http.client import HTTPConnection, HTTPException
+from http.client import HTTPConnection, HTTPException, HTTPResponse
+
+import msgspec
 
 from raywarden.platform import metrics
+from raywarden.platform.bounds import MIB, Limit, OutOfBounds, cost_of
+from raywarden.platform.budget import Budget
 from raywarden.platform.kube.objects import Obj
 
-LARGEST_REPLY = 16 * 2**20
+# About 20,000 replicas.
+LARGEST_REPLY, MOST_VALUES = 16 * MIB, 300_000
+_RECEIVED = Budget("dashboard replies", 48 * MIB, free=MIB // 4)
+_DECODED = Budget("dashboard replies", 64 * MIB)
 _PATH = "/api/serve/applications/"
 _CONNECT_TIMEOUT = 2
 _READ_DEADLINE = 10
@@ -34,8 +41,11 @@ class Dashboard:
     def applications(self) -> Obj:
         body = self._request("GET", None, _READ_DEADLINE)
         try:
-            report = json.loads(body)
-        except (ValueError, RecursionError):
+            _DECODED.take(cost_of(body, Limit(LARGEST_REPLY, MOST_VALUES)))
+            report = msgspec.json.decode(body)
+        except OutOfBounds as error:
+            raise self._failure("bad_reply", f"sent a reply that {error}") from None
+        except (msgspec.DecodeError, ValueError):
             report = None
         if not isinstance(report, dict) or not isinstance(report.get("applications"), dict):
             raise self._failure("bad_reply", "sent something that is not a Serve report")
@@ -63,7 +73,7 @@ class Dashboard:
                 try:
                     connection.request(method, _PATH, body, headers)
                     response = connection.getresponse()
-                    status, reply = response.status, response.read(LARGEST_REPLY + 1)
+                    status, reply = response.status, _read(response)
                 finally:
                     cutoff.cancel()
         except (OSError, HTTPException) as error:
@@ -80,6 +90,17 @@ class Dashboard:
         metrics.DASHBOARD_REQUESTS.labels(result).inc()
         kind = DashboardRefused if result == "refused" else DashboardError
         return kind(f"the dashboard at {self._host}:{self._port} {what}")
+
+
+def _read(response: HTTPResponse) -> bytes:
+    most, start = min(response.length or LARGEST_REPLY, LARGEST_REPLY), b""
+    if most > _RECEIVED.free:
+        # A length that is only announced takes nothing from the others.
+        start = response.read(_RECEIVED.free + 1)
+        if len(start) <= _RECEIVED.free:
+            return start
+        _RECEIVED.take(2 * most)
+    return start + response.read(most + 1 - len(start))
 
 
 def _hang_up(connection: socket.socket) -> None:

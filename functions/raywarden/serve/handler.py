@@ -4,7 +4,7 @@ import time
 
 from cloudevents.http import CloudEvent
 
-from raywarden.platform import logs, metrics
+from raywarden.platform import budget, logs, metrics
 from raywarden.platform.context import Context
 from raywarden.platform.eventing.hints import Cause, Hint, read_hint
 from raywarden.platform.eventing.turns import Turns
@@ -57,6 +57,7 @@ class ServeConfig:
         metrics.SERVE_CACHE.labels("hit").inc()
         return True
 
+    @budget.scope()
     def _reconcile(self, hint: Hint) -> None:
         context = self._context
         service = context.kube.get(RAY_SERVICES, hint.namespace, hint.name)

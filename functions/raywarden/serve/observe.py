@@ -2,7 +2,8 @@
 
 from msgspec.structs import replace
 
-from raywarden.platform import logs, metrics
+from raywarden.platform import budget, logs, metrics
+from raywarden.platform.bounds import MIB
 from raywarden.platform.context import Context
 from raywarden.platform.kube.api import RAY_CLUSTERS
 from raywarden.platform.kube.environment import Unreadable
@@ -25,6 +26,7 @@ from raywarden.serve.config import (
     BadServeConfig,
     active_cluster,
     compare,
+    config_cost,
     dashboard_port,
     parse_config,
     serve_mode,
@@ -33,6 +35,8 @@ from raywarden.serve.config import (
 )
 from raywarden.serve.dashboard import Dashboard, DashboardError, DashboardRefused
 from raywarden.serve.decide import Snapshot, Version, not_let_in
+
+_CONFIGS = budget.Budget("Serve configs", 64 * MIB)
 
 
 def observe(
@@ -43,7 +47,9 @@ def observe(
     problems, config = [problem] if problem else [], None
     written = dig(service, "spec", "serveConfigV2")
     try:
-        config = parse_config(written) if written and mode is not ServeMode.OFF else None
+        if written and mode is not ServeMode.OFF:
+            _CONFIGS.take(config_cost(written))
+            config = parse_config(written)
     except BadServeConfig as error:
         problems.append(f"spec.serveConfigV2 {error}, so it is not compared with what runs.")
     snapshot = Snapshot(service, mode, Version(service_digest(service)), problems, config)
@@ -61,7 +67,8 @@ def observe(
         return replace(snapshot, version=version), None
     try:
         dashboard = _dashboard(context, cluster, head)
-        drift = compare(config, dashboard.applications())
+        with budget.scope():
+            drift = compare(config, dashboard.applications())
     except (DashboardRefused, Unreadable) as error:
         return replace(snapshot, problems=[*problems, not_let_in(error, "checked")]), None
     except DashboardError as error:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
+from raywarden.platform.bounds import MIB, Limit, OutOfBounds, TooDeep, cost_of
 from raywarden.platform.eventing.hints import RAY_KINDS
 from raywarden.platform.kube.objects import Obj, dig, name_of, namespace_of, text
 from raywarden.platform.safe_yaml import BadYaml, load_documents
@@ -11,7 +12,10 @@ from raywarden.ray.groups import SPEC_PATHS
 
 Identity = tuple[str, str, str]
 
-_MOST_NODES = 2_000_000
+# `kubectl get -o json` of 3,000 clusters.
+FILE = Limit(128 * MIB, 2_000_000)
+SMALLER_FILES = "give it only the Ray objects, or one namespace at a time"
+_NOT_SPACE = re.compile(r"\S")
 
 
 class BadManifest(ValueError):
@@ -58,22 +62,31 @@ def _documents(source: str) -> list[object]:
     # `helm install --dry-run` and `helm get all` put a report around the manifests.
     if helm := re.search(r"^MANIFEST:\r?$(.*?)(^NOTES:|\Z)", source, re.MULTILINE | re.DOTALL):
         source = helm[1]
-    source = re.sub(r"\A(?:(?:Pulled|Digest): .*\n)+", "", source)
+    source = re.sub(r"\A(?:(?:Pulled|Digest): .*\n)++", "", source)
     try:
-        return _json_stream(source)
-    except (ValueError, RecursionError):
-        pass
-    try:
-        return list(load_documents(source, most_nodes=_MOST_NODES))
+        return _json_stream(source) or list(load_documents(source, most_values=FILE.values))
+    except TooDeep as error:
+        raise BadManifest(str(error)) from None
+    except OutOfBounds as error:
+        raise BadManifest(f"{error}; {SMALLER_FILES}") from None
     except BadYaml as error:
         hint = "; render Helm templates first" if "{{" in source else ""
         raise BadManifest(f"{error}{hint}") from None
 
 
 def _json_stream(source: str) -> list[object]:
-    documents, decoder, position = [], json.JSONDecoder(), 0
-    while start := re.compile(r"\S").search(source, position):
-        document, position = decoder.raw_decode(source, start.start())
+    """Nothing if it is not JSON."""
+    documents = list[object]()
+    decoder, position = json.JSONDecoder(), 0
+    while start := _NOT_SPACE.search(source, position):
+        if start[0] not in "[{":
+            return []
+        if not documents:
+            cost_of(source.encode(errors="replace"), FILE)
+        try:
+            document, position = decoder.raw_decode(source, start.start())
+        except ValueError:
+            return []
         documents.append(document)
     return documents
 
@@ -113,18 +126,16 @@ def _check_groups(obj: Obj, subject: str) -> None:
 
 def pair_up(old: dict[Identity, Obj], new: dict[Identity, Obj]) -> list[tuple[Obj, Obj]]:
     """A manifest often leaves out the namespace that `kubectl get` prints."""
+    unpaired: dict[tuple[str, str], list[Obj]] = {}
+    for (kind, namespace, name), earlier in old.items():
+        if (kind, namespace, name) not in new:
+            unpaired.setdefault((kind, name), []).append(earlier)
     pairs = []
     for (kind, namespace, name), obj in new.items():
-        matches = (
-            [old[kind, namespace, name]]
-            if (kind, namespace, name) in old
-            else [
-                earlier
-                for key, earlier in old.items()
-                if (key[0], key[2]) == (kind, name)
-                and not (key[1] and namespace)
-                and key not in new
-            ]
-        )
-        pairs += [(earlier, obj) for earlier in matches]
+        if (kind, namespace, name) in old:
+            pairs.append((old[kind, namespace, name], obj))
+        elif not namespace:
+            pairs += [(earlier, obj) for earlier in unpaired.get((kind, name), ())]
+        elif (kind, "", name) in old and (kind, "", name) not in new:
+            pairs.append((old[kind, "", name], obj))
     return pairs

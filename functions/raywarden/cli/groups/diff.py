@@ -1,13 +1,21 @@
 """`raywarden diff`: the admission policy's verdicts, from manifest files."""
 
 import sys
-from pathlib import Path
 
 import click
 
+from raywarden.cli.shared.files import read_at_most
 from raywarden.cli.shared.output import output_option, print_json, printable, say
+from raywarden.platform.bounds import TooLong
 from raywarden.platform.kube.objects import Obj, name_of, namespace_of
-from raywarden.worker_groups.manifests import BadManifest, Identity, pair_up, ray_objects
+from raywarden.worker_groups.manifests import (
+    FILE,
+    SMALLER_FILES,
+    BadManifest,
+    Identity,
+    pair_up,
+    ray_objects,
+)
 from raywarden.worker_groups.verdict import Decision, judge
 
 
@@ -65,11 +73,13 @@ def diff(old: str, new: str, user: str, output: str) -> None:
 
 
 def _read(name: str) -> dict[Identity, Obj]:
+    shown = "standard input" if name == "-" else name
     try:
-        return ray_objects(sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes())
+        with click.open_file(name, "rb") as file:
+            return ray_objects(read_at_most(file, FILE.size))
     except OSError as error:
         raise _Unreadable(f"cannot read {name}: {error.strerror}") from None
+    except TooLong as error:
+        raise _Unreadable(printable(f"{shown} {error}; {SMALLER_FILES}")) from None
     except BadManifest as error:
-        raise _Unreadable(
-            printable(f"{'standard input' if name == '-' else name} {error}")
-        ) from None
+        raise _Unreadable(printable(f"{shown} {error}")) from None

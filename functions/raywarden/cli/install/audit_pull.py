@@ -7,7 +7,8 @@ import click
 
 from raywarden.audit.handler import AuditIngress
 from raywarden.platform import logs
-from raywarden.platform.eventing.bus import Bus, BusError
+from raywarden.platform.errors import Unavailable
+from raywarden.platform.eventing.bus import Bus
 from raywarden.platform.startup import load_settings
 
 # Pub/Sub sends a refused message again at once, unless its subscription has a retry policy.
@@ -36,7 +37,7 @@ def audit_pull() -> None:
     def take(data: bytes) -> bool:
         try:
             ingress.take_message(data)
-        except BusError as error:
+        except Unavailable as error:
             logs.warning(f"will be retried: {error}")
             time.sleep(_PAUSE_AFTER_REFUSAL)
             return False

@@ -85,7 +85,7 @@ class _Purge:
             if self.dry_run:
                 return seen
             is_doubtful = has_waited or (ownership and ownership.verdict is not Verdict.OURS)
-            if found.names and (self.watch == "always" or (is_doubtful and self.watch != "never")):
+            if found.count and (self.watch == "always" or (is_doubtful and self.watch != "never")):
                 say(f"Watching the keys for {self.watch_seconds:g} s, in case a head uses them")
                 with ExitStack() as stack:
                     watch = redis_state.WriterWatch(server, found, stack)
@@ -107,6 +107,10 @@ def _own_heads(
     known = tuple(KnownHead(*each.split("=", 1)) for each in written)
     is_given = known or began or ended or contested
     return OwnHeads(known, ended_at, contested, began_at) if is_given else None
+
+
+def _shown(key: bytes) -> str:
+    return key.decode("latin-1").encode("unicode_escape").decode()
 
 
 def _ask_nobody(_server: ServerIdentity) -> None:
@@ -214,7 +218,7 @@ def purge(
     """
     # As a container's first process it would ignore SIGTERM, and purge on after being cancelled.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
-    keys: list[str] = []
+    keys: list[bytes] = []
     server, head, is_unknown = None, None, False
     try:
         target, credentials = read_redis_settings(address)
@@ -240,7 +244,7 @@ def purge(
         is_unknown = isinstance(error, _Unread)
     else:
         code, message = Exit.CLEAN, found.summary("Would remove" if dry_run else "Removed") + "."
-        keys = [key.decode("latin-1").encode("unicode_escape").decode() for key in found.names]
+        keys = found.names
 
     write_report(report_to, message)
     count = len(keys) if server else None
@@ -253,12 +257,13 @@ def purge(
                 "exitCode": code,
                 "message": message,
                 "dryRun": dry_run,
-                "keys": keys,
+                "keys": list(map(_shown, keys)),
                 "lastHead": head and head.as_json(),
             }
         )
     elif code is Exit.CLEAN:
-        click.echo("\n".join([*(keys if dry_run else ()), message]))
+        sys.stdout.writelines(f"{_shown(key)}\n" for key in (keys if dry_run else ()))
+        click.echo(message)
     if code is not Exit.CLEAN:
         say(f"Error: {message}.")
         say(f"The troubleshooting guide is {TROUBLESHOOTING_GUIDE} in raywarden's repository.")

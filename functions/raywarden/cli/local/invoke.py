@@ -11,14 +11,17 @@ import click
 import urllib3
 from cloudevents.http import CloudEvent
 
-from raywarden.audit.decide import parse_json
+from raywarden.audit.decide import ENTRY
 from raywarden.audit.handler import AuditIngress
 from raywarden.cleanup.handler import CleanupDeadline, FinalizerCleanup
 from raywarden.cli.shared.connection import Connection, with_connection
+from raywarden.cli.shared.files import read_at_most
 from raywarden.cli.shared.output import Journal, output_option, print_json
 from raywarden.outcomes.handler import PubSubPublisher
 from raywarden.platform import logs, names
+from raywarden.platform.bounds import TooLong
 from raywarden.platform.context import Context
+from raywarden.platform.eventing.bodies import Oversized, decode
 from raywarden.platform.eventing.bus import Bus, binary_message, parse_event
 from raywarden.platform.eventing.hints import Malformed, read_hint
 from raywarden.platform.eventing.recorder import COMPONENT
@@ -91,7 +94,7 @@ def invoke(
     """
     journal = Journal("debug", echo=output == "text")
     try:
-        content = parse_json(file.read())
+        content = _read(file)
         event = _as_event(content)
         chosen = Function(function) if function else _function_for(event)
         if output == "text":
@@ -102,12 +105,24 @@ def invoke(
             _run(connection, chosen, event, content, dry_run=dry_run)
             is_done = True
     except Malformed as error:
-        raise click.UsageError(f"{file.name} would be answered with 400: {error}") from None
+        status = 413 if isinstance(error, Oversized) else 400
+        raise click.UsageError(f"{file.name} would be answered with {status}: {error}") from None
     if not journal.entries:
         logs.info("the event shows that nothing needs doing")
     if output == "json":
         print_json({"function": chosen, "delivered": is_done, "steps": journal.entries})
     sys.exit(0 if is_done else 1)
+
+
+def _read(file: BinaryIO) -> object:
+    way_out = "give it one event, or a batch of fewer entries"
+    try:
+        content = read_at_most(file, ENTRY.size)
+        source = content.decode(json.detect_encoding(content), errors="replace")
+        return decode(source.encode(), ENTRY, way_out)
+    except (TooLong, Oversized) as error:
+        said = f"{file.name} {error}; {way_out}" if isinstance(error, TooLong) else str(error)
+        raise click.UsageError(said) from None
 
 
 def _as_event(content: object) -> CloudEvent | None:

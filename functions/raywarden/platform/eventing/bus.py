@@ -1,5 +1,6 @@
 """CloudEvents over HTTP: reading a request, and sending to the broker."""
 
+import base64
 import json
 import threading
 from collections.abc import Mapping
@@ -9,9 +10,11 @@ from urllib.parse import quote
 import urllib3
 from cloudevents.conversion import to_binary
 from cloudevents.http import CloudEvent, from_http
+from cloudevents.sdk.converters import is_binary
 
 from raywarden.platform import logs, names
 from raywarden.platform.errors import Unavailable
+from raywarden.platform.eventing.bodies import NotJson, decode
 from raywarden.platform.eventing.hints import Malformed
 from raywarden.platform.eventing.sink_access import SinkAccess
 from raywarden.platform.kube.objects import mapping
@@ -20,6 +23,7 @@ from raywarden.platform.names import Function
 _TIMEOUT = urllib3.Timeout(connect=2, read=5)
 _RETRIES = urllib3.Retry(total=1, redirect=False, respect_retry_after_header=False)
 _MOST_QUEUED = 2000
+_REQUIRED = {"specversion", "id", "source", "type"}
 # What the CloudEvents HTTP binding lets a header hold as it is.
 _HEADER_SAFE = "".join(chr(code) for code in range(0x21, 0x7F) if chr(code) not in '"%')
 
@@ -29,15 +33,39 @@ class BusError(Unavailable):
 
 
 def parse_event(headers: Mapping[str, str], body: bytes) -> CloudEvent:
-    if "cloudevents-batch" in headers.get("Content-Type", "").lower():
+    headers = {name.lower(): value for name, value in headers.items()}
+    content_type = headers.get("content-type", "").lower()
+    if "cloudevents-batch" in content_type:
         raise Malformed("batched CloudEvents are not accepted; send one a request")
     try:
-        return from_http(headers, body)
-    except RecursionError:
-        raise Malformed("the body is nested too deeply") from None
-    except Exception:
+        if content_type.startswith("application/cloudevents+json") or not is_binary(headers):
+            return _structured(decode(body))
+        event = from_http(headers, b"")
+        event.data = _data(body)
+        return event
+    except Exception as error:
+        if isinstance(error, Malformed | Unavailable) and not isinstance(error, NotJson):
+            raise
         # The SDK fails in many ways on bad input, and its messages quote the body.
         raise Malformed("the request is not a valid CloudEvent") from None
+
+
+def _structured(envelope: object) -> CloudEvent:
+    """The SDK would decode the body three times, and hold every copy."""
+    if not isinstance(envelope, dict) or any(envelope.get(name) is None for name in _REQUIRED):
+        raise ValueError
+    data = envelope.pop("data", None)
+    if "data_base64" in envelope:
+        data = _data(base64.b64decode(envelope.pop("data_base64")))
+    attributes = {name: value for name, value in envelope.items() if value is not None}
+    return CloudEvent(attributes, None if data == "" else data)
+
+
+def _data(content: bytes) -> object:
+    try:
+        return decode(content)
+    except NotJson:
+        return content or None
 
 
 def binary_message(event: CloudEvent) -> tuple[dict[str, str], bytes]:

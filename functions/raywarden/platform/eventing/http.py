@@ -4,6 +4,7 @@ The functions are declared as HTTP functions. The framework's CloudEvent kind an
 which Knative's broker turns into a 502, and answers a batch with a 500.
 """
 
+import io
 import time
 from collections.abc import Callable
 
@@ -11,13 +12,13 @@ import flask
 from cloudevents.http import CloudEvent
 from werkzeug.exceptions import HTTPException
 
-from raywarden.platform import logs, metrics
+from raywarden.platform import budget, logs, metrics
+from raywarden.platform.bounds import TooLong
 from raywarden.platform.errors import Unavailable
+from raywarden.platform.eventing.bodies import EVENT, RECEIVED, SEND_LESS, Oversized
 from raywarden.platform.eventing.bus import parse_event
 from raywarden.platform.eventing.hints import Malformed
 
-# etcd stores at most 1.5 MiB an object, which grows a little as JSON.
-LARGEST_EVENT = 8 * 2**20
 # After a timeout, or with its own filter down, Knative does not mark a dead letter as one.
 _DEAD_LETTER_PATH = "/dead-letters"
 
@@ -33,7 +34,7 @@ class Rejected(Exception):
 
 def event_endpoint(handle: EventHandler) -> Endpoint:
     def receive(request: flask.Request) -> None:
-        event = parse_event(dict(request.headers), read_body(request, LARGEST_EVENT))
+        event = parse_event(dict(request.headers), read_body(request, EVENT.size))
         if request.path == _DEAD_LETTER_PATH and not event.get("knativeerrorcode"):
             event["knativeerrorcode"] = "unknown"
         with logs.bound(event=str(event["id"])[:100]):
@@ -42,14 +43,22 @@ def event_endpoint(handle: EventHandler) -> Endpoint:
     return endpoint(receive)
 
 
-def read_body(request: flask.Request, limit: int) -> bytes:
-    body = bytearray()
-    if (request.content_length or 0) <= limit:
-        while len(body) <= limit and (chunk := request.stream.read(2**16)):
-            body += chunk
-        if len(body) <= limit:
-            return bytes(body)
-    raise Rejected(413, f"the body is larger than {limit // 2**20} MiB")
+def read_body(request: flask.Request, limit: int, way_out: str = SEND_LESS) -> bytes:
+    """A large one counts against the process's budget until the request is answered."""
+    body, declared = io.BytesIO(), request.content_length
+
+    def read_past(size: int) -> bool:
+        while body.tell() <= size and (chunk := request.stream.read(2**16)):
+            body.write(chunk)
+        return body.tell() > size
+
+    if (declared or 0) <= limit:
+        # Without a length, only reading shows that a body is small.
+        if declared or read_past(RECEIVED.free):
+            RECEIVED.take(declared or limit)
+        if not read_past(limit):
+            return body.getvalue()
+    raise Oversized(TooLong(limit), way_out)
 
 
 def endpoint(receive: Callable[[flask.Request], None]) -> Endpoint:
@@ -57,7 +66,8 @@ def endpoint(receive: Callable[[flask.Request], None]) -> Endpoint:
         if request.method != "POST":
             return _observe(request)
         started = time.monotonic()
-        status, reason = _outcome(receive, request)
+        with budget.scope():
+            status, reason = _outcome(receive, request)
         metrics.REQUEST_SECONDS.labels(status).observe(time.monotonic() - started)
         return flask.Response(status=204) if status == 204 else _refusal(status, reason)
 
@@ -76,6 +86,11 @@ def _observe(request: flask.Request) -> flask.Response:
 def _outcome(receive: Callable[[flask.Request], None], request: flask.Request) -> tuple[int, str]:
     try:
         receive(request)
+    except Oversized as error:
+        logs.warning(f"refused a request: {error}")
+        return 413, str(error)
+    except budget.Overloaded as error:
+        return 429, f"{error}; try again"
     except Malformed as error:
         return 400, str(error)
     except Rejected as error:
@@ -96,4 +111,6 @@ def _refusal(status: int, reason: str) -> flask.Response:
     # Short, because Knative copies the body into a dead letter's header.
     body = f"{reason[:300]}\n".encode()
     headers = {"Content-Length": str(len(body))}
+    if status == 429:
+        headers["Retry-After"] = "1"
     return flask.Response(iter([body]), status, headers, mimetype="text/plain")

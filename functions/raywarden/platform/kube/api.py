@@ -30,6 +30,7 @@ from raywarden.platform.kube.objects import (
     uid_of,
     version_of,
 )
+from raywarden.platform.kube.pages import Page, decoded_items
 
 # It warns of each retry in plain text. A request that fails for good is reported by its caller.
 logging.getLogger("urllib3").setLevel(logging.ERROR)
@@ -195,13 +196,14 @@ class Kube:
         *,
         query: dict[str, str] | None = None,
         accept: str = _JSON,
+        shape: Any = Any,
     ) -> Obj:
         """A PATCH is a merge patch."""
         content_type = "application/merge-patch+json" if method == "PATCH" else _JSON
         headers = {"Accept": accept, "Content-Type": content_type}
         response = self.send(method, path, body, query=query, headers=headers)
         try:
-            answer: Obj = msgspec.json.decode(response.data)
+            answer: Obj = msgspec.json.decode(response.data, type=shape)
         except (msgspec.DecodeError, ValueError):
             answer = {}
         if response.status < 300 and answer:
@@ -233,18 +235,16 @@ class Kube:
         labels: str = "",
         fields: str = "",
         metadata_only: bool = False,
-    ) -> Iterator[tuple[str, list[Obj]]]:
-        """The list's resourceVersion, and some items. They are gone when the next are asked for."""
+    ) -> Iterator[tuple[str, Iterator[Obj]]]:
+        """The list's resourceVersion, and some items, which are decoded one at a time."""
         query = {"labelSelector": labels, "fieldSelector": fields, "limit": str(PAGE_SIZE)}
-        accept = METADATA_ONLY if metadata_only else _JSON
+        path, accept = resource.path(namespace), METADATA_ONLY if metadata_only else _JSON
         while True:
-            page = self.request("GET", resource.path(namespace), query=query, accept=accept)
-            query["continue"], items = text(page, "metadata", "continue"), _items(resource, page)
-            yield version_of(page), items
+            page = self.request("GET", path, query=query, accept=accept, shape=Page)
+            query["continue"] = text(page, "metadata", "continue")
+            yield version_of(page), decoded_items(page, _identity(resource))
             if not query["continue"]:
                 return
-            items.clear()
-            page.clear()
 
     def census(self, resource: Resource, labels: str = "") -> tuple[str, int | None]:
         """The present resourceVersion and, where the API server tells it, the number of objects."""
@@ -370,7 +370,10 @@ def _compact(body: object) -> bytes:
     return json.dumps(body, separators=(",", ":")).encode()
 
 
-def _items(resource: Resource, page: Obj) -> list[Obj]:
+def _identity(resource: Resource) -> Obj:
     """The items of a built-in type's list lack their kind."""
-    identity = {"apiVersion": resource.api_version, "kind": resource.kind}
-    return [item | identity for item in page.get("items") or ()]
+    return {"apiVersion": resource.api_version, "kind": resource.kind}
+
+
+def _items(resource: Resource, page: Obj) -> list[Obj]:
+    return [item | _identity(resource) for item in page.get("items") or ()]

@@ -25,6 +25,10 @@ class BadCertificates(RedisFailure):
     """The TLS files that the settings name cannot be loaded."""
 
 
+class TooLarge(RedisFailure):
+    """A reply or a list of keys is over its limit. The connection can still be used."""
+
+
 class InUse(RedisFailure):
     """A live Ray head is writing to the keys."""
 

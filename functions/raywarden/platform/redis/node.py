@@ -7,27 +7,30 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 from redis import exceptions
 from redis.backoff import NoBackoff
 from redis.connection import Connection
 from redis.retry import Retry
 
+from raywarden.platform.bounds import OutOfBounds
 from raywarden.platform.redis.addresses import Dial
 from raywarden.platform.redis.credentials import Credentials
 from raywarden.platform.redis.errors import (
     BadCertificates,
+    Busy,
     Denied,
     RedisFailure,
     Refused,
+    TooLarge,
     Unreachable,
     Untrusted,
 )
+from raywarden.platform.redis.replies import Replies
 
 Command = Sequence[bytes | str | int]
 
-_LARGEST_REPLY = 64 * 2**20
 _PIPELINE_DEPTH = 500
 
 
@@ -66,27 +69,24 @@ def _as_file(content: str) -> Iterator[str]:
 
 
 class _BoundedSocket:
-    """A socket's timeout is for each read. This also ends a reply that trickles or never stops."""
+    """A socket's timeout is for each read. This also ends a reply that trickles."""
 
     def __init__(self, wrapped: socket.socket, timeout: float) -> None:
         self._wrapped = wrapped
         self._patience = 2 * timeout
         self._give_up_at = 0.0
-        self._received = 0
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._wrapped, name)
 
     def sendall(self, data: bytes) -> None:
-        self._give_up_at, self._received = time.monotonic() + self._patience, 0
+        self._give_up_at = time.monotonic() + self._patience
         self._wrapped.sendall(data)
 
     def recv_into(self, buffer: bytearray) -> int:
-        if self._received > _LARGEST_REPLY or time.monotonic() > self._give_up_at:
+        if time.monotonic() > self._give_up_at:
             raise TimeoutError
-        size = self._wrapped.recv_into(buffer)
-        self._received += size
-        return size
+        return self._wrapped.recv_into(buffer)
 
 
 class _Connection(Connection):
@@ -100,7 +100,9 @@ class _Connection(Connection):
             retry=Retry(NoBackoff(), 0),
             protocol=2,
             driver_info=None,
+            parser_class=Replies,
         )
+        self.replies = cast(Replies, self._parser)
         self._timeout, self._tls, self._sni = timeout, tls, sni
 
     def _connect(self) -> _BoundedSocket:
@@ -139,6 +141,7 @@ class Node:
         self.label = label
         self._arguments = (label, dial, credentials, tls, timeout)
         self._connection = _Connection(dial, timeout, tls, credentials.server_name)
+        self._credentials, self._was_cut_off = credentials, False
         try:
             self._sign_in(credentials)
         except BaseException:
@@ -151,6 +154,11 @@ class Node:
 
     def close(self) -> None:
         self._connection.disconnect()
+        self._connection.replies.place.leave()
+
+    def hold_much(self) -> None:
+        """Until it is closed. Raises `Busy` while other threads do."""
+        self._connection.replies.place.take()
 
     def call(self, *command: bytes | str | int) -> Any:
         return self.checked(self.attempt([command])[0], command[0])
@@ -161,6 +169,11 @@ class Node:
 
     def attempt(self, commands: Sequence[Command]) -> list[Any]:
         """Pipelines the commands. A server's error is returned in place of its reply."""
+        if self._was_cut_off:
+            self._connection.replies.begin()
+            self._sign_in(self._credentials)
+            self._was_cut_off = False
+        self._connection.replies.begin()
         replies = []
         with self._translated():
             for start in range(0, len(commands), _PIPELINE_DEPTH):
@@ -207,6 +220,12 @@ class Node:
     def _translated(self) -> Iterator[None]:
         try:
             yield
+        except (OutOfBounds, Busy) as error:
+            # The client has hung up on the rest of the reply, and will dial again by itself.
+            self._was_cut_off = True
+            if isinstance(error, Busy):
+                raise
+            raise TooLarge(f"a reply of {self.label} is too large: it {error}") from None
         except exceptions.AuthenticationError:
             raise Refused(
                 f"{self.label} refused the credentials: wrong or missing password or username"
