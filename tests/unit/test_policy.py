@@ -2,7 +2,7 @@ import pytest
 
 from raywarden.cleanup.model.policy import Policy, decide_policy
 from raywarden.platform.names import Annotation
-from raywarden.platform.settings import BadSettings, NextStart, Settings, parse_settings
+from raywarden.platform.settings import BadSettings, Mode, NextStart, Settings, parse_settings
 from raywarden.platform.times import format_duration, growing_interval, parse_duration
 from raywarden.ray.job_attempts import Attempt, attempt_on
 
