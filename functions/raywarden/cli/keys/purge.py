@@ -41,6 +41,7 @@ from raywarden.ray import redis_state
 from raywarden.ray.fault_tolerance import STORAGE_VARIABLE
 from raywarden.ray.nodes import read_nodes
 from raywarden.ray.ownership import HeadRecord, KnownHead, OwnHeads, Verdict
+from raywarden.ray.sizes import size_of
 
 _EXITS: dict[type[Exception], Exit] = {
     BadRedisSettings: Exit.BAD_SETTINGS,
@@ -68,10 +69,11 @@ class _Purge:
     own: OwnHeads | None
     # Returns once nobody is known to need the state.
     ask: Callable[[ServerIdentity], None]
+    measures: bool
 
     def attempt(
         self, has_waited: bool
-    ) -> tuple[redis_state.Found, ServerIdentity, HeadRecord | None]:
+    ) -> tuple[redis_state.Found, ServerIdentity, HeadRecord | None, int | None]:
         with open_server(self.address, self.credentials, self.timeout) as server:
             identity = server.identity()
             # Before the keys are looked for, since the answer may take a while.
@@ -81,7 +83,8 @@ class _Purge:
             ownership = self.own and self.own.judge(table)
             if ownership and ownership.forbids_a_purge:
                 raise (_Unread if table.problem else TakenOver)(str(ownership))
-            seen = (found, identity, table.heads[-1] if table.heads else None)
+            size = size_of(found.keys) if self.measures else None
+            seen = (found, identity, table.heads[-1] if table.heads else None, size)
             if self.dry_run:
                 return seen
             is_doubtful = has_waited or (ownership and ownership.verdict is not Verdict.OURS)
@@ -172,6 +175,7 @@ def _ask_kubernetes(
 @click.option("--context", help="The kubeconfig context.")
 @click.option("--ignore-claims", is_flag=True, help="Do not ask Kubernetes who needs the state.")
 @click.option("--go-ahead", envvar=GO_AHEAD_VARIABLE, type=click.Path(path_type=Path), hidden=True)
+@click.option("--measure", is_flag=True, hidden=True)
 @click.option("--result-to", type=click.Path(path_type=Path), hidden=True)
 @watch_seconds_option
 @timeout_option
@@ -191,6 +195,7 @@ def purge(
     context: str | None,
     ignore_claims: bool,
     go_ahead: Path | None,
+    measure: bool,
     result_to: Path | None,
     watch_seconds: float,
     timeout: float,
@@ -219,7 +224,7 @@ def purge(
     # As a container's first process it would ignore SIGTERM, and purge on after being cancelled.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     keys: list[bytes] = []
-    server, head, is_unknown = None, None, False
+    server, head, size, is_unknown = None, None, None, False
     try:
         target, credentials = read_redis_settings(address)
         if storage_namespace is None:
@@ -235,9 +240,18 @@ def purge(
         else:
             ask = partial(_ask_kubernetes, kubeconfig, context, storage_namespace)
         work = _Purge(
-            target, credentials, storage_namespace, timeout, dry_run, watch, watch_seconds, own, ask
+            target,
+            credentials,
+            storage_namespace,
+            timeout,
+            dry_run,
+            watch,
+            watch_seconds,
+            own,
+            ask,
+            measure,
         )
-        found, server, head = keep_trying(work.attempt, retry_for)
+        found, server, head, size = keep_trying(work.attempt, retry_for)
     except (BadRedisSettings, RedisFailure) as error:
         codes = (code for kind, code in _EXITS.items() if isinstance(error, kind))
         code, message = next(codes, Exit.FAILED), str(error)
@@ -248,7 +262,7 @@ def purge(
 
     write_report(report_to, message)
     count = len(keys) if server else None
-    write_report(result_to, str(Result(message, count, server, is_unknown=is_unknown)))
+    write_report(result_to, str(Result(message, count, server, is_unknown=is_unknown, size=size)))
     if head:
         say(f"The last head to use the keys was {head}.")
     if output == "json":
