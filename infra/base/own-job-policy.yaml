@@ -37,9 +37,8 @@ spec:
     - expression: >-
         !has(variables.main.workingDir) && variables.main.?env.orValue([]).all(each,
         each.name.matches('^(REDIS_|RAY_REDIS_|SSL_CERT_|GO_AHEAD_FILE$)')) &&
-        variables.main.?volumeMounts.orValue([]).all(each, each.mountPath.startsWith('/') &&
-        !each.mountPath.matches('//|/[.][.]?(/|$)|^/(app|s?bin|lib|lib64|proc|tmp/[.]local)(/|$)|^/etc/ld[.]') &&
-        !each.mountPath.matches('^/(etc|tmp|usr|usr/local)?/?$|^/usr/(local/)?(s?bin|lib)(/?$|/[^s])'))
+        variables.main.?volumeMounts.orValue([]).all(each,
+        each.mountPath.startsWith('/raywarden-') && !each.mountPath.matches('/[.][.](/|$)'))
       message: raywarden's Jobs take only Redis settings, and mount nothing over their programs
       reason: Forbidden
     # The head's image may be any, so what copies a certificate from it is given nothing.

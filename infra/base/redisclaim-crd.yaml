@@ -128,6 +128,7 @@ spec:
                   properties:
                     at: {type: string, format: date-time}
                     seconds: {type: integer}
+                    annotated: {type: integer}
                 attempt: {type: string, description: How its RayJob's attempt ended.}
                 earlierOwners: {type: array, items: *owner, description: Of state that it took over.}
                 unswitched: {type: boolean, description: Fault tolerance is not switched on.}

@@ -41,7 +41,7 @@ spec:
       kind: RedisClaimView
       selector:
         matchExpressions:
-          - {key: raywarden.dev/request, operator: In, values: [retry, purge-retained, retain]}
+          - {key: raywarden.dev/request, operator: In, values: [retry, purge-retained, retain, undo-retain]}
   sink:
     ref: {apiVersion: eventing.knative.dev/v1, kind: Broker, name: raywarden}
 ---

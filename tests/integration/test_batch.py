@@ -17,7 +17,7 @@ from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.standins import operator
 from tests.support.functions import running_function
-from tests.support.in_process import audit_event, deliverer, make_due, see_off
+from tests.support.in_process import audit_event, claimed, deliverer, make_due, see_off
 from tests.support.tenant import Tenant, let_it_act
 from tests.support.webhook import encoded
 
@@ -127,13 +127,24 @@ def test_retain_outlasts_gitops_and_its_owner(tenant, is_tenant):
     assert (cluster.is_intact, tenant.events(cluster.name, Reason.INVALID_SETTING)) == (True, [])
 
 
-def test_naming_another_mode_undoes_retain_for_a_live_cluster(manual):
+@pytest.mark.parametrize("is_undone", [False, True])
+def test_only_the_command_undoes_retain(manual, is_undone):
     deliver, cluster = deliverer(manual), manual.start(wait=False)
     deliver()
     assert manual.cli("retain", "ray").returncode == 0
-    manual.annotate("ray", Annotation.CLEANUP, "best-effort")
+    manual.annotate("ray", Annotation.CLEANUP, "strict")
+    if is_undone:
+        assert "are purged" in manual.cli("retain", "ray", "--undo").stdout
     see_off(manual, deliver, cluster)
-    assert cluster.keys_left == set()
+    assert cluster.is_intact != is_undone
+
+
+def test_a_command_that_writes_stays_in_its_namespace(bare):
+    ours, theirs = Tenant(bare), Tenant(bare)
+    deliver, name = deliverer(theirs), f"web-{theirs.namespace}"
+    see_off(theirs, deliver, claimed(theirs, deliver, storage=name, annotations=RETAIN))
+    assert ours.cli("retry", "--purge-retained", "--yes", name).returncode == 1
+    assert ours.cli("explain", name).returncode == 0
 
 
 def test_a_post_mortem_gets_no_warning_and_its_rayjob_keeps_the_state(manual):

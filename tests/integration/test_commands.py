@@ -37,7 +37,9 @@ def test_status_and_explain_follow_a_stuck_cluster(tenant):
     tenant.claim_in(cluster, "Cleaning")
     heading, line = tenant.cli("status").stdout.splitlines()
     assert heading.split()[:4] == ["NAMESPACE", "CLUSTER", "CLAIM", "PHASE"]
-    assert re.search(r"Cleaning +- +direct +\w+ +[1-5]m(\d+s)? +waiting for head pod", line), line
+    assert re.search(r"Cleaning +- +direct +\w+ +[1-5]m(\d+s)? +\S+ +waiting for head pod", line), (
+        line
+    )
     told = as_json(tenant.cli("explain", "ray", "-o", "json"))
     assert tenant.claims()[0].status.deadline in told["next"]
     assert (

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from raywarden.cleanup.model.access import Access
 from raywarden.cleanup.model.claim import Claim
 from raywarden.cleanup.routes import job_spec
 from raywarden.platform import names, shares
@@ -169,14 +170,21 @@ def test_the_right_to_create_jobs_is_only_for_raywardens_own(manual):
         lambda job: container(job).pop("command"),
         lambda job: container(job)["env"].append({"name": "PYTHONPATH", "value": "/x"}),
         lambda job: container(job).update(lifecycle={"postStart": {"exec": {"command": ["sh"]}}}),
-        *map(with_mount, ("/usr/local/bin", "/usr/local/lib/python3.12", "/app", "/x/../usr")),
+        *map(
+            with_mount,
+            ("/usr/local/bin", "/usr/local/lib/python3.12", "/app", "/raywarden-x/../usr"),
+        ),
         in_the_pod(automountServiceAccountToken=True),
         in_the_pod(hostNetwork=True),
         in_the_pod(initContainers=[{"name": "x", "image": "another", "command": ["sh"]}]),
     ]
     assert list(map(is_refused, edits)) == [True] * len(edits)
-    usual = ("/etc/redis-tls", "/usr/local/share/ca-certificates", "/usr/lib/ssl", "/tmp/certs")
-    assert not any(is_refused(with_mount(path)) for path in usual)
+    mount = {"name": "tls", "mountPath": "/app/certs"}
+    access = Access(
+        volumes=[{"name": "tls", "secret": {"secretName": "tls"}}], volume_mounts=[mount]
+    )
+    pod = job_spec.Pod(access, {}, "default")
+    assert is_refused(lambda _: None) is False
     token = {"name": "t", "annotations": {"kubernetes.io/service-account.name": "default"}}
     secret = {"metadata": token, "type": "kubernetes.io/service-account-token"}
     with pytest.raises(api.KubeError, match="only Opaque"):

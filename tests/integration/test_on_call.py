@@ -143,7 +143,7 @@ def test_check_status_and_explain_name_what_is_stuck(manual, servers):
         "stuck": "past its deadline",
         "owed": "key 'password' of Secret 'redis'",
         "lost": "its state is lost",
-        "next": "its head is held",
+        "next": "its head waits",
         "drained": "a detached actor",
     }
     for is_tenant in (False, True):

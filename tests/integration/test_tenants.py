@@ -41,7 +41,7 @@ def test_a_deletion_that_waits_says_why_on_the_cluster_and_its_owner(tenant):
         [f"raycluster/{cluster.name}"],
     ):
         assert "is still Terminating" in tenant.cli("explain", *words).stdout
-    assert "no cluster belongs to a RayJob named app" in tenant.cli("explain", "rayjob/app").stderr
+    assert "no RayJob is named app" in tenant.cli("explain", "rayjob/app").stderr
     assert tenant.cli("explain", "pod/app").returncode == 2
     tenant.end_head(cluster)
     tenant.wait_until_clean(cluster)

@@ -6,14 +6,16 @@ import pytest
 from msgspec.structs import replace
 
 from raywarden.cleanup.decide.record import recorded
+from raywarden.cleanup.decide.retention import expires_at, retained_on_request
 from raywarden.cleanup.decide.step import next_step
+from raywarden.cleanup.model import Phase
 from raywarden.cleanup.model.claim_parts import Phase, Ref
 from raywarden.cleanup.model.policy import decide_policy
 from raywarden.cleanup.model.wishes import recorded_annotations, remembered
 from raywarden.platform import names
 from raywarden.platform.names import Annotation
 from raywarden.platform.settings import Settings
-from raywarden.platform.times import DAY
+from raywarden.platform.times import DAY, format_time
 from tests.support.snapshots import NOW, snapshot
 
 CLEANUP, FOR = str(Annotation.CLEANUP), str(Annotation.RETAIN_FOR)
@@ -109,3 +111,17 @@ def test_retain_on_a_volume_that_will_go_is_reported(mode, storage, is_told):
     known = snapshot(claim=False, annotations={Annotation.CLEANUP: mode})
     known.cluster["spec"]["gcsFaultToleranceOptions"] = {"backend": "rocksdb", "storage": storage}
     assert ("storage.deletionPolicy" in repr(next_step(known, NOW))) is is_told
+
+
+@pytest.mark.parametrize(
+    ("edit", "days_left"), [("1d", 30), ("7d", 30), ("31d", 30), ("90d", 84), ("off", None)]
+)
+def test_an_annotation_never_shortens_what_the_command_asked_for(edit, days_left):
+    fields = {"phase": Phase.RETAINED, "deleted_at": format_time(NOW - 6 * DAY)}
+    (claim,) = snapshot(
+        is_gone=True, annotations={Annotation.RETAIN_FOR: "7d"}, claim=fields
+    ).claims
+    edited = retained_on_request(claim, 30 * DAY, Settings(), NOW).having(
+        annotations={Annotation.RETAIN_FOR: edit}
+    )
+    assert expires_at(edited, Settings()) == (days_left and NOW + days_left * DAY)

@@ -36,13 +36,17 @@ def withdraw(context: Context, claim: Claim) -> None:
         context.kube.delete_named(VIEWS, claim.spec.cluster.namespace, claim.name)
 
 
-def _as_asked(claim: Claim, request: Request, notes: Obj) -> Claim:
+def _as_asked(context: Context, claim: Claim, request: Request, notes: Obj) -> Claim:
     """Raises `ValueError` for a duration that cannot be read."""
     if request is not Request.RETAIN:
         return granted(claim, request, time.time())
     span = notes.get(Annotation.RETAIN_FOR)
     seconds = None if span is None else parse_retention(span)
-    return claim if claim.status.settled else retained_on_request(claim, seconds, time.time())
+    return (
+        claim
+        if claim.status.settled
+        else retained_on_request(claim, seconds, context.settings, time.time())
+    )
 
 
 def serve_request(context: Context, namespace: str, name: str) -> Claim | None:
@@ -56,7 +60,7 @@ def serve_request(context: Context, namespace: str, name: str) -> Claim | None:
     if claim and is_own and asked in list(Request):
         logs.info(f"namespace {namespace} asks for {asked}", claim=name)
         with suppress(ValueError):
-            claim = store(context, _as_asked(claim, Request(asked), annotations_of(view)))
+            claim = store(context, _as_asked(context, claim, Request(asked), annotations_of(view)))
     annotations_of(view).pop(Annotation.RETAIN_FOR, None)
     del view["metadata"]["labels"][REQUEST_LABEL]
     with suppress(Gone):

@@ -3,16 +3,10 @@
 from msgspec.structs import replace
 
 from raywarden.cleanup.model import Claim, Snapshot
-from raywarden.cleanup.model.claim_parts import Ref, Retention
+from raywarden.cleanup.model.claim_parts import Ref
 from raywarden.cleanup.model.history import with_heads
-from raywarden.cleanup.model.wishes import (
-    lost_annotations,
-    newly_names_a_purge,
-    recorded_annotations,
-    remembered,
-)
+from raywarden.cleanup.model.wishes import lost_annotations, recorded_annotations, remembered
 from raywarden.platform.kube.objects import Obj, generation_of, name_of, owner_of, text, uid_of
-from raywarden.platform.names import Annotation
 from raywarden.ray.fault_tolerance import head_digest
 from raywarden.ray.job_attempts import Attempt, attempt_on, is_of_a_job
 
@@ -41,8 +35,8 @@ def recorded(snapshot: Snapshot, claim: Claim) -> Claim:
         owner_gone=bool(claim.spec.owner and not snapshot.owner),
         attached=claim.spec.attached or snapshot.is_live,
         attempt=_attempt(snapshot, earlier),
+        retention=earlier.spec.retention,
     )
-    noted = noted.having(retention=_retention(earlier, noted, snapshot))
     # A cluster that its deleted owner has orphaned lives on.
     departed = _deletion_time(snapshot.owner) or claim.spec.owner_deleted_at
     is_orphan = snapshot.is_live and not owner_of(snapshot.cluster, "RayService", "RayJob")
@@ -72,27 +66,6 @@ def _attempt(snapshot: Snapshot, claim: Claim) -> str:
     )
 
 
-def _retention(was: Claim, now: Claim, snapshot: Snapshot) -> Retention | None:
-    """What the command asked for outlasts every annotation that was there before it."""
-    asked = was.spec.retention
-    pairs = [
-        (was.spec.annotations, now.spec.annotations),
-        (was.spec.owner_annotations, now.spec.owner_annotations),
-    ]
-    if asked is None or (snapshot.cluster_of(now) and newly_names_a_purge(pairs)):
-        return None
-    is_edited = any(
-        old.get(Annotation.RETAIN_FOR) != new.get(Annotation.RETAIN_FOR) for old, new in pairs
-    )
-    deferring = replace(asked, seconds=None)
-    spans = [
-        now.having(retention=each).policy(snapshot.settings).keeps_for
-        for each in (deferring, asked)
-    ]
-    is_written = any(Annotation.RETAIN_FOR in new for _, new in pairs)
-    return deferring if is_edited and is_written and spans[0] > spans[1] else asked
-
-
 def _with_later_owner(snapshot: Snapshot, claim: Claim) -> Claim:
     """Once the cluster has gone, an edit of its owner counts if it keeps more."""
     owner = snapshot.later_owners.get(claim.name)
@@ -103,11 +76,10 @@ def _with_later_owner(snapshot: Snapshot, claim: Claim) -> Claim:
         (wishes,) = remembered(
             [claim.spec.owner_annotations], [recorded_annotations(owner)], snapshot.settings
         )
-        before = noted.having(purge_asked=False)
+        before = noted.having(purge_asked=False, expired=False, retention=None)
         after = before.having(owner_annotations=wishes)
-        after = after.having(retention=_retention(before, after, snapshot), expired=False)
         if after.policy(snapshot.settings).keeps_for > before.policy(snapshot.settings).keeps_for:
-            noted = after
+            noted = after.having(retention=claim.spec.retention)
         elif claim.needs_its_owner and claim.spec.kept_for_owner:
             noted = noted.having(owner_annotations=wishes, attached=True)
         noted = noted.having(owner=_ref(owner), owner_deleted_at=_deletion_time(owner))

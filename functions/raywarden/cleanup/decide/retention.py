@@ -115,10 +115,9 @@ def expires_at(claim: Claim, settings: Settings) -> float | None:
         return None
     began = parse_time(claim.spec.deleted_at or status.since) or created_at(claim.stored)
     asked = claim.spec.retention
-    asked_at = parse_time(asked.at) if asked and asked.seconds else None
-    return max(
-        max(began, asked_at or 0) + span, (parse_time(status.expiry_warned_at) or 0) + notice(span)
-    )
+    by_command = (parse_time(asked.at) or 0) + (asked.seconds or 0) if asked else 0
+    warned = (parse_time(status.expiry_warned_at) or 0) + notice(span)
+    return max(began + span, by_command, warned)
 
 
 def no_longer_retained(claim: Claim, now: float) -> Claim:
@@ -128,21 +127,28 @@ def no_longer_retained(claim: Claim, now: float) -> Claim:
     return freed.entering(Phase.OWED, now)
 
 
-def retained_on_request(claim: Claim, seconds: int | None, now: float) -> Claim:
-    """Without `seconds`, a length that has been set stays."""
-    earlier, asked = claim.spec.retention, Retention(format_time(now, precise=True), seconds)
-    kept = earlier if earlier and seconds is None and not claim.spec.purge_asked else asked
-    if claim.spec.expired and seconds is None:
-        # The annotations would only end it again.
-        kept = Retention(asked.at, 0)
-    noted = claim.having(retention=kept, purge_asked=False, expired=False)
+def retained_on_request(claim: Claim, seconds: int | None, settings: Settings, now: float) -> Claim:
+    """Without `seconds`, a length that has been set stays. For an owed claim it starts anew."""
+    bare = claim.having(retention=None, purge_asked=False, expired=False)
+    annotated, earlier = bare.policy(settings).retain_for, claim.spec.retention
+    if seconds is None and claim.status.phase is Phase.OWED:
+        seconds = annotated
+    asked = Retention(format_time(now, precise=True), seconds, annotated)
+    noted = bare.having(retention=earlier if earlier and seconds is None else asked)
     return noted.having(expiry_warned_at="", expiry_announced="").due_at(now)
+
+
+def without_request(claim: Claim, now: float) -> Claim:
+    """Only while its cluster lives. Later, the way to end a retention is to ask for the purge."""
+    return claim.having(retention=None).due_at(now) if claim.status.phase is Phase.ACTIVE else claim
 
 
 def granted(claim: Claim, request: Request, now: float) -> Claim:
     """Every check still applies to the attempt that follows."""
     is_freed = request is Request.PURGE_RETAINED and claim.status.phase is Phase.RETAINED
     asked = no_longer_retained(claim, now) if is_freed else claim
+    if request is Request.UNDO_RETAIN:
+        return without_request(claim, now)
     trusted = max(format_time(now + _RETRY_TAKES), claim.status.secrets_trusted_until)
     # Asking to purge says nothing of the Secret. Asking to try again does.
     asked = asked if is_freed else asked.having(secrets_trusted_until=trusted)

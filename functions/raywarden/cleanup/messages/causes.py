@@ -79,7 +79,7 @@ def head_hold(claim: Claim) -> str:
     until = claim.status.waits_until and f", or until {claim.status.waits_until}"
     return (
         claim.status.waits_for
-        and f"its head is held until claim {claim.status.waits_for} is purged{until}"
+        and f"its head waits until claim {claim.status.waits_for} is purged{until}"
     )
 
 

@@ -180,7 +180,7 @@ class Claim(Struct, frozen=True):
         if spec.purge_asked:
             return replace_choice(asked, mode=Mode.BEST_EFFORT, is_on_failure=False)
         if spec.retention:
-            span = asked.retain_for if spec.retention.seconds is None else spec.retention.seconds
+            span = spec.retention.span(asked.retain_for)
             kept = replace_choice(asked, mode=Mode.RETAIN, retain_for=span, is_on_failure=False)
             return replace_choice(kept, is_retain_explicit=True)
         return asked

@@ -87,6 +87,14 @@ class Retention(Stored, frozen=True):
 
     at: str
     seconds: int | None = None
+    # What the annotations said then. If they change to more, that counts too.
+    annotated: int = 0
+
+    def span(self, annotated: int) -> int:
+        """Zero is for ever."""
+        if self.seconds is None or annotated == self.annotated:
+            return annotated if self.seconds is None else self.seconds
+        return annotated and self.seconds and max(annotated, self.seconds)
 
 
 class Spec(Stored, frozen=True):

@@ -20,6 +20,7 @@ class Request(StrEnum):
     PURGE_RETAINED = "purge-retained"
     # For as long as the view's `retain-for` annotation says, if it has one.
     RETAIN = "retain"
+    UNDO_RETAIN = "undo-retain"
 
 
 def view_of(claim: Claim, settings: Settings) -> Obj:

@@ -58,18 +58,14 @@ def asks_to_retain(wishes: Wishes) -> bool:
     return is_said and not names_a_purge(wishes)
 
 
-def newly_names_a_purge(pairs: list[tuple[Wishes, Wishes]]) -> bool:
-    cleanup = Annotation.CLEANUP
-    return any(names_a_purge(now) and now[cleanup] != was.get(cleanup) for was, now in pairs)
-
-
 def remembered(recorded: list[Wishes], present: list[Wishes], settings: Settings) -> list[Wishes]:
     """`present`, for a cluster and its owner, with a `retain` that has vanished without a word.
 
     Flux removes what kubectl has written. Only newly naming another mode on either object ends it.
     """
     pairs = list(zip(recorded, present, strict=True))
-    if newly_names_a_purge(pairs):
+    cleanup = Annotation.CLEANUP
+    if any(names_a_purge(now) and now[cleanup] != was.get(cleanup) for was, now in pairs):
         return present
     return [_retention(was, now, settings) | now for was, now in pairs]
 

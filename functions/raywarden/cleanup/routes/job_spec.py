@@ -1,6 +1,7 @@
 """The manifests of the Jobs: the purge, and the preflight that goes the same way."""
 
 import copy
+import posixpath
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -126,7 +127,7 @@ def _job(
         "command": command,
         "args": [escape_for_kubelet(word) for word in words],
         "env": _job_env(access, given.material),
-        "volumeMounts": list(access.volume_mounts),
+        "volumeMounts": [m | {"mountPath": _moved(m["mountPath"])} for m in access.volume_mounts],
     }
     pod: Obj = access.pod | {
         "serviceAccountName": given.account,
@@ -193,14 +194,21 @@ def _job_env(access: Access, material: Material) -> list[Obj]:
             pieces = [entry(f"{variable}_{index}", part) for index, part in enumerate(parts)]
             joined = "".join(f"$({piece['name']})" for piece in pieces)
             env += [*pieces, {"name": variable, "value": joined}]
-    plain = {
-        name: f"/{_IMAGE_FILES}/{name}" if file.in_image else file.path
-        for name, file in access.files.items()
-    }
+    plain, mounts = dict[str, str](), {"volumeMounts": access.volume_mounts}
+    for name, file in access.files.items():
+        path = (
+            _moved(file.path) if mounted_at(mounts, access.volumes, file.path).mount else file.path
+        )
+        plain[name] = f"/{_IMAGE_FILES}/{name}" if file.in_image else path
     plain[SERVER_NAME] = access.server_name
     return env + [
         {"name": name, "value": escape_for_kubelet(value)} for name, value in plain.items() if value
     ]
+
+
+def _moved(path: str) -> str:
+    """Where the head mounts a volume, this image may have its programs."""
+    return f"/raywarden-mounts{posixpath.normpath(path)}"
 
 
 def _readable(volume: Obj) -> Obj:

@@ -27,7 +27,7 @@ def explain(connection: Connection, name: str, second: str | None, output: str) 
       raywarden explain -A my-cluster -o json
       raywarden explain RAY6f1c2a9e-3b7d-4c55-9e10-2d8f4a7b1c03@KV
     """
-    namespace, clusters, _, owner = find_target(connection, name, second)
+    namespace, clusters, _, owner = find_target(connection, name, second, is_read=True)
     if owner:
         why = "has no cluster, and nothing is kept or owed for it."
         found = {"namespace": namespace, "name": name_of(owner), "why": why, "next": ""}

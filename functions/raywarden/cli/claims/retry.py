@@ -77,7 +77,9 @@ def _confirm_purge(connection: Connection, chosen: list[Claim], *, yes: bool) ->
                 f"its cluster still exists. Try: raywarden explain {claim.name}"
             )
     for claim in chosen:
-        say(f"Claim {claim.name} retains {claim.state}: {size(claim)}.")
+        say(
+            f"Claim {claim.name} of {claim.spec.cluster.namespace} retains {claim.state}: {size(claim)}."
+        )
     confirm(f"Purge {counted(len(chosen), 'retained state')}?", yes=yes)
 
 

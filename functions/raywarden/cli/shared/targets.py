@@ -29,20 +29,26 @@ class Target(NamedTuple):
     bare_owner: Obj | None = None
 
 
-def find_target(connection: Connection, first: str, second: str | None) -> Target:
-    """As kubectl spells it: NAME, KIND/NAME or KIND NAME. A bare name is tried as each kind."""
+def find_target(
+    connection: Connection, first: str, second: str | None, *, is_read: bool = False
+) -> Target:
+    """As kubectl spells it: NAME, KIND/NAME or KIND NAME. A bare name is tried as each kind.
+
+    Only for what `is_read` is a storage namespace looked for beyond the chosen namespace.
+    """
     spelt = f"{first}/{second}" if second else first
     written, _, name = spelt.rpartition("/")
     kind = KINDS.get(written.lower().partition(".")[0])
     claims, namespace = connection.claims(), connection.namespace
+    every = [c for c in claims if is_read or namespace in ("", c.spec.cluster.namespace)]
     if written and (not kind or "/" in written):
-        if found_by_key := _by_storage(claims, namespace, spelt):
+        if found_by_key := _by_storage(every, namespace, spelt):
             return found_by_key
         raise click.UsageError(f"{written} is not raycluster, rayservice, rayjob or redisclaim")
     is_claim = kind in (None, CLAIMS.kind, VIEWS.kind)
     for claim in (each for each in claims if each.name == name and is_claim):
         return Target(claim.spec.cluster.namespace, [claim.spec.cluster.name], [claim])
-    every, claims = claims, [c for c in claims if namespace in ("", c.spec.cluster.namespace)]
+    claims = [c for c in claims if namespace in ("", c.spec.cluster.namespace)]
     clusters = list(connection.kube.scan(RAY_CLUSTERS, namespace, metadata_only=True))
     for kinds in [(kind,)] if kind else [(RAY_CLUSTERS.kind,), tuple(OWNERS)]:
         own = [claim for claim in claims if _claim_is_of(claim, kinds, name)]
@@ -67,7 +73,6 @@ def find_target(connection: Connection, first: str, second: str | None) -> Targe
 
 
 def _by_storage(claims: list[Claim], namespace: str, key: str) -> Target | None:
-    """Whoever has seen a key in Redis does not know its namespace, so all are searched."""
     prefix = key.partition("@")[0]
     wanted = {prefix, prefix.removeprefix("RAY")} if "@" in key else {key}
     found = [claim for claim in claims if claim.spec.storage_namespace in wanted]
