@@ -128,6 +128,7 @@ def test_a_volume_that_is_asked_for_is_not_given_up_later(manual):
     assert "storage.deletionPolicy" in refusal(manual.kube, "PATCH", path, change)
 
 
+@pytest.mark.slow
 def test_the_operator_may_copy_a_slip_in_place_and_a_person_may_not(manual):
     cluster = operator.create_cluster_for(manual.kube, manual.owner(address=""))
     path = api.RAY_CLUSTERS.path(manual.namespace, cluster["metadata"]["name"])

@@ -114,6 +114,7 @@ def test_an_update_that_needs_nothing_costs_no_api_call(manual):
 
 
 @pytest.mark.parametrize("name", list(Function))
+@pytest.mark.slow
 def test_a_function_imports_only_what_it_uses(bare, name):
     load = f"import runpy, sys; runpy.run_path('functions/{name}/main.py'); print(*sys.modules)"
     env = {"KUBECONFIG": str(bare.plane.kubeconfig)}

@@ -106,6 +106,7 @@ def test_an_expiry_is_nobodys_deletion(manual):
 
 
 @pytest.mark.parametrize("is_tenant", [False, True])
+@pytest.mark.slow
 def test_retain_outlasts_gitops_and_its_owner(tenant, is_tenant):
     plain = {Annotation.CLEANUP: "best-effort"}
     cluster = attempt(tenant, tenant.owner("RayJob", "job", plain))

@@ -141,6 +141,7 @@ def test_a_missing_kubeconfig_is_a_plain_error(tmp_path, command):
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 def test_invoke_rehearses_and_then_acts(manual, tmp_path):
     cluster = manual.start(wait=False)
     sample = (ROOT / "events/raycluster-added.json").read_text()

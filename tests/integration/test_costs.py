@@ -247,6 +247,7 @@ def test_the_claims_of_many_namesakes_cost_one_read_of_their_namespace(manual):
 
 
 @pytest.mark.parametrize("intruder", ["another replica", "an edit of the claim"])
+@pytest.mark.slow
 def test_a_late_purge_ends_whoever_visits_while_it_watches(manual, intruder):
     deliver, other = (deliverer(manual, restore_grace=0) for _ in range(2))
     cluster = manual.start(wait=False)

@@ -14,6 +14,7 @@ from tests.support.tenant import from_secret
 
 
 @pytest.mark.parametrize("written", ["secret", "value", "url", "parameter"])
+@pytest.mark.slow
 def test_no_password_shows_anywhere(tenant, live, servers, written):
     password = secrets.token_hex(12)
     # Without AUTH, Redis quotes the password back in its error.

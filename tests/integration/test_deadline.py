@@ -107,6 +107,7 @@ def test_the_job_is_deleted(tenant, servers):
 
 
 @pytest.mark.parametrize("route", ["auto", "job"])
+@pytest.mark.slow
 def test_the_password_is_wrong_and_then_put_right(tenant, servers, route):
     redis = servers.redis(password="right")
     tenant.secret("redis", password="wrong")
@@ -242,6 +243,7 @@ def test_warnings_come_early(tenant):
 
 
 @pytest.mark.parametrize("timeout", ["1", "300"])
+@pytest.mark.slow
 def test_a_cluster_stuck_on_kuberays_finalizer_before_install(tenant, drop, timeout):
     drop(lambda _, event: event.get("namespace") == tenant.namespace)
     manifest = tenant.manifest(annotations={Annotation.TIMEOUT: timeout})

@@ -85,6 +85,7 @@ def test_a_ray_without_the_api_gets_a_warning_and_keeps_its_pod(tenant, methods)
 
 
 @pytest.mark.parametrize("annotation", [Annotation.DRAIN, Annotation.ALLOW_REMOVAL])
+@pytest.mark.slow
 def test_a_used_consent_does_not_cover_a_later_group(tenant, annotation):
     group = guarded(tenant)
     group.apply(annotations={annotation: "old", Annotation.DRAIN_TIMEOUT: "0s"})

@@ -30,6 +30,7 @@ def least_rights(tenant):
 
 
 @pytest.mark.parametrize("spec", [{}, V1], ids=["plain", "v1"])
+@pytest.mark.slow
 def test_the_command_in_a_refusal_works_with_a_tenants_rights(tenant, spec):
     group, kubeconfig = guarded(tenant, **spec), least_rights(tenant)
     words = [*re.search(r"run: raywarden (.*?)\. ", group.apply().stderr)[1].split(), kubeconfig]
@@ -55,6 +56,7 @@ def test_the_command_in_a_refusal_works_with_a_tenants_rights(tenant, spec):
 
 
 @pytest.mark.parametrize("ending", ["Ctrl-C", "the group comes back"])
+@pytest.mark.slow
 def test_watching_ends_and_says_why(tenant, ending):
     group = guarded(tenant)
     words = ["drain", "ray", "old", "--yes", "-n", tenant.namespace, least_rights(tenant)]

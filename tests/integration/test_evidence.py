@@ -47,6 +47,7 @@ def test_a_state_that_a_later_head_has_used_is_kept(tenant, pinned, route):
 
 
 @both_routes
+@pytest.mark.slow
 def test_an_earlier_head_that_still_writes_keeps_the_state_even_once_it_stops(
     tenant, live, pinned, route
 ):
@@ -64,6 +65,7 @@ def test_an_earlier_head_that_still_writes_keeps_the_state_even_once_it_stops(
 
 @both_routes
 @pytest.mark.parametrize("has_predecessor", [False, True])
+@pytest.mark.slow
 def test_only_a_table_with_strangers_costs_a_watch(tenant, servers, pinned, route, has_predecessor):
     redis = servers.redis()
     if has_predecessor:
@@ -134,6 +136,7 @@ def test_two_services_may_be_one_server(live, servers, pinned):
 
 
 @both_routes
+@pytest.mark.slow
 def test_an_address_that_leads_to_another_server_is_no_success(tenant, servers, route):
     ip = tenant.service()["spec"]["clusterIP"]
     first = servers.redis("--bind", "127.0.0.1", ip)
@@ -282,6 +285,7 @@ def test_deleting_a_claim_by_hand_leaves_an_event(tenant, live, servers, phase):
     )
 
 
+@pytest.mark.slow
 def test_a_rotated_password_is_copied_before_its_namespace_goes(live, servers, drop):
     tenant, redis = Tenant(live), servers.redis(password="old")
     tenant.secret("redis", password="old")

@@ -61,6 +61,7 @@ def test_a_head_waits_for_the_purge_and_nobody_else_does(tenant, live):
 
 
 @pytest.mark.parametrize("kind", ["RayCluster", "RayService", "RayJob"])
+@pytest.mark.slow
 def test_the_hold_needs_no_function_and_ends_by_itself(tenant, drop, kind):
     resource, annotations = (
         api.OWNERS.get(kind, api.RAY_CLUSTERS),
@@ -138,6 +139,7 @@ def test_an_upgrade_and_a_heads_restart_are_not_held(tenant, drop):
 
 
 @pytest.mark.parametrize("is_mended", [True, False])
+@pytest.mark.slow
 def test_after_a_failed_purge_the_hold_lasts_until_the_deadline(tenant, servers, is_mended):
     redis, seconds = servers.redis(), 120 if is_mended else 8
     annotations = FRESH | {Annotation.TIMEOUT: str(seconds)}

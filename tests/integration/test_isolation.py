@@ -109,6 +109,7 @@ def test_only_a_signed_audit_event_names_a_user(manual, is_signed, named):
 
 @pytest.mark.parametrize("route", ["auto", "job"])
 @pytest.mark.parametrize("consent", ["a retry", "a live cluster"])
+@pytest.mark.slow
 def test_a_changed_password_goes_only_where_it_is_meant_to(manual, servers, route, consent):
     redis, deliver = servers.redis(password="old"), deliverer(manual)
     manual.secret("redis", password="old")

@@ -13,6 +13,7 @@ from tests.support.in_process import revisit
 from tests.support.tenant import HOLD, Tenant, from_secret, let_it_act, post
 
 
+@pytest.mark.slow
 def test_namespace_deletion(live, servers):
     """One test, because each deletion of a namespace takes Kubernetes many seconds."""
     tenant, password = Tenant(live), secrets.token_hex(8)
@@ -49,6 +50,7 @@ def test_namespace_deletion(live, servers):
     )
 
 
+@pytest.mark.slow
 def test_a_new_namespace_of_the_same_name_is_not_sent_the_old_password(live, servers, drop):
     tenant = Tenant(live)
     old = servers.behind(tenant.service(), password="the-old-password")
@@ -66,6 +68,7 @@ def test_a_new_namespace_of_the_same_name_is_not_sent_the_old_password(live, ser
     assert newcomer.all(api.JOBS) == []
 
 
+@pytest.mark.slow
 def test_a_cluster_left_behind_by_a_namespace_that_was_removed_by_force(live):
     tenant = Tenant(live)
     cluster, path = tenant.start(), api.NAMESPACES.path("", tenant.namespace)

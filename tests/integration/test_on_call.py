@@ -69,6 +69,7 @@ def test_a_scan_weighs_live_retained_owed_and_unclaimed_state(tenant, servers, r
     wait_for(lambda: not tenant.all(api.JOBS), "the Job to go")
 
 
+@pytest.mark.slow
 def test_a_retained_states_size_shows_everywhere_and_only_to_its_tenant(live, servers):
     tenant, other, redis = Tenant(live), Tenant(live), servers.redis()
     other.start("theirs", redis=redis)

@@ -56,6 +56,7 @@ def test_claims_are_read_before_their_cluster(manual):
     assert position >= 2
 
 
+@pytest.mark.slow
 def test_clusters_are_listed_before_the_claims_of_sharers(manual):
     """Or a sharer that is claimed, retained and gone in between would be in neither list."""
     for position in itertools.count():

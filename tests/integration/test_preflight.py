@@ -62,6 +62,7 @@ def keys_elsewhere(tenant, servers):
         (keys_elsewhere, "NoKeys", "write that one in the RayCluster"),
     ],
 )
+@pytest.mark.slow
 def test_trouble_is_a_warning_until_it_is_mended(manual, servers, set_up, reason, remedy, route):
     redis, manifest, mend = set_up(manual, servers)
     manifest["metadata"]["annotations"][names.Annotation.ROUTE] = route

@@ -104,6 +104,7 @@ def test_exit_codes_tell_the_failures_apart(servers, tmp_path):
 
 @pytest.mark.parametrize("is_taken_over", [False, True])
 @pytest.mark.parametrize("rules", [(), ("-@transaction",)], ids=["watch", "digest"])
+@pytest.mark.slow
 def test_it_waits_for_redis_and_then_looks_for_a_writer(servers, is_taken_over, rules):
     redis = servers.redis("--user", "default", "on", "nopass", "~*", "&*", "+@all", *rules)
     keys = operator.write_state(redis.client, "a")

@@ -81,6 +81,7 @@ def test_retain_that_is_on_record_does_not_hold_the_cluster(tenant):
 
 
 @pytest.mark.parametrize("mode", ["retain", "strict"])
+@pytest.mark.slow
 def test_a_wish_that_cannot_be_recorded_holds_the_cluster(tenant, mode):
     cluster = tenant.start(annotations=SOON)
     with frozen_claims(tenant):

@@ -101,6 +101,7 @@ def with_valkey(tenant, servers):
         with_valkey,
     ],
 )
+@pytest.mark.slow
 def test_every_redis_that_ray_can_use_is_cleaned(tenant, servers, set_up, route):
     redis, manifest = set_up(tenant, servers)
     manifest["metadata"]["annotations"] = {Annotation.ROUTE: route}

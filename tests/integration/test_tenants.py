@@ -22,6 +22,7 @@ def await_row(tenant, phase, *name):
     )
 
 
+@pytest.mark.slow
 def test_a_deletion_that_waits_says_why_on_the_cluster_and_its_owner(tenant):
     member = tenant.as_member()
     cluster = tenant.launch(
@@ -94,6 +95,7 @@ def test_retained_state_is_listed_and_purged_on_request(tenant, drop):
     tenant.wait_until_clean(cluster)
 
 
+@pytest.mark.slow
 def test_retained_state_ends_by_itself_after_a_warning(tenant):
     cluster = tenant.start(annotations={Annotation.CLEANUP: "retain", Annotation.RETAIN_FOR: "8s"})
     tenant.delete("ray")

@@ -226,6 +226,7 @@ def start_with_two_groups(tenant):
 
 
 @pytest.mark.parametrize("audit", ["on", "off"])
+@pytest.mark.slow
 def test_a_removal_that_gets_through_is_reported_once(unguarded, drop, audit):
     tenant, pods = unguarded()
     drop(lambda _, event: audit == "off" and event["type"] == names.AUDIT_TYPE)

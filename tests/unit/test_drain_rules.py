@@ -167,6 +167,7 @@ def test_only_the_cas_own_key_issues_a_certificate():
         tls_of(head_with(TLS, {"emptyDir": {}}), lookup)
 
 
+@pytest.mark.slow
 def test_the_guard_starts_without_grpc():
     code = "import sys, raywarden.worker_groups.handler; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True, timeout=120).split()

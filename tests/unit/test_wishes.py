@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from raywarden.cleanup.decide.record import recorded
 from raywarden.cleanup.decide.retention import expires_at, retained_on_request
 from raywarden.cleanup.decide.step import next_step
-from raywarden.cleanup.model import Phase
 from raywarden.cleanup.model.claim_parts import Phase, Ref
 from raywarden.cleanup.model.policy import decide_policy
 from raywarden.cleanup.model.wishes import recorded_annotations, remembered

@@ -103,7 +103,8 @@ def _seen(
 
 def _unconfirmed() -> click.ClickException:
     return click.ClickException(
-        f"raywarden has not confirmed it within {PATIENCE} s. The request stands. Try: raywarden check"
+        f"raywarden has not confirmed it within {PATIENCE} s. The request stands. "
+        "Try: raywarden check"
     )
 
 
@@ -134,9 +135,7 @@ def _retained(connection: Connection, claim: Claim, seconds: int | None) -> Clai
         looked = _seen(connection, granted, lambda c: c.status.lost or c.status.size.at >= asked_at)
         granted = looked or granted
         if not looked:
-            say(
-                f"Warning: the keys of claim {claim.name} have not been seen since. See: raywarden explain"
-            )
+            say(f"Warning: the keys of claim {claim.name} have not been seen since.")
     if granted.status.lost or (
         granted.status.phase is Phase.RETAINED and granted.status.size.bytes == 0
     ):

@@ -78,7 +78,8 @@ def _confirm_purge(connection: Connection, chosen: list[Claim], *, yes: bool) ->
             )
     for claim in chosen:
         say(
-            f"Claim {claim.name} of {claim.spec.cluster.namespace} retains {claim.state}: {size(claim)}."
+            f"Claim {claim.name} of {claim.spec.cluster.namespace} retains {claim.state}: "
+            f"{size(claim)}."
         )
     confirm(f"Purge {counted(len(chosen), 'retained state')}?", yes=yes)
 

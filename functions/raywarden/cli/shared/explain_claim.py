@@ -99,7 +99,8 @@ def explain_view(snapshot: Snapshot, view: Claim) -> Obj:
 def _facts(claim: Claim, route: str, why: str, following: str) -> Obj:
     if held := head_hold(claim):
         home = claim.spec.cluster.namespace
-        why = f"{held}, since it is held for a fresh start. See: raywarden explain -n {home} {claim.status.waits_for}"
+        why = f"{held}, since it is held for a fresh start. See: raywarden explain -n {home} "
+        why += claim.status.waits_for
         following = "its head starts, on an empty state if the purge has succeeded"
     return {
         "claim": claim.name,
