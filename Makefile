@@ -7,10 +7,10 @@ unexport PYTHONDONTWRITEBYTECODE
 export GOGC ?= 400
 export GOMEMLIMIT ?= 2GiB
 # Tests kill processes, never the machine.
-test test-slow test-all: export ETCD_UNSAFE_NO_FSYNC := true
+test test-slow test-standalone test-all: export ETCD_UNSAFE_NO_FSYNC := true
 
 .PHONY: demo test test-all test-slow test-system test-release lint test-ray test-kuberay \
-	test-kuberay-current test-kuberay-oldest test-knative operators soak bench events requirements
+	test-kuberay-current test-kuberay-oldest test-knative test-standalone operators soak bench events requirements
 
 demo: .venv/.sandbox
 	@$(BIN)/raywarden demo
@@ -21,13 +21,20 @@ test: lint
 # Three at a time, the longest first: each spends much of its time waiting.
 test-all: test
 	$(MAKE) --jobs=3 --output-sync test-kuberay-current test-system test-knative test-kuberay-oldest \
-		test-release test-slow test-ray
+		test-standalone test-release test-slow test-ray
 
 test-slow: .venv/.dev
 	$(BIN)/pytest -m slow
 
 test-system: .venv/.dev
 	$(BIN)/pytest tests/system
+
+# Any test of tests/integration runs in standalone mode with STANDALONE=1. These use every function.
+BOTH_MODES ?= tests/integration/test_deletion.py tests/integration/test_serve_config.py \
+	tests/integration/test_tenants.py tests/integration/test_drain_command.py
+test-standalone: .venv/.dev
+	$(BIN)/pytest tests/standalone
+	STANDALONE=1 $(BIN)/pytest -m "not slow" $(BOTH_MODES)
 
 test-release: .venv/.dev
 	$(BIN)/pytest tests/release

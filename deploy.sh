@@ -19,6 +19,7 @@ Options:
   --kubeconfig FILE    The kubeconfig file.
   --set NAME=VALUE     A RAYWARDEN_* setting. Repeatable.
   --watch A,B          Act only in these namespaces.
+  --standalone         Run as one Deployment, without Knative. --knative goes back.
   --broker NAME        Use this existing Broker in raywarden's namespace.
   --event-policy       Let only raywarden send to its Broker. Needs Knative's authentication-oidc.
   --warn-only          Warn of a worker-group removal or a misspelt annotation instead of refusing it.
@@ -31,7 +32,7 @@ Options:
   --yes                Uninstall without asking.
   --force              Uninstall even if finalizers, TTLs or drains are left behind.
   --delete-claims      Uninstall the claims, their CRDs and the namespace too.
-  --reset              Drop the installed settings, --watch and --take-over that are not given again.
+  --reset              Drop the installed settings, mode, --watch and --take-over that are not given again.
 
 Without --reset those are kept, and --set NAME= unsets one. Other options that are left out are removed.
 USAGE
@@ -40,7 +41,7 @@ USAGE
 readonly SELECTOR=app.kubernetes.io/part-of=raywarden
 readonly FINALIZER=raywarden.dev/redis-cleanup
 readonly FEEDS=apiserversources.sources.knative.dev,pingsources.sources.knative.dev,triggers.eventing.knative.dev
-readonly WORKLOADS=services.serving.knative.dev,deployments.apps
+readonly FUNCTIONS=services.serving.knative.dev
 readonly WIRING=sinkbindings.sources.knative.dev,brokers.eventing.knative.dev
 readonly POLICIES=eventpolicies.eventing.knative.dev
 readonly CLUSTER_WIDE=validatingadmissionpolicybindings,validatingadmissionpolicies,clusterrolebindings,clusterroles
@@ -50,11 +51,11 @@ readonly SETTINGS=(
   REDIS_TIMEOUT WRITER_WATCH PREFLIGHT RESTORE_GRACE DEFAULT_CLEANUP DEFAULT_NEXT_START
   DEFAULT_RETAIN_FOR DEFAULT_TIMEOUT DEFAULT_ROUTE IMAGE JOB_CPU JOB_MEMORY DEFAULT_SERVE_CONFIG
   SERVE_GRACE SERVE_CACHE_SIZE SERVE_CACHE_EXPIRY AUDIT_TOKEN PUSH_AUDIENCE PUSH_SERVICE_ACCOUNT
-  PUSH_CERTS_URL GKE_CLUSTER PUBSUB_SUBSCRIPTION PUBSUB_TOPIC
+  PUSH_CERTS_URL GKE_CLUSTER PUBSUB_SUBSCRIPTION PUBSUB_TOPIC OUTCOME_SINK
 )
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 
-action=install image='' build='' namespace='' watch='' broker='' timeout=300
+action=install image='' build='' namespace='' watch='' broker='' mode='' timeout=300
 yes=false force=false reset=false delete_claims=false components=' '
 settings=() connection=()
 
@@ -62,6 +63,7 @@ say() { printf '%s\n' "$*" >&2; }
 die() { say "deploy.sh: $*"; exit 2; }
 kube() { kubectl ${connection[@]+"${connection[@]}"} "$@"; }
 wants() { [[ $components == *" $1 "* ]]; }
+is_standalone() { [[ $mode == standalone ]]; }
 is_name() { [[ $1 =~ ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$ ]]; }
 quoted() { printf "'%s'" "${1//\'/\'\'}"; }
 
@@ -112,6 +114,9 @@ parse_arguments() {
       -h | --help) usage; exit 0 ;;
       --yes | -y) yes=true ;;
       --force) force=true ;;
+      --standalone | --knative)
+        [[ ${mode:-${1#--}} == "${1#--}" ]] || die "choose one of --standalone and --knative"
+        mode=${1#--} ;;
       --reset) reset=true ;;
       --delete-claims) delete_claims=true ;;
       --event-policy | --warn-only | --take-over | --audit | --pubsub-pull | --pubsub-publisher) components+="${1#--} " ;;
@@ -145,6 +150,18 @@ parse_arguments() {
 
 is_dry_run() { printf '%s\n' "${settings[@]-}" | grep -iE '^RAYWARDEN_DRY_RUN=' | tail -n 1 | grep -qiE '= *(true|1|yes|on) *$'; }
 
+# Only once the mode is known, which may be the installed one.
+check_mode() {
+  if ! is_standalone; then
+    [[ " ${settings[*]-}" != *" RAYWARDEN_OUTCOME_SINK=h"* ]] ||
+      die "RAYWARDEN_OUTCOME_SINK needs --standalone. On Knative, add a Trigger and --set RAYWARDEN_OUTCOME_SINK="
+  elif wants event-policy || [[ -n $broker ]]; then
+    die "--standalone has no Broker, so --broker and --event-policy cannot apply. For outcomes, set RAYWARDEN_OUTCOME_SINK"
+  elif wants expose-audit; then
+    die "--standalone has no Knative route, so --expose-audit cannot apply. Use --audit, and put an Ingress before the Service audit"
+  fi
+}
+
 check_combination() {
   if wants take-over && is_dry_run; then
     die "with both --take-over and RAYWARDEN_DRY_RUN, nothing would clean Redis"
@@ -165,6 +182,12 @@ overlay() {
   if [[ -n $watch ]]; then components+='namespaced '; fi
   if [[ -n $broker ]]; then components+='existing-broker '; fi
   if is_dry_run; then components+='dry-run '; fi
+  if is_standalone; then
+    # The one process pulls and publishes wherever their settings are set.
+    components=${components//pubsub-pull /}
+    components=${components//pubsub-publisher /}
+    components="${components//audit /standalone-audit }standalone "
+  fi
   cat <<YAML
 namespace: '$namespace'
 labels: [{pairs: {${SELECTOR/=/: }}}]
@@ -172,7 +195,7 @@ resources: [../infra/base]
 images: [{name: raywarden, newName: '$image'}]
 components:
 YAML
-  for component in event-policy audit expose-audit pubsub-pull pubsub-publisher warn-only take-over namespaced existing-broker dry-run; do
+  for component in event-policy audit expose-audit pubsub-pull pubsub-publisher warn-only take-over namespaced existing-broker dry-run standalone-audit standalone; do
     if wants $component; then echo "  - ../infra/components/$component"; fi
   done
   cat <<YAML
@@ -192,7 +215,7 @@ YAML
   checksum=$(printf '%s\n' "$watch" "${settings[@]-}" "$(wants take-over && echo take-over)" | sed '/=$/d' | sort | cksum | cut -d' ' -f1)
   cat <<YAML
 patches:
-  - target: {kind: 'Service|Deployment'}
+  - target: {group: 'serving.knative.dev|apps', kind: 'Service|Deployment'}
     patch: |
       {apiVersion: v1, kind: Any, metadata: {name: any},
        spec: {template: {metadata: {annotations: {raywarden.dev/settings: '$checksum'}}}}}
@@ -231,7 +254,7 @@ render() {
     echo ---
     kustomize <<YAML
 namespace: '$tenant'
-resources: [../infra/tenant]
+resources: [../infra/tenant$(if is_standalone; then echo -standalone; fi)]
 patches:
   - target: {kind: RoleBinding}
     patch: '[{"op": "replace", "path": "/subjects/0/namespace", "value": "$namespace"}]'
@@ -242,8 +265,9 @@ YAML
 connect() {
   kube get --raw /version --request-timeout=10s >/dev/null 2>"$work/error" ||
     die "cannot reach the cluster: $(tail -n 1 "$work/error")"
-  installed_in=$(kube get serviceaccounts -A -l "$SELECTOR" --field-selector metadata.name=raywarden-sweep \
-    -o 'jsonpath={.items[*].metadata.namespace}') || die "this user cannot administer the cluster"
+  # Both modes have this one, and an uninstall that stops half way leaves it.
+  installed_in=$(kube get clusterrolebindings -l "$SELECTOR" --field-selector metadata.name=raywarden-finalizer-cleanup \
+    -o 'jsonpath={.items[*].subjects[0].namespace}') || die "this user cannot administer the cluster"
   if [[ -n $namespace && -n $installed_in && $namespace != "$installed_in" ]]; then
     die "raywarden is installed in namespace $installed_in, and a cluster can hold only one"
   fi
@@ -251,15 +275,18 @@ connect() {
 }
 
 serves() { grep -qx "$1" "$work/resources"; }
-wiring() { if serves "$POLICIES"; then echo "$POLICIES,$WIRING"; else echo "$WIRING"; fi; }
+# Those of the comma-separated kinds that the cluster has, since it may have no Knative.
+served() { tr , '\n' <<<"$1" | grep -xFf "$work/resources" | paste -sd, - || true; }
 list_resources() { kube api-resources -o name >"$work/resources" 2>/dev/null || true; }
 
 check_prerequisites() {
   local missing=() name
   list_resources
   serves rayclusters.ray.io || missing+=("KubeRay 1.0 or later")
-  serves services.serving.knative.dev || missing+=("Knative Serving")
-  serves triggers.eventing.knative.dev || missing+=("Knative Eventing, with the in-memory channel and the MT broker")
+  if ! is_standalone; then
+    serves "$FUNCTIONS" || missing+=("Knative Serving; --standalone needs no Knative")
+    serves triggers.eventing.knative.dev || missing+=("Knative Eventing, with the in-memory channel and the MT broker")
+  fi
   serves validatingadmissionpolicies.admissionregistration.k8s.io || missing+=("Kubernetes 1.30 or later")
   for name in ${watch//,/ }; do
     kube get namespace "$name" >/dev/null 2>&1 || missing+=("namespace $name, which --watch names")
@@ -272,6 +299,7 @@ check_prerequisites() {
 
 warn() {
   local asynchronous eventing
+  if is_standalone; then return; fi
   eventing=$(kube get crd brokers.eventing.knative.dev -o 'jsonpath={.metadata.labels.app\.kubernetes\.io/version}')
   if [[ $eventing =~ ^v?([0-9]+)\.([0-9]+) ]] && ((10#${BASH_REMATCH[1]} * 1000 + 10#${BASH_REMATCH[2]} < 1017)); then
     say "Warning: Knative Eventing $eventing is too old: one slow cleanup stalls the watch for all."
@@ -293,9 +321,12 @@ owns_namespace() {
 
 # NAME=VALUE lines. Kustomize gives the ConfigMap a new name with each change.
 installed_settings() {
-  local name
-  name=$(kube -n "$namespace" get services.serving.knative.dev sweep --ignore-not-found \
-    -o 'jsonpath={.spec.template.spec.containers[0].envFrom[0].configMapRef.name}' 2>/dev/null) || true
+  local name workload
+  for workload in "$FUNCTIONS/sweep" deployment/raywarden-standalone; do
+    name=$(kube -n "$namespace" get "$workload" --ignore-not-found \
+      -o 'jsonpath={.spec.template.spec.containers[0].envFrom[0].configMapRef.name}' 2>/dev/null) || true
+    [[ -z $name ]] || break
+  done
   # shellcheck disable=SC2016
   kube -n "$namespace" get configmap "${name:-raywarden}" --ignore-not-found \
     -o 'go-template={{range $name, $value := .data}}{{$name}}={{$value}}{{"\n"}}{{end}}'
@@ -319,6 +350,10 @@ keep_installed_settings() {
     esac
     say "Keeping $line; --reset drops it."
   done <"$work/installed"
+  if [[ -z $mode && -n $(kube -n "$namespace" get deployment raywarden-standalone --ignore-not-found -o name) ]]; then
+    mode=standalone
+    say "Keeping --standalone; --knative drops it."
+  fi
   check_combination
   if ! wants warn-only && [[ $(kube get validatingadmissionpolicybinding raywarden-worker-groups \
     --ignore-not-found -o 'jsonpath={.spec.validationActions[0]}') == Warn ]]; then
@@ -329,6 +364,7 @@ keep_installed_settings() {
 prepare() {
   connect
   if [[ -n $installed_in && $reset == false ]]; then keep_installed_settings; fi
+  check_mode
   check_prerequisites
   if [[ -z $image && -n $installed_in ]]; then image=$(installed_image); fi
   [[ -n $image ]] || die "name an image with --image, or build and push one with --build"
@@ -346,16 +382,17 @@ build_and_push() {
   image=$build@$(grep -oE 'sha256:[0-9a-f]{64}' "$work/pushed" | tail -n 1) || die "the push gave no digest"
 }
 
-# What an earlier install made and this one does not, as "namespace kind/name".
+# What an earlier install made and this one does not, as "namespace kind/name apiVersion".
 leftovers() {
-  local format='{.metadata.namespace} {.kind}/{.metadata.name}{"\n"}'
+  local format='{.metadata.namespace} {.kind}/{.metadata.name} {.apiVersion}{"\n"}' kinds
+  kinds=$(served "$FUNCTIONS,deployments.apps,$POLICIES,$WIRING,services,configmaps,serviceaccounts"),roles,rolebindings
   # kustomize gives the admission policies a namespace, which the API server drops.
   kubectl label --local -f "$work/manifests.yaml" --overwrite "$SELECTOR" -o "jsonpath=$format" |
     sed 's/^[^ ]* ValidatingAdmission/ ValidatingAdmission/' >"$work/wanted"
-  kube get "$FEEDS,$WORKLOADS,$(wiring),configmaps,serviceaccounts,rolebindings,$CLUSTER_WIDE" -A -l "$SELECTOR" \
+  kube get "$(served "$FEEDS" | sed 's/.$/&,/')$kinds,$CLUSTER_WIDE" -A -l "$SELECTOR" \
     -o "jsonpath={range .items[*]}$format{end}" >"$work/present"
   # Knative copies labels to what it makes for itself; those objects have owners.
-  kube get "$WORKLOADS,$(wiring),configmaps,serviceaccounts,rolebindings" -A -l "$SELECTOR" \
+  kube get "$kinds" -A -l "$SELECTOR" \
     -o "jsonpath={range .items[?(@.metadata.ownerReferences)]}$format{end}" >>"$work/wanted"
   grep -vxFf "$work/wanted" "$work/present" || true
 }
@@ -371,7 +408,8 @@ install() {
   leftovers >"$work/leftovers"
   while IFS= read -r line; do
     kind=${line#* }
-    kind=${kind/#Service\//services.serving.knative.dev/}
+    if [[ $kind == *' serving.knative.dev/'* ]]; then kind=$FUNCTIONS/${kind#Service/}; fi
+    kind=${kind%% *}
     # The uninstaller's binding for a namespace that is no longer watched. It may have gone already.
     if [[ $kind == *RoleBinding/* ]]; then
       kube label --namespace="${line%% *}" "$kind" raywarden.dev/keep- >/dev/null 2>&1 || true
@@ -380,10 +418,12 @@ install() {
   done <"$work/leftovers"
   say "Waiting until raywarden is ready..."
   kube wait --for=condition=Established --timeout="${timeout}s" crd/redisclaims.raywarden.dev crd/redisclaimviews.raywarden.dev >/dev/null
-  kube -n "$namespace" wait --for=condition=Ready --timeout="${timeout}s" -l "$SELECTOR" \
-    "services.serving.knative.dev,$WIRING,$FEEDS" >/dev/null ||
-    die "raywarden is not ready; 'raywarden check' says why"
-  if wants pubsub-pull; then
+  if is_standalone; then
+    kube -n "$namespace" rollout status --timeout="${timeout}s" deployment/raywarden-standalone >/dev/null
+  else
+    kube -n "$namespace" wait --for=condition=Ready --timeout="${timeout}s" -l "$SELECTOR" "$FUNCTIONS,$WIRING,$FEEDS" >/dev/null
+  fi || die "raywarden is not ready; 'raywarden check' says why"
+  if wants pubsub-pull && ! is_standalone; then
     kube -n "$namespace" rollout status --timeout="${timeout}s" deployment/audit-pull >&2 ||
       die "audit-pull is not ready"
   fi
@@ -401,7 +441,7 @@ compare() {
   kube diff --server-side --force-conflicts --field-manager=raywarden -f "$work/manifests.yaml" || status=$?
   ((status < 2)) || die "kubectl diff failed"
   leftovers >"$work/leftovers"
-  if [[ -s $work/leftovers ]]; then sed 's/^/- install would delete: /' "$work/leftovers"; status=1; fi
+  if [[ -s $work/leftovers ]]; then sed 's/ [^ ]*$//; s/^/- install would delete: /' "$work/leftovers"; status=1; fi
   exit $status
 }
 
@@ -453,7 +493,7 @@ uninstall() {
   # First, so that nothing puts a finalizer back.
   say "Stopping the functions..."
   if serves triggers.eventing.knative.dev; then remove -n "$namespace" -l "$SELECTOR" "$FEEDS"; fi
-  if serves services.serving.knative.dev; then remove -n "$namespace" -l "$SELECTOR,!raywarden.dev/keep" "$WORKLOADS"; fi
+  remove -n "$namespace" -l "$SELECTOR,!raywarden.dev/keep" "$(served "$FUNCTIONS,deployments.apps")"
   remove -n "$namespace" -l "$SELECTOR,app.kubernetes.io/component=function" pods
   remove -A -l raywarden.dev/cleanup-job jobs
 
@@ -478,8 +518,8 @@ cause or run 'raywarden detach', then uninstall again; or add --force."
   fi
 
   remove -A -l raywarden.dev/worker-groups controllerrevisions
-  if serves triggers.eventing.knative.dev; then remove -n "$namespace" -l "$SELECTOR" "$(wiring)"; fi
-  remove -n "$namespace" -l "$SELECTOR" deployments,networkpolicies,jobs,configmaps,roles,serviceaccounts
+  if serves triggers.eventing.knative.dev; then remove -n "$namespace" -l "$SELECTOR" "$(served "$POLICIES,$WIRING")"; fi
+  remove -n "$namespace" -l "$SELECTOR" deployments,services,networkpolicies,jobs,configmaps,roles,serviceaccounts
   remove -A -l "$SELECTOR" rolebindings
   remove -l "$SELECTOR" "$CLUSTER_WIDE"
   if [[ $delete_claims == true ]]; then
@@ -502,7 +542,7 @@ trap 'rm -rf "$work"' EXIT
 cp -R "$root/infra" "$work/infra"
 chmod -R u+w "$work/infra"
 case $action in
-  render) namespace=${namespace:-raywarden-system} image=${image:-raywarden}; render true ;;
+  render) namespace=${namespace:-raywarden-system} image=${image:-raywarden}; check_mode; render true ;;
   install) install ;;
   diff) compare ;;
   uninstall) uninstall ;;

@@ -8,6 +8,9 @@ image:
 # Such as [{name: registry}]. A cleanup Job uses those of the Ray head instead.
 imagePullSecrets: []
 
+# knative, or standalone: one Deployment and no Knative object. See docs/standalone.md.
+mode: knative
+
 # Claim clusters, read Secrets and make Jobs only in these namespaces. Empty for all.
 watchNamespaces: []
 # An existing Broker in the release's namespace. Empty makes one.
@@ -37,6 +40,7 @@ pubsubPublisher:
 settings: {}
 
 # By workload, such as finalizer-cleanup: {limits: {memory: 1Gi}}. Merged over its own.
+# In standalone mode the workloads are `standalone` and `uninstaller`.
 resources: {}
 # Knative Serving takes each of these four only with its kubernetes.podspec-* feature flag.
 nodeSelector: {}
@@ -48,6 +52,7 @@ priorityClassName: ""
 annotations: {}
 podAnnotations: {}
 # By workload, such as pubsub-publisher: {iam.gke.io/gcp-service-account: ...}.
+# In standalone mode every function has the account of finalizer-cleanup.
 serviceAccountAnnotations: {}
 
 networkPolicy:

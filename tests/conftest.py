@@ -1,9 +1,12 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from raywarden.sandbox.sandbox import open_sandbox
 from tests.support.functions import assert_nothing_was_forbidden
 from tests.support.servers import Servers
+from tests.support.standalone import open_standalone
 from tests.support.tenant import Tenant
 
 pytest.register_assert_rewrite("tests.support.delivery", "tests.knative.installs")
@@ -38,8 +41,9 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def live(tmp_path_factory):
-    """Everything running, as `raywarden sandbox` has it."""
-    with open_sandbox(tmp_path_factory.mktemp("live"), variables=QUICK) as box:
+    """Everything running, as `raywarden sandbox` has it. With STANDALONE set, in that mode."""
+    opened = open_standalone if os.environ.get("STANDALONE") else open_sandbox
+    with opened(tmp_path_factory.mktemp("live"), variables=QUICK) as box:
         yield box
         assert_nothing_was_forbidden(box)
 

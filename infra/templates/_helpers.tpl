@@ -27,6 +27,19 @@
 {{- if and .Values.takeOver $settings.dryRun }}
 {{- fail "with both takeOver and settings.dryRun, nothing would clean Redis" }}
 {{- end }}
+{{- if eq .Values.mode "standalone" }}
+{{- if or .Values.broker .Values.eventPolicy.enabled }}
+{{- fail "mode standalone has no Broker, so broker and eventPolicy cannot apply. For outcomes, set settings.outcomeSink" }}
+{{- end }}
+{{- if .Values.audit.expose }}
+{{- fail "mode standalone has no Knative route, so audit.expose cannot apply. Set audit.enabled, and put an Ingress before the Service audit" }}
+{{- end }}
+{{- range keys (omit .Values.serviceAccountAnnotations "finalizer-cleanup" "uninstaller") }}
+{{- fail (printf "mode standalone has no account %s. Move serviceAccountAnnotations.%s to finalizer-cleanup" . .) }}
+{{- end }}
+{{- else if $settings.outcomeSink }}
+{{- fail "settings.outcomeSink needs mode standalone. On Knative, add a Trigger" }}
+{{- end }}
 {{- if and .Values.eventPolicy.enabled .Values.broker }}
 {{- fail "eventPolicy would shut the other senders out of an existing broker" }}
 {{- end }}
@@ -65,12 +78,18 @@
 {{- if not (regexMatch "^(Cluster|CustomResource|ValidatingAdmission)" $kind) }}
 {{- $_ := set $metadata "namespace" .namespace }}
 {{- end }}
+{{- $isAlone := eq $values.mode "standalone" }}
+{{- $isKept := hasKey $metadata.labels "raywarden.dev/keep" }}
+{{- $account := "raywarden-finalizer-cleanup" }}
+{{- if and $isAlone $object.subjects (not $isKept) }}
+{{- $_ := set $object "subjects" (list (dict "kind" "ServiceAccount" "name" $account)) }}
+{{- end }}
 {{- range $object.subjects }}{{ $_ := set . "namespace" $home }}{{ end }}
 
 {{- $selected := dict "matchExpressions" (list (dict
   "key" "kubernetes.io/metadata.name" "operator" "In" "values" $values.watchNamespaces
 )) }}
-{{- if has $kind (list "Service" "Deployment") }}
+{{- if dig "spec" "template" "" $object }}
 {{- include "raywarden.workload" . }}
 {{- else if eq $kind "ServiceAccount" }}
 {{- with get $values.serviceAccountAnnotations (trimPrefix "raywarden-" $metadata.name) }}
@@ -113,7 +132,9 @@
 {{- $isOwnBroker := or (eq $kind "Broker") (eq $metadata.name "raywarden-channel") }}
 {{- $isForAllTenants := and (eq $kind "ClusterRoleBinding") (hasKey $metadata.labels "raywarden.dev/scope") }}
 {{- $isHold := and (eq $kind "ValidatingAdmissionPolicyBinding") (eq $metadata.name "raywarden-kuberay-job") }}
-{{- if not (or (and $isHold $values.settings.dryRun) (and $isOwnBroker $values.broker) (and $isForAllTenants $values.watchNamespaces)) }}
+{{- $isOtherAccount := and (eq $kind "ServiceAccount") (not $isKept) (ne $metadata.name $account) }}
+{{- $isForKnative := or (contains ".knative.dev/" $object.apiVersion) $isOwnBroker $isOtherAccount }}
+{{- if not (or (and $isAlone $isForKnative) (and $isHold $values.settings.dryRun) (and $isOwnBroker $values.broker) (and $isForAllTenants $values.watchNamespaces)) }}
 ---
 {{ toYaml $object }}
 {{- end }}

@@ -1,10 +1,12 @@
 {{- /* Each manifest is written once, in base/ and components/, which Kustomize builds too. */}}
 {{- include "raywarden.validate" . }}
+{{- $isAlone := eq .Values.mode "standalone" }}
 {{- $wanted := dict
   "base" true
-  "components/audit" (or .Values.audit.enabled .Values.audit.expose)
-  "components/pubsub-pull" .Values.pubsubPull.enabled
-  "components/pubsub-publisher" .Values.pubsubPublisher.enabled
+  "components/standalone" $isAlone
+  (ternary "components/standalone-audit" "components/audit" $isAlone) (or .Values.audit.enabled .Values.audit.expose)
+  "components/pubsub-pull" (and .Values.pubsubPull.enabled (not $isAlone))
+  "components/pubsub-publisher" (and .Values.pubsubPublisher.enabled (not $isAlone))
   "components/event-policy" .Values.eventPolicy.enabled
   "components/take-over" .Values.takeOver
   "components/network-policy" .Values.networkPolicy.enabled

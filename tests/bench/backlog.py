@@ -7,9 +7,9 @@ import time
 from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import finalizers_of
+from raywarden.platform.kube.watch import Watch
 from raywarden.platform.names import Annotation
 from raywarden.sandbox.processes import wait_for
-from raywarden.sandbox.watch import Watch
 from tests.bench.common import default_install, deletions, in_parallel, ms, note, row
 from tests.support.servers import Servers
 from tests.support.tenant import Tenant

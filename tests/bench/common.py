@@ -11,12 +11,12 @@ from functools import partial
 from pathlib import Path
 
 from raywarden.platform.kube import api
+from raywarden.platform.kube.watch import Watch
 from raywarden.sandbox.node.containers import host_variables
 from raywarden.sandbox.processes import Process, wait_for
 from raywarden.sandbox.sandbox import open_sandbox
 from raywarden.sandbox.standins import operator
 from raywarden.sandbox.standins.knative import Tuning
-from raywarden.sandbox.watch import Watch
 from tests.support.ray_head import CURRENT
 from tests.support.tenant import Cluster
 

@@ -23,27 +23,33 @@ from tests.bench.common import (
 from tests.support.tenant import Tenant
 
 
+def deleting(box):
+    """Gives a function that times one deletion."""
+    tenant, numbers = Tenant(box), itertools.count()
+    gone, _ = deletions(tenant)
+
+    def once(is_pinned):
+        name = f"ray-{next(numbers)}"
+        cluster = tenant.start(name, storage=name if is_pinned else "", hold_head=True)
+        tenant.delete(name)
+        tenant.claim_in(cluster, "Cleaning")
+        head = name_of(cluster.head)
+        grace = ("metadata", "deletionGracePeriodSeconds")
+        wait_for(lambda: dig(tenant.get(api.PODS, head), *grace) == 0, "the head to end")
+        wait_for(lambda: box.broker.is_idle, "quiet")
+        # From just before the request that removes the pod.
+        started = time.perf_counter()
+        tenant.patch(api.PODS, head, {"metadata": {"finalizers": None}})
+        took = gone.get(timeout=60) - started
+        assert not cluster.keys_left
+        return took
+
+    return once
+
+
 def latency(folder):
     with default_install(folder) as box:
-        tenant, numbers = Tenant(box), itertools.count()
-        gone, _ = deletions(tenant)
-
-        def once(is_pinned):
-            name = f"ray-{next(numbers)}"
-            cluster = tenant.start(name, storage=name if is_pinned else "", hold_head=True)
-            tenant.delete(name)
-            tenant.claim_in(cluster, "Cleaning")
-            head = name_of(cluster.head)
-            grace = ("metadata", "deletionGracePeriodSeconds")
-            wait_for(lambda: dig(tenant.get(api.PODS, head), *grace) == 0, "the head to end")
-            wait_for(lambda: box.broker.is_idle, "quiet")
-            # From just before the request that removes the pod.
-            started = time.perf_counter()
-            tenant.patch(api.PODS, head, {"metadata": {"finalizers": None}})
-            took = gone.get(timeout=60) - started
-            assert not cluster.keys_left
-            return took
-
+        once = deleting(box)
         took = medians(20, ray=lambda: rays_own_cleanup(box.redis, "baseline"), **both_kinds(once))
         for kind in KINDS:
             row(f"Head gone to cluster gone, {kind}; Ray's cleanup", took[kind], took["ray"], 0.2)

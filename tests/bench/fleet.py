@@ -105,7 +105,10 @@ class Fleet(InProcess):
             self._await_a_sweep()
             wait_for(lambda: self.box.broker.is_idle, "the revisits", 900)
         functions = self.box.knative.functions
-        return {name: memory_of(each.processes[0].pid, "VmHWM") for name, each in functions.items()}
+        return {name: self.peak_of(each) for name, each in functions.items()}
+
+    def peak_of(self, function):
+        return memory_of(function.processes[0].pid, "VmHWM")
 
     def _await_a_sweep(self):
         now, name = time.time(), "raywarden_last_sweep_timestamp_seconds"

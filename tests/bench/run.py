@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from raywarden.platform import logs
-from tests.bench import backlog, deletion, fleet, kuberay, process, scale
+from tests.bench import backlog, deletion, fleet, kuberay, process, scale, standalone
 from tests.support.etcd import use_current_etcd
 
 BENCHMARKS = {
@@ -16,6 +16,8 @@ BENCHMARKS = {
         scale.cleanup,
         deletion.burst,
         fleet.fleet,
+        standalone.standalone_latency,
+        standalone.standalone_fleet,
         backlog.backlog,
         process.full_redis,
         process.idle_update,

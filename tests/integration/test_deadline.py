@@ -10,11 +10,11 @@ from raywarden.platform import names
 from raywarden.platform.context import until_fresh
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import finalizers_of, is_deleting, name_of, text, version_of
+from raywarden.platform.kube.watch import Watch
 from raywarden.platform.names import Annotation
 from raywarden.platform.times import WEEK, format_time
 from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.standins import operator
-from raywarden.sandbox.watch import Watch
 from tests.support.tenant import HOLD, RESUME, from_secret, head_container, let_it_act
 
 BY_JOB = {Annotation.ROUTE: "job"}

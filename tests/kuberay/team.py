@@ -16,9 +16,9 @@ from raywarden.platform.kube.objects import (
     true_condition,
     uid_of,
 )
+from raywarden.platform.kube.watch import Watch
 from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.real import kuberay
-from raywarden.sandbox.watch import Watch
 from tests.kuberay.versions import IS_CURRENT, RAY_VERSION
 from tests.support.ray_head import Head
 from tests.support.services import app

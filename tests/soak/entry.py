@@ -5,6 +5,7 @@ Usage: entry.py CONTROLS, a folder. Faults occur while CONTROLS/faults exists.
 
 import json
 import random
+import runpy
 import sys
 from pathlib import Path
 
@@ -63,4 +64,6 @@ if __name__ == "__main__":
     add_faults(controls / "faults")
     if (controls / "without").exists():
         take_out((controls / "without").read_text())
+    if "run" in sys.argv:
+        runpy.run_path(Path(__file__).parents[1] / "support/standalone.py", run_name="__main__")
     _cli()

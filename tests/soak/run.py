@@ -9,6 +9,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from raywarden.cleanup.model.claim import Claim
@@ -17,13 +18,13 @@ from raywarden.cli.local.sandbox import KUBERAY_VERSION
 from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import name_of, namespace_of
+from raywarden.platform.kube.watch import Watch
 from raywarden.platform.names import Annotation
 from raywarden.ray import keys
 from raywarden.sandbox.processes import LOOPBACK, SandboxError, wait_for
 from raywarden.sandbox.real.kuberay import build_kuberay
 from raywarden.sandbox.sandbox import open_sandbox
 from raywarden.sandbox.standins.knative import Tuning
-from raywarden.sandbox.watch import Watch
 from tests.soak.accidents import ACCIDENTS
 from tests.soak.chaos import Chaos, repeating
 from tests.soak.features import FEATURES, Operated, OperatedDrain
@@ -31,6 +32,7 @@ from tests.soak.life import Life, prepare_namespace
 from tests.soak.world import World
 from tests.support.etcd import use_current_etcd
 from tests.support.servers import OTHER_IP, Servers
+from tests.support.standalone import open_standalone
 from tests.support.tenant import Tenant
 
 # More would outrun two cores, and measure only how long the queue of events is.
@@ -38,9 +40,10 @@ AT_ONCE = 24
 
 
 @contextmanager
-def soak_sandbox(folder, kuberay=None):
+def soak_sandbox(folder, kuberay=None, standalone=False):
     command = [sys.executable, "-P", str(Path(__file__).with_name("entry.py")), str(folder)]
-    with open_sandbox(
+    opened = partial(open_standalone, entry=command) if standalone else open_sandbox
+    with opened(
         folder / "sandbox",
         variables={
             "RAYWARDEN_WRITER_WATCH": "2",
@@ -216,6 +219,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--at-once", type=int, default=AT_ONCE)
     parser.add_argument("--kuberay", action="store_true", help="the real operator makes the pods")
+    parser.add_argument("--standalone", action="store_true", help="two replicas of `raywarden run`")
     parser.add_argument("--dir", type=Path, help="keep the logs here")
     options, started = parser.parse_args(), time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
@@ -224,7 +228,7 @@ def main():
         use_current_etcd()
         kuberay = build_kuberay(KUBERAY_VERSION) if options.kuberay else None
         how = {"seed": options.seed, "lives": options.lives, "at_once": options.at_once}
-        with soak_sandbox(folder, kuberay) as box:
+        with soak_sandbox(folder, kuberay, options.standalone) as box:
             world = soak(box, folder, kind_of=operated if kuberay else mixed, **how)
     print(*(f"{count:8} {what}" for what, count in sorted(world.counts.items())), sep="\n")
     print(f"The latest release came {world.latest_release:.1f} s after its deadline.")

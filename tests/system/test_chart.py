@@ -11,7 +11,7 @@ import yaml
 
 from raywarden.platform.settings import Settings, parse_settings, variable_names
 from raywarden.sandbox.real.tools import find_tool
-from tests.support.deploy import succeed
+from tests.support.deploy import deploy, succeed
 from tests.support.helm import CHART, helm
 
 GOOGLE = {
@@ -46,6 +46,13 @@ OPTIONS["policy with every sender"] = (
     ["--event-policy", "--audit", "--pubsub-pull"],
     ["event-policy", "audit", "pubsub-pull"],
 )
+OPTIONS["standalone"] = ({"mode": "standalone"}, ["--standalone"], ["standalone"])
+ALONE = [OPTIONS[each] for each in ("audit", "pull", "publish", "warn", "take over", "watch")]
+OPTIONS["standalone with all that applies"] = (
+    {"mode": "standalone"} | {key: value for each in ALONE for key, value in each[0].items()},
+    ["--standalone", *(flag for each in ALONE for flag in each[1])],
+    ["warn-only", "take-over", "namespaced", "standalone-audit", "standalone"],
+)
 
 
 def variable(name):
@@ -75,7 +82,7 @@ def objects(rendered):
         metadata = each["metadata"]
         if each["kind"].startswith("ValidatingAdmission"):
             metadata.pop("namespace", None)
-        if each["kind"] in ("Service", "Deployment"):
+        if "template" in each.get("spec", {}):
             each["spec"]["template"]["metadata"].setdefault("annotations", {}).pop(
                 "raywarden.dev/settings", None
             )
@@ -128,6 +135,43 @@ def test_the_event_policy_names_exactly_the_senders(template):
     assert {(each["kind"], each["name"]) for each in allowed} == {
         (kind, name) for (kind, _, name), each in found.items() if "sink" in each.get("spec", {})
     }
+
+
+def test_standalone_has_the_same_policies_and_rights_and_no_knative_object(template):
+    def grants(found):
+        return {
+            (*key, "uninstaller" in subject["name"])
+            for key, each in found.items()
+            for subject in each.get("subjects", ())
+        }
+
+    watch = {"watchNamespaces": ["team"]}
+    usual, alone = (
+        objects(template(values=watch | m).stdout) for m in ({}, {"mode": "standalone"})
+    )
+    assert not [key for key, each in alone.items() if "knative" in each["apiVersion"]]
+    for key in (key for key in usual if key[0].startswith("ValidatingAdmission")):
+        assert usual[key] == alone[key]
+    assert grants(alone) - grants(usual) == {("RoleBinding", "ops", "raywarden-standalone", False)}
+    assert grants(usual) <= grants(alone)
+    accounts = {name for kind, _, name in alone if kind == "ServiceAccount"}
+    assert accounts == {s["name"] for each in alone.values() for s in each.get("subjects", ())}
+    assert accounts == {"raywarden-finalizer-cleanup", "raywarden-uninstaller"}
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ("--standalone", "--broker=shared"),
+        ("--standalone", "--event-policy"),
+        ("--standalone", "--expose-audit"),
+        ("--standalone", "--knative"),
+        ("--set=RAYWARDEN_OUTCOME_SINK=http://sink",),
+    ],
+)
+def test_deploy_sh_refuses_what_the_mode_excludes(flags):
+    done = deploy("render", *flags)
+    assert (done.returncode, "--standalone" in done.stderr) == (2, True)
 
 
 def test_a_changed_setting_rolls_every_workload(template, tmp_path):
@@ -235,6 +279,11 @@ def test_what_only_the_chart_offers(template):
         ({"takeOver": True, "settings": {"dryRun": True}}, "nothing would clean"),
         ({"eventPolicy": {"enabled": True}, "broker": "shared"}, "shut the other senders out"),
         ({"pubsubPublisher": {"enabled": True}}, "needs settings.pubsubTopic"),
+        ({"mode": "alone"}, "mode"),
+        ({"mode": "standalone", "broker": "shared"}, "has no Broker"),
+        ({"mode": "standalone", "audit": {"expose": True}}, "has no Knative route"),
+        ({"mode": "standalone", "serviceAccountAnnotations": {"sweep": {}}}, "no account sweep"),
+        ({"settings": {"outcomeSink": "http://sink"}}, "needs mode standalone"),
     ],
 )
 def test_a_wrong_value_is_refused_by_name(template, values, words):

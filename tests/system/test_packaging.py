@@ -41,7 +41,7 @@ def copy_of_the_project(target):
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_an_installed_copy_runs_the_demo(tmp_path, origin):
+def test_an_installed_copy_runs_the_demo_and_the_trial(tmp_path, origin, manual):
     source = copy_of_the_project(tmp_path / "source")
     if origin == "wheel":
         run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=source)
@@ -58,6 +58,17 @@ def test_an_installed_copy_runs_the_demo(tmp_path, origin):
     shutil.rmtree(source)
     assert "Every step happened." in run(tmp_path / "venv/bin/raywarden", "demo", cwd=tmp_path)
     assert "Examples:" in run(tmp_path / "venv/bin/kubectl-raywarden", "status", "--help")
+    manual.start(wait=False)
+    command = (
+        tmp_path / "venv/bin/raywarden",
+        "run",
+        f"--kubeconfig={manual.kubeconfig}",
+        "--once",
+    )
+    assert f"{manual.namespace}/ray" in run(*command, "--dry-run", cwd=tmp_path)
+    # This one reads the bundled manifests.
+    run(*command, cwd=tmp_path)
+    assert manual.claims()
 
 
 def test_the_images_install_steps_give_functions_that_start(tmp_path, bare):

@@ -18,6 +18,7 @@ _COMMANDS = {
     "diff": "groups",
     "drain": "groups",
     "detach": "install",
+    "run": "install",
     "demo": "local",
     "sandbox": "local",
     "invoke": "local",

@@ -34,6 +34,8 @@ DELETION_SECONDS = Histogram(
     registry=REGISTRY,
 )
 
+QUEUED = _gauge("queued_events", "Events in the queues of `raywarden run`.", "function")
+
 # `function` is always "sweep". Having a label keeps the other functions from exporting a zero.
 LAST_SWEEP = _gauge("last_sweep_timestamp_seconds", "When the last sweep finished.", "function")
 SWEEP_SECONDS = _gauge("sweep_duration_seconds", "How long the last sweep took.", "function")
@@ -45,6 +47,13 @@ OLDEST_CLAIM = _gauge("oldest_claim_age_seconds", "Longest time spent in a phase
 KEY_TTL_FAILURES = _gauge("key_ttl_failures", "TTLs that cannot be renewed or cleared.", "function")
 STUCK_CLUSTERS = _gauge("stuck_clusters", "Clusters still held after their deadline.", "mode")
 UNDELIVERED = _gauge("revisits_undelivered", "1 while a probe goes unanswered.", "function")
+
+
+def forget_sweep() -> None:
+    """In a replica that sweeps no longer, whose last figures would keep an alert firing."""
+    for each in list(globals().values()):
+        if isinstance(each, Gauge) and each is not QUEUED:
+            each.clear()
 
 
 def exposition() -> bytes:

@@ -4,6 +4,10 @@ import re
 from enum import StrEnum
 
 SYSTEM_NAMESPACE = "raywarden-system"
+# The Deployment of `raywarden run`, and its Lease.
+STANDALONE = "raywarden-standalone"
+# That of a function, so that the uninstaller and the policies see no change of mode.
+STANDALONE_ACCOUNT = "raywarden-finalizer-cleanup"
 
 FINALIZER = "raywarden.dev/redis-cleanup"
 CLAIM_FINALIZER = "raywarden.dev/report-deletion"

@@ -143,6 +143,8 @@ class Settings:
     serve_cache_size: int = _setting(1000, lambda value: int(_COUNT(value)))
     serve_cache_expiry: float = _setting(60.0, partial(_seconds, least=0.1))
 
+    outcome_sink: str = _setting("", _matching(r"https?://[^\s/@]+(/\S*)?", "a URL without a user"))
+
     audit_token: str = _setting("")
     push_audience: str = _setting("")
     push_service_account: str = _setting("", _matching(r"\S+@\S+", "an email address"))

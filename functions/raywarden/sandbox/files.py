@@ -1,9 +1,9 @@
-"""Where the entry files, `infra/` and `events/` are: in the checkout, or in a wheel."""
+"""The files that the sandbox runs."""
 
 from pathlib import Path
 
-_PACKAGE = Path(__file__).resolve().parent.parent
-_CHECKOUT = _PACKAGE.parent.parent
+from raywarden.platform.bundle import ROOT
 
-ROOT = _CHECKOUT if (_CHECKOUT / "infra" / "base").is_dir() else _PACKAGE / "bundled"
-RESOLVER = _PACKAGE / "sandbox" / "resolver"
+__all__ = ["RESOLVER", "ROOT"]
+
+RESOLVER = Path(__file__).resolve().parent / "resolver"

@@ -83,11 +83,12 @@ def open_sandbox(
     real_knative: KnativeRelease | None = None,
     published: bool = False,
     installed: bool = True,
+    standalone: bool = False,
 ) -> Iterator[Sandbox]:
     """`without` names kinds or objects of `infra/` to leave out. `variables` holds the settings.
 
     `ray` and `real_knative` need an isolated network. `published` makes the addresses work outside
-    that too. Unless `installed`, nothing of raywarden is applied.
+    that too. Unless `installed`, nothing of raywarden is applied. `standalone` has no Knative CRD.
     """
     directory = directory.resolve()
     variables, host = variables or {}, NODE_IP if ray or real_knative else LOOPBACK
@@ -137,12 +138,14 @@ def open_sandbox(
         plane.start_api_server()
         manifests = [
             each
-            for each in _render(plane, settings)
+            for each in _render(plane, settings, standalone=standalone)
             if installed and not {each["kind"], name_of(each)} & without
         ]
         given = [*_read_crds(crds), *_read_crds(kuberay.crds if kuberay else None)]
         upstream = real_knative.manifests() if real_knative else []
-        _install_crds(plane, given + [m for m in (*upstream, *manifests) if m["kind"] == _CRD])
+        small = list(map(small_crd, RAY if standalone else (*RAY, *KNATIVE, EVENT_POLICIES)))
+        own = [each for each in (*upstream, *manifests) if each["kind"] == _CRD]
+        _install_crds(plane, small + given + own)
         # After the CRDs: its garbage collector looks for new ones only every 30 s.
         plane.controller_manager.start()
         node.start()
@@ -163,7 +166,7 @@ def open_sandbox(
         if published:
             urls = [plane.url, description["redis"], sandbox.broker_url]
             places = map(urlsplit, [*urls, *description["functions"].values()])
-            publish([(place.hostname or "", place.port or 0) for place in places])
+            publish([*dict.fromkeys((place.hostname or "", place.port or 0) for place in places)])
             description["enter"] = enter_command()
         draft = state / "sandbox.json"
         draft.touch(mode=0o600)
@@ -209,8 +212,9 @@ def _claim_directory(directory: Path) -> Iterator[tuple[Path, Path]]:
         yield state, logs
 
 
-def _render(plane: ControlPlane, settings: dict[str, str]) -> list[Obj]:
-    rendered = plane.kubectl("kustomize", ROOT / "infra/overlays/sandbox")
+def _render(plane: ControlPlane, settings: dict[str, str], *, standalone: bool) -> list[Obj]:
+    overlay = "sandbox-standalone" if standalone else "sandbox"
+    rendered = plane.kubectl("kustomize", ROOT / "infra/overlays" / overlay)
     manifests: list[Obj] = list(yaml.safe_load_all(rendered))
     for each in manifests:
         if (each["kind"], name_of(each)) == ("ConfigMap", "raywarden"):
@@ -244,8 +248,7 @@ def _read_crds(folder: Path | None) -> list[Obj]:
 
 
 def _install_crds(plane: ControlPlane, given: list[Obj]) -> None:
-    small = [small_crd(resource) for resource in (*RAY, *KNATIVE, EVENT_POLICIES)]
-    plane.apply(list({name_of(crd): crd for crd in (*small, *given)}.values()))
+    plane.apply(list({name_of(crd): crd for crd in given}.values()))
 
     def are_established() -> bool:
         return all(true_condition(crd, "Established") for crd in plane.kube.scan(DEFINITIONS))

@@ -1,17 +1,15 @@
 """`raywarden audit-pull`: audit_ingress by streaming pull, where a push cannot reach."""
 
 import os
-import time
+import signal
+import threading
 
 import click
 
 from raywarden.audit.handler import AuditIngress
 from raywarden.platform import logs
-from raywarden.platform.eventing.bus import Bus, BusError
+from raywarden.platform.eventing.bus import Bus
 from raywarden.platform.startup import load_settings
-
-# Pub/Sub sends a refused message again at once, unless its subscription has a retry policy.
-_PAUSE_AFTER_REFUSAL = 1
 
 
 @click.command("audit-pull")
@@ -31,16 +29,9 @@ def audit_pull() -> None:
         raise click.UsageError("RAYWARDEN_PUBSUB_SUBSCRIPTION and K_SINK must both be set")
     from raywarden.platform.eventing import pubsub
 
-    ingress = AuditIngress(settings, bus)
-
-    def take(data: bytes) -> bool:
-        try:
-            ingress.take_message(data)
-        except BusError as error:
-            logs.warning(f"will be retried: {error}")
-            time.sleep(_PAUSE_AFTER_REFUSAL)
-            return False
-        return True
-
+    stopped = threading.Event()
+    for each in (signal.SIGTERM, signal.SIGINT):
+        # On a thread, since the signal may come while this one holds the event's lock.
+        signal.signal(each, lambda *_: threading.Thread(target=stopped.set).start())
     logs.info(f"pulling from {settings.pubsub_subscription}")
-    pubsub.pull(settings.pubsub_subscription, take)
+    pubsub.pull(settings.pubsub_subscription, AuditIngress(settings, bus).take_message, stopped)

@@ -28,6 +28,7 @@ def running_sandbox(
     kuberay_version: str = "",
     ray_python: str | None = None,
     with_knative: bool = False,
+    standalone: bool = False,
 ) -> Iterator["Sandbox"]:
     """`exit_code` is for when a signal ends it. With Ray or Knative, it starts again, isolated."""
     if not all(map(importlib.util.find_spec, ("aiohttp", "rattler", "trustme"))):
@@ -65,6 +66,7 @@ def running_sandbox(
             kuberay=kuberay,
             ray=ray,
             real_knative=knative,
+            standalone=standalone,
             published=bool(ray or knative),
         ) as box:
             yield box

@@ -52,8 +52,16 @@ def _as_version(_context: click.Context, _option: click.Parameter, written: str)
     is_flag=True,
     help="Run the real Knative Eventing, built once with Go, in a network with no route out.",
 )
+@click.option(
+    "--standalone", is_flag=True, help="Run `raywarden run` in place of the bus and the functions."
+)
 def sandbox(
-    directory: Path, crds: Path | None, kuberay: str, ray: str | None, knative: bool
+    directory: Path,
+    crds: Path | None,
+    kuberay: str,
+    ray: str | None,
+    knative: bool,
+    standalone: bool,
 ) -> None:
     """Run raywarden on a local control plane until Ctrl-C.
 
@@ -65,8 +73,11 @@ def sandbox(
       raywarden sandbox --dir /tmp/sandbox
       RAYWARDEN_DRY_RUN=true raywarden sandbox --dir /tmp/sandbox --crds ./crds
       raywarden sandbox --dir /tmp/sandbox --knative
+      raywarden sandbox --dir /tmp/sandbox --standalone
       raywarden sandbox --dir /tmp/sandbox --kuberay --ray .venv-ray/bin/python
     """
+    if standalone and knative:
+        raise click.UsageError("--standalone runs without Knative; drop one of the two")
     with running_sandbox(
         directory,
         os.environ,
@@ -75,6 +86,7 @@ def sandbox(
         kuberay_version=kuberay,
         ray_python=ray,
         with_knative=knative,
+        standalone=standalone,
     ) as box:
         click.echo(f"Ready. Addresses are in {box.directory / 'sandbox.json'}, logs beside it.")
         click.echo(f"  export KUBECONFIG={shlex.quote(str(box.plane.kubeconfig))}")

@@ -16,12 +16,21 @@ from raywarden.cleanup.model.claim import Claim
 from raywarden.platform import logs, names
 from raywarden.platform.context import Context
 from raywarden.platform.eventing.bus import Bus
-from raywarden.platform.kube.api import CLAIMS, CONFIG_MAPS, VIEWS, Kube, KubeError, connect
+from raywarden.platform.kube.api import (
+    CLAIMS,
+    CONFIG_MAPS,
+    DEPLOYMENTS,
+    VIEWS,
+    Kube,
+    KubeError,
+    connect,
+)
 from raywarden.platform.kube.knative import KNATIVE_SERVICES
 from raywarden.platform.kube.objects import (
     Obj,
     entries,
     first_container,
+    is_deleting,
     listing,
     mapping,
     namespace_of,
@@ -63,22 +72,35 @@ class Connection:
                 raise
             return None
 
+    @cached_property
+    def workload(self) -> Obj | None:
+        """What sweeps: a Knative Service, or the standalone Deployment. None if it is not seen."""
+        home = os.environ.get("RAYWARDEN_NAMESPACE", "")
+        for resource, name in ((KNATIVE_SERVICES, "sweep"), (DEPLOYMENTS, names.STANDALONE)):
+            how = {"labels": names.PART_OF_SELECTOR, "fields": f"metadata.name={name}"}
+            with suppress(KubeError):
+                for found in self.kube.scan_if_served(resource, home, **how):
+                    if not is_deleting(found):
+                        return found
+        return None
+
+    @property
+    def is_standalone(self) -> bool:
+        return text(self.workload, "kind") == DEPLOYMENTS.kind
+
+    @property
+    def home(self) -> str:
+        """raywarden's namespace. Raises if the user may not find out."""
+        return namespace_of(self.config_map or self.read_config_map()) or names.SYSTEM_NAMESPACE
+
     def read_config_map(self) -> Obj | None:
         home = os.environ.get("RAYWARDEN_NAMESPACE")
         # Kustomize gives it a new name with each change, so the one in use is the sweep's.
-        sweeps = self.kube.scan_if_served(
-            KNATIVE_SERVICES,
-            home or "",
-            labels=names.PART_OF_SELECTOR,
-            fields="metadata.name=sweep",
-        )
+        container = first_container(mapping(self.workload, "spec", "template", "spec"))
         with suppress(KubeError):
-            for sweep in sweeps:
-                container = first_container(mapping(sweep, "spec", "template", "spec"))
-                for source in entries(container, "envFrom"):
-                    return self.kube.get(
-                        CONFIG_MAPS, namespace_of(sweep), text(source, "configMapRef", "name")
-                    )
+            for source in entries(container, "envFrom"):
+                name = text(source, "configMapRef", "name")
+                return self.kube.get(CONFIG_MAPS, namespace_of(self.workload), name)
         found = self.kube.get(CONFIG_MAPS, home or names.SYSTEM_NAMESPACE, "raywarden")
         if found or home:
             return found

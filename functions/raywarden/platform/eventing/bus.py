@@ -97,12 +97,15 @@ class Bus:
             logs.warning("dropped an event: too many are waiting", type=event["type"])
 
     def send(self, event: CloudEvent) -> None:
-        if not self.sink:
-            raise BusError("K_SINK is not set, so there is no broker to send to")
         for name, value in self._extensions.items():
             event[name] = value
         if event["type"] == names.REVISIT_TYPE and event.get("kind") != names.PROBE_KIND:
             self._revisited.add(str(event.get("function")))
+        self._deliver(event)
+
+    def _deliver(self, event: CloudEvent) -> None:
+        if not self.sink:
+            raise BusError("K_SINK is not set, so there is no broker to send to")
         headers, body = binary_message(event)
         headers |= self._access.headers()
         try:

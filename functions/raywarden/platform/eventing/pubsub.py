@@ -1,7 +1,8 @@
-"""Google Pub/Sub. Only the publisher and the pull Deployment import this module."""
+"""Google Pub/Sub. It is imported only where it is used, since that takes a while."""
 
 import os
-import signal
+import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -12,9 +13,12 @@ from google.auth import exceptions as auth_exceptions
 from google.auth.credentials import AnonymousCredentials
 from google.cloud import pubsub_v1
 
+from raywarden.platform import logs
 from raywarden.platform.errors import Unavailable
 
 _PUBLISH_DEADLINE = 10
+# Pub/Sub sends a refused message again at once, unless its subscription has a retry policy.
+_PAUSE_AFTER_REFUSAL = 1
 _MOST_ATTRIBUTES = 100
 _LONGEST_NAME = 256
 _LONGEST_VALUE = 1024
@@ -52,14 +56,18 @@ class Publisher:
             raise Unavailable(f"cannot publish to {self._topic} ({type(error).__name__})") from None
 
 
-def pull(subscription: str, take: Callable[[bytes], bool]) -> None:
-    """Until SIGTERM or Ctrl-C. A message is acknowledged only if `take` says so."""
+def pull(subscription: str, take: Callable[[bytes], None], stopped: threading.Event) -> None:
+    """Until `stopped`. A message is acknowledged only once `take` has taken it."""
 
     def receive(message: Any) -> None:
-        if take(message.data):
-            message.ack()
-        else:
+        try:
+            take(message.data)
+        except Unavailable as error:
+            logs.warning(f"will be retried: {error}")
+            time.sleep(_PAUSE_AFTER_REFUSAL)
             message.nack()
+        else:
+            message.ack()
 
     try:
         with pubsub_v1.SubscriberClient(credentials=_credentials()) as client:
@@ -69,8 +77,10 @@ def pull(subscription: str, take: Callable[[bytes], bool]) -> None:
                 flow_control=pubsub_v1.types.FlowControl(max_messages=100, max_bytes=32 * 2**20),
                 await_callbacks_on_shutdown=True,
             )
-            for stop in (signal.SIGTERM, signal.SIGINT):
-                signal.signal(stop, lambda *_: stream.cancel())
+            while not (stream.done() or stopped.wait(0.2)):
+                pass
+            if not stream.done():
+                stream.cancel()
             stream.result()
     except _FAILURES as error:
         raise Unavailable(f"cannot pull from {subscription} ({type(error).__name__})") from None

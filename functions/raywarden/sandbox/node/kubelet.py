@@ -5,6 +5,7 @@ is raywarden's, or it is KubeRay's operator. One of real Ray or Knative is a `Re
 """
 
 import json
+import math
 import shutil
 import signal
 import subprocess
@@ -12,7 +13,6 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -30,8 +30,11 @@ from raywarden.platform.kube.objects import (
     owner_of,
     text,
     uid_of,
+    version_of,
 )
+from raywarden.platform.kube.watch import Watch
 from raywarden.platform.times import format_time
+from raywarden.platform.work_queue import WorkQueue
 from raywarden.sandbox.node.containers import (
     Container,
     host_variables,
@@ -47,7 +50,6 @@ from raywarden.sandbox.node.real_pod import RealPod, Runtime
 from raywarden.sandbox.processes import LOOPBACK, Process, free_port
 from raywarden.sandbox.real.control_plane import ControlPlane
 from raywarden.sandbox.real.kuberay import KubeRay
-from raywarden.sandbox.watch import Watch
 
 _NAME = "sandbox"
 # Picks up what a failed call, a missing Secret or a relist left behind.
@@ -73,8 +75,7 @@ class Node:
         self._logs, self._scratch = logs, scratch
         self._processes: dict[str, Process] = {}
         self._unfinished: dict[str, Obj] = {}
-        # One queue for each share of the pods, so that a pod's changes are handled in order.
-        self._queues = [ThreadPoolExecutor(1) for _ in range(4)]
+        self._queue = WorkQueue(self._work, threads=4, most=100_000, in_order=True)
         self._stopped = threading.Event()
         self._watches: list[Watch] = []
 
@@ -88,8 +89,7 @@ class Node:
         self._stopped.set()
         for watch in self._watches:
             watch.stop()
-        for queue in self._queues:
-            queue.shutdown(cancel_futures=True)
+        self._queue.close(timeout=90)
         for process in list(self._processes.values()):
             process.kill()
         for real_pod in list(self._real_pods.values()):
@@ -115,8 +115,14 @@ class Node:
                     )
 
     def _notice(self, change: str, pod: Obj) -> None:
-        with suppress(RuntimeError):
-            self._queues[hash(uid_of(pod)) % len(self._queues)].submit(self._handle, change, pod)
+        # A resync may have read the pod before the watch told of its next change.
+        version = math.inf if change == "DELETED" else int(version_of(pod))
+        if not self._queue.put(uid_of(pod), (change, pod), version=version):
+            self._unfinished[uid_of(pod)] = pod
+
+    def _work(self, news: tuple[str, Obj]) -> bool:
+        self._handle(*news)
+        return True
 
     def _handle(self, change: str, pod: Obj) -> None:
         uid = uid_of(pod)

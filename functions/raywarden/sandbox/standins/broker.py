@@ -2,21 +2,21 @@
 
 import asyncio
 import base64
-import re
 import ssl
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import aiohttp
 from aiohttp import web
 
 from raywarden.platform.eventing.bus import binary_message, parse_event
 from raywarden.platform.eventing.hints import Malformed
+from raywarden.platform.eventing.wiring import attributes_in, backoff, is_retried, matches, seconds
 from raywarden.platform.kube.objects import Obj, integer, text
-from raywarden.sandbox.processes import LOOPBACK, SandboxError, free_port
+from raywarden.sandbox.processes import LOOPBACK, free_port
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ class Message:
 
     @property
     def attributes(self) -> dict[str, str]:
-        return {name[3:]: value for name, value in self.headers.items() if name.startswith("ce-")}
+        return attributes_in(self.headers)
 
 
 @dataclass
@@ -53,41 +53,12 @@ class Channel:
     subscriptions: list[Subscription] = field(default_factory=list)
 
 
-def matches(expression: Obj, attributes: Mapping[str, str]) -> bool:
-    ((dialect, operand),) = expression.items()
-    if dialect in ("all", "any"):
-        return (all if dialect == "all" else any)(matches(each, attributes) for each in operand)
-    if dialect == "not":
-        return not matches(operand, attributes)
-    tests = {"exact": str.__eq__, "prefix": str.startswith, "suffix": str.endswith}
-    if dialect not in tests:
-        raise SandboxError(f"the sandbox does not know the filter dialect {dialect}")
-    compare: Any = tests[dialect]
-    return all(name in attributes and compare(attributes[name], operand[name]) for name in operand)
-
-
-def is_retried(status: int) -> bool:
-    """Status 0 stands for a timeout."""
-    return status in (0, 404, 408, 409, 429) or status >= 500
-
-
-def _seconds(iso_duration: str) -> float:
-    match = re.fullmatch(r"PT([0-9.]+)S", iso_duration)
-    return float(match[1]) if match else 0.0
-
-
-def _backoff(delivery: Obj, attempt: int) -> float:
-    delay = _seconds(text(delivery, "backoffDelay"))
-    factors = {"exponential": 2**attempt, "linear": attempt}
-    return float(delay * factors.get(text(delivery, "backoffPolicy"), 0))
-
-
 async def _with_retries(delivery: Obj, send: Callable[[float], Awaitable[int]]) -> bool:
     """`send` takes a timeout and gives a status. Says whether a try succeeded."""
     for attempt in range(integer(delivery, "retry") + 1):
         if attempt:
-            await asyncio.sleep(_backoff(delivery, attempt - 1))
-        status = await send(_seconds(text(delivery, "timeout")) or 900)
+            await asyncio.sleep(backoff(delivery, attempt - 1))
+        status = await send(seconds(text(delivery, "timeout")) or 900)
         if not is_retried(status):
             return 200 <= status < 300
     return False
@@ -114,6 +85,8 @@ class Broker:
         self.channels: dict[str, Channel] = {}
         # For tests: the delay of each copy of a message to deliver. None at all drops it.
         self.tamper: Callable[[str, Message], list[float]] = lambda _subscription, _message: [0]
+        # Whether `raywarden run`, which has queues of its own, has work.
+        self.is_busy_elsewhere: Callable[[], bool] = lambda: False
         self._pending: set[asyncio.Task[bool]] = set()
         self._slots: dict[str, asyncio.Semaphore] = {}
         self._loop = asyncio.new_event_loop()
@@ -121,7 +94,7 @@ class Broker:
 
     @property
     def is_idle(self) -> bool:
-        return not self._pending
+        return not (self._pending or self.is_busy_elsewhere())
 
     def url(self, namespace: str, name: str) -> str:
         return f"http://{LOOPBACK}:{self._port}/{namespace}/{name}"

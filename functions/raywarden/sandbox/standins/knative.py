@@ -1,13 +1,17 @@
-"""A stand-in for Knative's controllers: it runs whatever Knative objects the API server holds."""
+"""A stand-in for Knative's controllers: it runs whatever Knative objects the API server holds.
+
+It runs the standalone Deployment too, so that an install can change its mode.
+"""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from raywarden.platform import names
 from raywarden.platform.kube import api
-from raywarden.platform.kube.api import KubeError, Resource
+from raywarden.platform.kube.api import DEPLOYMENTS, KubeError, Resource
 from raywarden.platform.kube.environment import Unreadable
 from raywarden.platform.kube.knative import (
     API_SOURCES,
@@ -33,13 +37,14 @@ from raywarden.platform.kube.objects import (
     text,
     uid_of,
 )
+from raywarden.platform.kube.watch import Watch
 from raywarden.sandbox.node.containers import Container, host_variables, python_module
 from raywarden.sandbox.processes import LOOPBACK
 from raywarden.sandbox.real.control_plane import ControlPlane
 from raywarden.sandbox.standins.broker import Broker, Channel, Subscription
-from raywarden.sandbox.standins.serving import Function
+from raywarden.sandbox.standins.serving import Function, Hosted
 from raywarden.sandbox.standins.sources import ApiServerSource, PingSource
-from raywarden.sandbox.watch import Watch
+from raywarden.standalone.rights import is_served
 
 # Keeps a Service until its processes have ended, as waiting for its pods would.
 _FINALIZER = "sandbox.raywarden.dev/processes"
@@ -52,6 +57,7 @@ class Tuning:
     replicas: int = 1
     sweep_period: float = 1
     command: list[str] = field(default_factory=lambda: python_module("functions_framework"))
+    standalone_command: list[str] = field(default_factory=lambda: python_module("raywarden"))
     host: str = LOOPBACK
 
 
@@ -68,20 +74,35 @@ class Knative:
         self._plane, self._broker, self._logs = plane, broker, logs
         self._defaults = host_variables(scratch) | defaults
         self._tuning = tuning
-        self.functions: dict[str, Function] = {}
+        self._services: dict[str, Function] = {}
+        self.standalone = Function(
+            "standalone", tuning.replicas, logs, tuning.standalone_command, tuning.host
+        )
+        broker.is_busy_elsewhere = self.standalone.has_queued_events
         self.is_ready = False
-        self._objects: dict[Resource, list[Obj]] = {}
+        self._served: list[Resource] = []
+        self._objects: dict[Resource, list[Obj]] = {each: [] for each in KNATIVE}
         self._sources: dict[str, ApiServerSource | PingSource] = {}
         self._watches: list[Watch] = []
         self._changed, self._stopped = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
 
+    @property
+    def functions(self) -> Mapping[str, Function | Hosted]:
+        if self.standalone.revision:
+            return {each.value: Hosted(self.standalone, each) for each in names.Function}
+        return self._services
+
     def broker_url(self, namespace: str, name: str) -> str:
+        if self.standalone.revision:
+            return f"{self.standalone.urls[0]}/broker"
         return self._broker.url(namespace, name)
 
     def start(self) -> None:
-        for resource in KNATIVE:
-            self._watches.append(Watch(self._plane.kube, resource, lambda *_: self._changed.set()))
+        kube = self._plane.kube
+        self._served = [each for each in KNATIVE if is_served(kube, each)]
+        for resource in (*self._served, DEPLOYMENTS):
+            self._watches.append(Watch(kube, resource, lambda *_: self._changed.set()))
         self._thread.start()
 
     def stop(self) -> None:
@@ -90,12 +111,12 @@ class Knative:
             self._thread.join()
         for stop in [each.stop for each in (*self._watches, *self._sources.values())]:
             stop()
-        for function in self.functions.values():
+        for function in (*self._services.values(), self.standalone):
             function.stop()
 
     def _run(self) -> None:
         while not self._stopped.wait(0.25):
-            for function in self.functions.values():
+            for function in (*self._services.values(), self.standalone):
                 function.revive()
             if self._changed.is_set() or not self.is_ready:
                 self._changed.clear()
@@ -116,8 +137,13 @@ class Knative:
         ]
 
     def _reconcile(self) -> bool:
-        self._objects = {resource: list(self._plane.kube.scan(resource)) for resource in KNATIVE}
+        kube = self._plane.kube
+        self._objects |= {resource: list(kube.scan(resource)) for resource in self._served}
         all_ready = True
+        for deployment in kube.scan(DEPLOYMENTS, fields=f"metadata.name={names.STANDALONE}"):
+            all_ready = False
+            with suppress(KubeError, Unreadable):
+                all_ready = self._run_pods(DEPLOYMENTS, deployment, self.standalone)
         for resource, step in self._steps():
             for obj in self._objects[resource]:
                 is_ready = False
@@ -175,21 +201,24 @@ class Knative:
 
     def _function(self, service: Obj) -> Function:
         name, tuning = name_of(service).replace("-", "_"), self._tuning
-        if name not in self.functions:
+        if name not in self._services:
             function = Function(name, tuning.replicas, self._logs, tuning.command, tuning.host)
-            self.functions = self.functions | {name: function}
-        return self.functions[name]
+            self._services = self._services | {name: function}
+        return self._services[name]
 
     def _run_service(self, service: Obj) -> bool:
-        api, namespace, function = self._plane.kube, namespace_of(service), self._function(service)
+        return self._run_pods(KNATIVE_SERVICES, service, self._function(service))
+
+    def _run_pods(self, resource: Resource, service: Obj, function: Function) -> bool:
+        api, namespace = self._plane.kube, namespace_of(service)
         if is_deleting(service):
             function.stop()
             others = [each for each in finalizers_of(service) if each != _FINALIZER]
-            api.patch(KNATIVE_SERVICES, service, {"metadata": {"finalizers": others}})
+            api.patch(resource, service, {"metadata": {"finalizers": others}})
             return False
         if _FINALIZER not in finalizers_of(service):
             held = [*finalizers_of(service), _FINALIZER]
-            api.patch(KNATIVE_SERVICES, service, {"metadata": {"finalizers": held}})
+            api.patch(resource, service, {"metadata": {"finalizers": held}})
 
         pod = service["spec"]["template"]["spec"]
         variables = self._defaults | Container(api, service, first_container(pod)).variables()
@@ -199,7 +228,9 @@ class Knative:
             if pod.get("automountServiceAccountToken") is not False:
                 account = pod.get("serviceAccountName", "default")
                 variables["KUBECONFIG"] = str(self._plane.kubeconfig_for(namespace, account))
-            function.deploy(revision, variables, wrapper)
+            arguments = first_container(pod).get("command", [])[1:]
+            arguments += [f"--sweep-every={self._tuning.sweep_period}"] if arguments else []
+            function.deploy(revision, variables, wrapper, arguments)
         return function.is_ready()
 
     def _bind(self, service: Obj, variables: dict[str, str]) -> list[str]:

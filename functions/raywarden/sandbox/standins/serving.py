@@ -2,7 +2,9 @@
 
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import urllib3
 
@@ -25,13 +27,19 @@ class Function:
         self._is_paused = False
         self._lock = threading.Lock()
 
-    def deploy(self, revision: str, variables: dict[str, str], wrapper: Sequence[str] = ()) -> None:
+    def deploy(
+        self,
+        revision: str,
+        variables: dict[str, str],
+        wrapper: Sequence[str] = (),
+        arguments: Sequence[str] = (),
+    ) -> None:
         self.stop()
         with self._lock:
             self.revision = revision
             self.processes = [
                 Process(
-                    [*wrapper, *self._command],
+                    [*wrapper, *self._command, *arguments],
                     self.log,
                     variables | {"HOST": self._host, "PORT": str(port)},
                     ROOT,
@@ -71,3 +79,23 @@ class Function:
             for process in self.processes:
                 process.kill()
             self.processes, self.revision = [], ""
+
+    def has_queued_events(self) -> bool:
+        """Of `raywarden run`. A replica that does not answer has none."""
+        lines: list[str] = []
+        for url in self.urls if self.revision else ():
+            with suppress(urllib3.exceptions.HTTPError):
+                answer = urllib3.request("GET", f"{url}/metrics", retries=False, timeout=30)
+                lines += answer.data.decode().splitlines()
+        return any(float(each.split()[-1]) for each in lines if each.startswith("raywarden_queued"))
+
+
+class Hosted:
+    """One function of `raywarden run`. All but its address is that of the whole process."""
+
+    def __init__(self, whole: Function, name: str) -> None:
+        self._whole = whole
+        self.urls = [f"{url}/functions/{name}" for url in whole.urls]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._whole, name)

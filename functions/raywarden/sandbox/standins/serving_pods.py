@@ -18,6 +18,7 @@ from raywarden.platform.kube.objects import (
     true_condition,
     uid_of,
 )
+from raywarden.platform.kube.watch import Watch
 from raywarden.sandbox.node import bubblewrap
 from raywarden.sandbox.node.containers import Container
 from raywarden.sandbox.node.pod_network import NODE_IP
@@ -27,7 +28,6 @@ from raywarden.sandbox.real.knative_release import EVENTING, SERVING, KnativeRel
 from raywarden.sandbox.standins.broker import Broker
 from raywarden.sandbox.standins.knative import Knative, Tuning
 from raywarden.sandbox.standins.service_proxy import ServiceProxy
-from raywarden.sandbox.watch import Watch
 
 # What a SinkBinding mounts.
 _MOUNTED = {

@@ -3,29 +3,27 @@
 import json
 import threading
 import time
-import uuid
 
 import urllib3
 
 from raywarden.platform import names
-from raywarden.platform.kube.api import NAMESPACES, Kube, Resource
-from raywarden.platform.kube.objects import Obj, entries, mapping, name_of, namespace_of, text
-from raywarden.platform.times import format_time
-from raywarden.sandbox.watch import Watch
+from raywarden.platform.eventing.wiring import (
+    change_attributes,
+    envelope,
+    label_selector,
+    watched_by,
+)
+from raywarden.platform.kube.api import NAMESPACES, Kube
+from raywarden.platform.kube.objects import Obj, name_of, namespace_of, text
+from raywarden.platform.kube.watch import Watch
 
-_VERBS = {"ADDED": "add", "MODIFIED": "update", "DELETED": "delete"}
 _RETRIED = (404, 413, 425, 429, 502, 503, 504)
 _RETRY_DELAYS = (0.1, 0.2, 0.4, 0.8, 1.6, 0)
 _pool = urllib3.PoolManager(maxsize=16, retries=False, timeout=900)
 
 
 def _send(sink: str, attributes: dict[str, str], data: Obj | None) -> None:
-    envelope = {
-        "specversion": "1.0",
-        "id": str(uuid.uuid4()),
-        "time": format_time(time.time(), precise=True),
-    }
-    headers = {f"Ce-{name.title()}": value for name, value in (envelope | attributes).items()}
+    headers = {f"Ce-{name.title()}": value for name, value in attributes.items()}
     body = None if data is None else json.dumps(data).encode()
     if body:
         headers["Content-Type"] = "application/json"
@@ -38,15 +36,6 @@ def _send(sink: str, attributes: dict[str, str], data: Obj | None) -> None:
         time.sleep(delay)
 
 
-def _label_selector(selector: Obj) -> str:
-    terms = [f"{key}={value}" for key, value in mapping(selector, "matchLabels").items()]
-    for each in entries(selector, "matchExpressions"):
-        key, operator = each["key"], each["operator"].lower()
-        unary = {"exists": key, "doesnotexist": f"!{key}"}
-        terms.append(unary.get(operator) or f"{key} {operator} ({','.join(each['values'])})")
-    return ",".join(terms)
-
-
 class ApiServerSource:
     """Each watch sends one event at a time."""
 
@@ -56,15 +45,11 @@ class ApiServerSource:
         self._whole = text(source, "spec", "mode") == "Resource"
         selector = source["spec"].get("namespaceSelector")
         namespaces = [namespace_of(source) if selector is None else ""]
-        if selector and _label_selector(selector):
-            namespaces = list(
-                map(name_of, admin.scan(NAMESPACES, labels=_label_selector(selector)))
-            )
+        if selector and label_selector(selector):
+            namespaces = list(map(name_of, admin.scan(NAMESPACES, labels=label_selector(selector))))
         self._watches: list[Watch] = []
         try:
-            for each in entries(source, "spec", "resources"):
-                resource = Resource(each["apiVersion"], each["kind"], f"{each['kind'].lower()}s")
-                labels = _label_selector(mapping(each, "selector"))
+            for resource, labels in watched_by(source):
                 for namespace in [""] if resource == NAMESPACES else namespaces:
                     self._watches.append(Watch(own_kube, resource, self._tell, namespace, labels))
         except BaseException:
@@ -76,18 +61,11 @@ class ApiServerSource:
             watch.stop()
 
     def _tell(self, change: str, obj: Obj) -> None:
-        version, kind = obj["apiVersion"], obj["kind"]
-        target = {"name": name_of(obj), "namespace": namespace_of(obj), "kind": kind}
-        path = f"{namespace_of(obj)}/{kind.lower()}s/{name_of(obj)}"
         mode = "resource" if self._whole else "ref"
-        attributes = {
-            "type": f"dev.knative.apiserver.{mode}.{_VERBS[change]}",
-            "source": self._origin,
-            "subject": f"/apis/{version}/namespaces/{path}",
-            "apiversion": version,
-            **target,
-        }
-        _send(self._sink, attributes, obj if self._whole else {"apiVersion": version, **target})
+        attributes = change_attributes(change, obj, self._origin, mode)
+        target = {key: attributes[key] for key in ("name", "namespace", "kind")}
+        data = obj if self._whole else {"apiVersion": obj["apiVersion"], **target}
+        _send(self._sink, attributes, data)
 
 
 class PingSource:
@@ -99,7 +77,7 @@ class PingSource:
 
         def ping() -> None:
             while not self._stopped.wait(period):
-                _send(sink, {"type": names.PING_TYPE, "source": origin}, None)
+                _send(sink, envelope() | {"type": names.PING_TYPE, "source": origin}, None)
 
         threading.Thread(target=ping, daemon=True).start()
 

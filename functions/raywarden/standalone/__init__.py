@@ -1,0 +1,1 @@
+"""`raywarden run`: the same functions in one process, without Knative."""
