@@ -12,11 +12,8 @@ from raywarden.cleanup.decide.finalizers import owner_step, reason_to_give_up
 from raywarden.cleanup.decide.record import with_all_recorded
 from raywarden.cleanup.decide.restores import is_owner
 from raywarden.cleanup.decide.step import next_step
-from raywarden.cleanup.model.claim import Claim
+from raywarden.cleanup.model import Claim, Obstacle, Phase, Snapshot, Wait
 from raywarden.cleanup.model.claim_body import is_filed
-from raywarden.cleanup.model.claim_parts import Obstacle, Phase
-from raywarden.cleanup.model.snapshot import Snapshot
-from raywarden.cleanup.model.steps import Wait
 from raywarden.cleanup.model.wishes import recorded_annotations
 from raywarden.platform import names
 from raywarden.platform.kube.objects import (
@@ -34,6 +31,7 @@ from raywarden.platform.kube.objects import (
 )
 from raywarden.platform.names import Function, Reason
 from raywarden.platform.settings import Mode, ServeMode, Settings
+from raywarden.platform.shares import THREADS
 from raywarden.ray.fault_tolerance import may_name_redis
 from raywarden.ray.lineage import owner_named
 from raywarden.serve.config import serve_mode, unsettled_because
@@ -41,8 +39,6 @@ from raywarden.worker_groups.baseline import Baseline, read_baseline
 from raywarden.worker_groups.decide import needs_a_look
 
 _HEAD_LABELS = {names.RAY_NODE_TYPE_LABEL: "head"}
-# In one sweep. A replica of finalizer_cleanup has that many threads for them.
-_MOST_LATE_FOR_A_SERVER = 16
 
 
 class Urgency(IntEnum):
@@ -175,7 +171,7 @@ class Survey:
         for namespace, name in list(self._claims):
             self._judge(namespace, name, None)
         for (_, is_queued), waiting in self._turns.items():
-            chosen = nsmallest(1 if is_queued else _MOST_LATE_FOR_A_SERVER, waiting)
+            chosen = nsmallest(1 if is_queued else THREADS.late, waiting)
             self._revisits.update(revisit for *_, revisit in chosen)
         return sorted(self._revisits)
 

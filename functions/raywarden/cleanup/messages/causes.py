@@ -1,20 +1,18 @@
 """Phrases that say why a claim waits and what comes next, for Events and for `explain`."""
 
-import shlex
-
 from msgspec.structs import replace
 
-from raywarden.cleanup.model.claim import Claim
-from raywarden.cleanup.model.claim_parts import Job, Outcome
+from raywarden.cleanup.model import Claim, Job, Need, Policy, Sharer
 from raywarden.cleanup.model.history import own_heads
 from raywarden.cleanup.model.jobs import NoJob
-from raywarden.cleanup.model.policy import Policy
-from raywarden.cleanup.model.sharers import Need, Sharer
+from raywarden.platform.kube.environment import describe_source
 from raywarden.platform.kube.objects import Obj, finalizers_of, is_deleting, listing, name_of
 from raywarden.platform.names import Annotation
 from raywarden.platform.redis.addresses import ServiceName
 from raywarden.platform.settings import Mode
+from raywarden.platform.text import shell_word
 from raywarden.platform.times import format_duration, format_time, parse_time
+from raywarden.ray.fault_tolerance import PASSWORD_VARIABLE
 from raywarden.ray.ownership import ownership_options
 
 ROUTE_IS_JOB = f"{Annotation.ROUTE} is job"
@@ -22,6 +20,8 @@ NAMESAKE = "another cluster names the same storage namespace, perhaps on the sam
 ABANDONED = "the cluster was released without a purge"
 NO_ATTEMPT = "finalizer_cleanup has not finished an attempt"
 NEVER_FOUND = "its head was Ready, but no keys were ever found there"
+SECRET_CHANGED = "its Secret has changed, and may now be for another Redis"
+_LONGEST_COMMAND = 1000
 AFTER_THE_HEAD = "the purge, as soon as that pod is gone"
 AFTER_THE_RELEASE = "the claim ends with its cluster's release"
 
@@ -54,8 +54,8 @@ def describe_head(pod: Obj) -> str:
 
 def waiting_for_head(claim: Claim, head: Obj) -> str:
     """The same words before and after the pod's deletion, so that the change costs no write."""
-    is_failed = claim.outcome is Outcome.FAILED
-    return describe_head(head) if is_failed else f"waiting for head pod {name_of(head)} to end"
+    waiting = f"waiting for head pod {name_of(head)} to end"
+    return describe_head(head) if claim.status.failed else waiting
 
 
 def job_progress(job: Job) -> str:
@@ -87,6 +87,19 @@ def no_job(because: str, obstacle: NoJob) -> str:
 
 def job_failed(job: Job | None, said: str) -> str:
     return said.rstrip(".") + (f" (a Job was used because {job.because})" if job else "")
+
+
+def password_source(claim: Claim) -> str:
+    sources = (part.source for part in claim.spec.access.variables.get(PASSWORD_VARIABLE, ()))
+    named = listing(map(describe_source, filter(None, sources)), 2, longest=200)
+    return named and f". The password is {named}"
+
+
+def refusal(claim: Claim, cause: str, *, is_trusted: bool) -> str:
+    source = password_source(claim)
+    if source and not is_trusted:
+        source += f", as it last was for this Redis. To send a newer: raywarden retry {claim.name}"
+    return cause[:280].rstrip(".") + source
 
 
 def no_service(name: ServiceName) -> str:
@@ -129,11 +142,15 @@ def attribution(user: str) -> str:
 
 
 def purge_command(claim: Claim) -> str:
-    address, storage = (
-        shlex.quote(claim.state.address.url),
-        shlex.quote(claim.spec.storage_namespace),
-    )
     own = own_heads(claim)
-    guard = ownership_options(replace(own, known=(own.known[0], *own.known[1:][-3:])))
-    command = f"raywarden purge --address={address} --storage-namespace={storage}"
-    return " ".join([command, *map(shlex.quote, guard)])
+    latest = replace(own, known=(own.known[0], *own.known[1:][-3:]))
+    guard = ownership_options(latest, claim.spec.cluster.name)
+    state = (claim.state.address.url, claim.spec.storage_namespace)
+    command = "raywarden purge --address={} --storage-namespace={}".format(*map(shell_word, state))
+    return " ".join([command, *map(shell_word, guard)])
+
+
+def by_hand(claim: Claim, lead: str = "To finish by hand") -> str:
+    """For the end of an Event. Part of the command could purge what the whole would keep."""
+    command = purge_command(claim)
+    return f" {lead}: `{command}`" if len(command) <= _LONGEST_COMMAND else ""

@@ -8,15 +8,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from raywarden.cleanup.model.claim_parts import (
-    Condition,
-    JobStage,
-    Outcome,
-    Phase,
-    Ref,
-    Spec,
-    Status,
-)
+from raywarden.cleanup.model.claim_parts import Condition, Phase, Ref, Spec, Status
 from raywarden.cleanup.model.policy import Policy, decide_policy
 from raywarden.platform.kube.objects import (
     Obj,
@@ -31,6 +23,7 @@ from raywarden.platform.kube.objects import (
 from raywarden.platform.names import CLAIM_FINALIZER, derived_name
 from raywarden.platform.redis.addresses import ServiceName, parse_address, service_name
 from raywarden.platform.settings import Mode, Settings
+from raywarden.platform.shares import Work
 from raywarden.platform.times import format_time, parse_time
 from raywarden.ray.fault_tolerance import State
 
@@ -143,16 +136,9 @@ class Claim(Struct, frozen=True):
         return f"{host}.{home}.svc" if is_pod else host
 
     @property
-    def outcome(self) -> Outcome:
-        if self.status.settled:
-            return Outcome.SETTLED
-        return Outcome.FAILED if self.status.failed else Outcome.OPEN
-
-    @property
-    def job_stage(self) -> JobStage:
-        if self.status.job is None or self.status.job.cancelled:
-            return JobStage.CANCELLED if self.status.job else JobStage.NONE
-        return JobStage.STARTED if self.status.job.uid else JobStage.NAMED
+    def has_job(self) -> bool:
+        """One that was created, and is not being cancelled."""
+        return bool(self.status.job and self.status.job.uid and not self.status.job.cancelled)
 
     @property
     def is_awaited(self) -> bool:
@@ -162,12 +148,17 @@ class Claim(Struct, frozen=True):
     @property
     def lets_cluster_go(self) -> bool:
         """Whether everything that must precede the cluster's release has been said and done."""
-        return not self.is_awaited and self.outcome is not Outcome.FAILED
+        return not self.is_awaited and not self.status.failed
 
     @property
     def is_queued(self) -> bool:
         is_open = self.status.phase in (Phase.CLEANING, Phase.OWED) and not self.status.job
         return is_open and self.status.queued and bool(self.status.next_attempt)
+
+    @property
+    def visit(self) -> Work:
+        is_timely = self.status.phase is Phase.CLEANING
+        return Work(self.spec.redis, self.spec.cluster.namespace, is_late=not is_timely)
 
     def is_due(self, now: float) -> bool:
         return (parse_time(self.status.next_attempt) or 0) <= now
@@ -184,9 +175,6 @@ class Claim(Struct, frozen=True):
         since = format_time(now, precise=True)
         moved = self.having(phase=phase, since=since, next_attempt="")
         return self if phase is self.status.phase else moved
-
-    def with_outcome(self, outcome: Outcome) -> Self:
-        return self.having(failed=outcome is Outcome.FAILED, settled=outcome is Outcome.SETTLED)
 
     def with_error(self, message: str) -> Self:
         is_same = message[:600] == self.status.last_error
