@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from raywarden.platform import logs
-from tests.bench import backlog, deletion, fleet, kuberay, process, scale, standalone
+from tests.bench import backlog, bounds, deletion, fleet, kuberay, process, scale, standalone
 from tests.support.etcd import use_current_etcd
 
 BENCHMARKS = {
@@ -19,10 +19,14 @@ BENCHMARKS = {
         standalone.standalone_latency,
         standalone.standalone_fleet,
         backlog.backlog,
+        backlog.slow_server,
         process.full_redis,
         process.idle_update,
         process.cold_start,
         scale.serve_cache,
+        bounds.crowds,
+        bounds.serve_crowd,
+        bounds.growth,
     )
 }
 

@@ -18,6 +18,9 @@ from raywarden.sandbox.node.containers import host_variables, python_module
 from raywarden.sandbox.processes import LOOPBACK, Process, free_port, is_listening, wait_for
 from raywarden.standalone.lease import LEASES
 from raywarden.standalone.process import listen_address
+from tests.integration.test_pubsub import emulator, subscribe  # noqa: F401
+from tests.integration.test_pubsub import pytestmark as needs_the_emulator
+from tests.support import gke
 from tests.support.scripted import Scripted
 from tests.support.tenant import Tenant, metric, post
 
@@ -38,6 +41,7 @@ def leader(box):
 def stopped(alone):
     """The install's own replicas are down."""
     alone.knative.standalone.pause()
+    alone.kube.delete_named(LEASES, HOME, names.STANDALONE)
     yield alone
     alone.knative.standalone.pause(False)
     wait_for(alone.knative.standalone.is_ready, "the replicas")
@@ -112,7 +116,7 @@ def test_a_watch_resumes_and_says_when_it_could_not(alone):
         def changes(self, *arguments, since, **how):
             fault = faults.pop(0) if faults else ""
             if fault == "broken":
-                tenant.secret("meanwhile")
+                tenant.owner("RayJob", "meanwhile")
                 raise api.KubeError(0, "the watch broke off")
             return super().changes(*arguments, since="1" if fault else since, **how)
 
@@ -120,7 +124,7 @@ def test_a_watch_resumes_and_says_when_it_could_not(alone):
         news.put(obj["metadata"]["name"])
 
     kube = Faulty(alone.kube.api)
-    watch = Watch(kube, api.SECRETS, changed, tenant.namespace, on_gap=lambda: news.put("gap"))
+    watch = Watch(kube, api.RAY_JOBS, changed, tenant.namespace, on_gap=lambda: news.put("gap"))
     assert [news.get(timeout=30) for _ in range(3)] == ["gap", "gap", "meanwhile"]
     watch.stop()
 
@@ -134,7 +138,6 @@ def test_it_listens_on_loopback_outside_a_pod():
 def test_it_lists_at_start_tells_the_sink_and_hands_over_on_sigterm(stopped, tmp_path):
     tenant = Tenant(stopped)
     cluster = tenant.start(wait=False)
-    stopped.kube.delete_named(LEASES, HOME, names.STANDALONE)
     with (
         Scripted(lambda *_: (202 if len(sink.requests) > 1 else 503, {}, b"")) as sink,
         running(
@@ -150,6 +153,27 @@ def test_it_lists_at_start_tells_the_sink_and_hands_over_on_sigterm(stopped, tmp
     assert names.OUTCOME_PREFIX + names.Reason.SUCCEEDED in {
         headers["ce-type"] for _, headers, _ in sink.requests
     }
+
+
+@needs_the_emulator
+def test_it_pulls_and_publishes(stopped, emulator, tmp_path):  # noqa: F811
+    (audit_log, pulled), (outcomes, told) = subscribe(emulator), subscribe(emulator)
+    tenant = Tenant(stopped)
+    settings = {
+        "RAYWARDEN_PUBSUB_SUBSCRIPTION": pulled,
+        "RAYWARDEN_GKE_CLUSTER": gke.CLUSTER,
+        "RAYWARDEN_PUBSUB_TOPIC": outcomes,
+    }
+    with running(stopped, tmp_path, **settings) as process:
+        tenant.delete(tenant.start().name)
+        answer = emulator[1].pull(subscription=told, max_messages=1, timeout=30)
+        assert answer.received_messages[0].message.attributes["ce-namespace"] == tenant.namespace
+        entry = gke.log_entry(tenant.namespace, "ray", "delete")
+        emulator[0].publish(audit_log, json.dumps(entry).encode()).result(30)
+        url = f"http://{LOOPBACK}:{process.env['PORT']}"
+        wait_for(lambda: metric(url, "raywarden_audit_entries_total", result="forwarded"), "it")
+        process.terminate()
+        assert process.wait() == 0
 
 
 def test_a_dry_run_writes_nothing_and_once_does_one_round(stopped, tmp_path):

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import flask
 import urllib3
 
 
@@ -21,7 +22,7 @@ def main():
     pool = urllib3.PoolManager(maxsize=64, timeout=30)
 
     def tampered(self, name, key, message):
-        question = [name.replace("_", "-"), message.headers]
+        question = [name.replace("_", "-"), message.headers, message.body.decode()]
         is_taken = True
         for delay in pool.request("POST", url, json=question).json():
             if delay:
@@ -32,7 +33,12 @@ def main():
                 is_taken &= enqueue(self, name, key, message)
         return is_taken
 
-    Dispatcher.enqueue = tampered
+    def with_publisher(self, create=Dispatcher.__init__):
+        """The sandbox on Knative always has one, and tests watch the outcomes that go to it."""
+        create(self)
+        self.subscribe("pubsub_publisher", lambda _: flask.Response(status=204))
+
+    Dispatcher.enqueue, Dispatcher.__init__ = tampered, with_publisher
     command()
 
 
@@ -47,8 +53,8 @@ def open_standalone(directory, *, tuning=None, entry=(sys.executable, "-P", __fi
 
     class Asked(BaseHTTPRequestHandler):
         def do_POST(self):
-            to, headers = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            delays = box.broker.tamper(to, Message(headers, b"")) if box else [0]
+            to, headers, body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            delays = box.broker.tamper(to, Message(headers, body.encode())) if box else [0]
             self.send_response(200)
             self.end_headers()
             self.wfile.write(json.dumps(delays).encode())

@@ -47,7 +47,7 @@ def run(settings: Settings, kube: Kube, *, period: float | None, with_lease: boo
     """Until SIGTERM or Ctrl-C."""
     host, port = listen_address(os.environ)
     dispatcher, stopped = assemble(settings, kube), threading.Event()
-    ingress = AuditIngress(settings, LocalBus(dispatcher))
+    ingress = AuditIngress(settings, LocalBus(dispatcher), kube)
     for each in (signal.SIGTERM, signal.SIGINT):
         # On a thread, since the signal may come while this one holds the event's lock.
         signal.signal(each, lambda *_: threading.Thread(target=stopped.set).start())

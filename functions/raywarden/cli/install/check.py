@@ -18,13 +18,7 @@ from raywarden.cli.shared.output import output_option, print_json, printable
 from raywarden.platform import names
 from raywarden.platform.kube import api
 from raywarden.platform.kube.api import KubeError, Resource
-from raywarden.platform.kube.objects import (
-    Obj,
-    listing,
-    mapping,
-    strings,
-    text,
-)
+from raywarden.platform.kube.objects import Obj, listing, mapping, strings, text
 from raywarden.platform.settings import BadSettings, parse_settings, unknown_variables
 from raywarden.standalone.rights import is_served
 

@@ -11,14 +11,18 @@ import click
 import urllib3
 from cloudevents.http import CloudEvent
 
-from raywarden.audit.decide import parse_json
+from raywarden.audit.decide import ENTRY
 from raywarden.audit.handler import AuditIngress
 from raywarden.cleanup.handler import CleanupDeadline, FinalizerCleanup
+from raywarden.cli.local.aim import aimed, how_it_stands, is_meant_for
 from raywarden.cli.shared.connection import Connection, with_connection
+from raywarden.cli.shared.files import read_at_most
 from raywarden.cli.shared.output import Journal, output_option, print_json
 from raywarden.outcomes.handler import PubSubPublisher
 from raywarden.platform import logs, names
+from raywarden.platform.bounds import TooLong
 from raywarden.platform.context import Context
+from raywarden.platform.eventing.bodies import Oversized, decode
 from raywarden.platform.eventing.bus import Bus, binary_message, parse_event
 from raywarden.platform.eventing.hints import Malformed, read_hint
 from raywarden.platform.eventing.recorder import COMPONENT
@@ -64,6 +68,7 @@ class _ShownBus(Bus):
     type=click.Choice([str(each) for each in Function]),
     help="By default, the one that such an event is chiefly for.",
 )
+@click.option("--object", "target", metavar="[KIND/]NAME", help="Aim the event at this object.")
 @click.option("--url", help="POST it to a running function or broker instead.")
 @click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
 @output_option
@@ -72,6 +77,7 @@ def invoke(
     connection: Connection,
     file: BinaryIO,
     function: str | None,
+    target: str | None,
     url: str | None,
     dry_run: bool,
     output: str,
@@ -86,13 +92,15 @@ def invoke(
     \b
     Examples:
       raywarden invoke events/raycluster-deleting.json --dry-run
+      raywarden invoke events/revisit.json -n team-b --object rayjob/nightly --dry-run
       raywarden invoke events/raycluster-added.json --function worker_group_guard
       raywarden invoke events/ping.json --url http://127.0.0.1:8080
     """
     journal = Journal("debug", echo=output == "text")
     try:
-        content = parse_json(file.read())
+        content = _read(file)
         event = _as_event(content)
+        event = aimed(connection, event, target) if target else event
         chosen = Function(function) if function else _function_for(event)
         if output == "text":
             click.echo(f"{event['type'] if event else 'audit input'} -> {url or chosen}")
@@ -102,12 +110,28 @@ def invoke(
             _run(connection, chosen, event, content, dry_run=dry_run)
             is_done = True
     except Malformed as error:
-        raise click.UsageError(f"{file.name} would be answered with 400: {error}") from None
+        status = 413 if isinstance(error, Oversized) else 400
+        raise click.UsageError(f"{file.name} would be answered with {status}: {error}") from None
     if not journal.entries:
-        logs.info("the event shows that nothing needs doing")
+        logs.info(
+            "no entry is a change of a Ray object that raywarden watches"
+            if event is None
+            else "nothing is out of line"
+        )
     if output == "json":
         print_json({"function": chosen, "delivered": is_done, "steps": journal.entries})
     sys.exit(0 if is_done else 1)
+
+
+def _read(file: BinaryIO) -> object:
+    way_out = "give it one event, or a batch of fewer entries"
+    try:
+        content = read_at_most(file, ENTRY.size)
+        source = content.decode(json.detect_encoding(content), errors="replace")
+        return decode(source.encode(), ENTRY, way_out)
+    except (TooLong, Oversized) as error:
+        said = f"{file.name} {error}; {way_out}" if isinstance(error, TooLong) else str(error)
+        raise click.UsageError(said) from None
 
 
 def _as_event(content: object) -> CloudEvent | None:
@@ -145,13 +169,18 @@ def _run(
     if (event is None) != (chosen is Function.AUDIT_INGRESS):
         raise Malformed(f"this is not input for {chosen}")
     bus = _ShownBus(dry_run=dry_run)
-    if event is not None:
+    signing = connection.context(dry_run=dry_run).kube if event is None else None
+    if event is not None and not is_meant_for(chosen, event):
+        logs.info(f"{chosen} does not act on such an event")
+    elif event is not None:
         dry_run |= connection.settings.dry_run
         _HANDLERS[chosen](connection.context(dry_run=dry_run, bus=bus))(event)
+        for line in how_it_stands(connection, event):
+            logs.info(line)
     elif dig(content, "kind") == "EventList":
-        AuditIngress(connection.settings, bus).take_batch(content)
+        AuditIngress(connection.settings, bus, signing).take_batch(content)
     else:
-        AuditIngress(connection.settings, bus).take_push(content)
+        AuditIngress(connection.settings, bus, signing).take_push(content)
 
 
 def _post(

@@ -87,7 +87,7 @@ def _cluster(seen: Seen, namesakes: _Namesakes, now: float) -> Obj:
             }
             for claim in snapshot.own_claims
         ],
-        "mode": str(snapshot.policy.mode),
+        "mode": str(snapshot.policy.named_mode),
         "onDeletion": _on_deletion(seen, is_shared=is_shared),
         "risks": [{"kind": kind, "message": message} for kind, message in risks],
     }
@@ -101,7 +101,9 @@ def _on_deletion(seen: Seen, *, is_shared: bool) -> str:
         return "list its keys and leave them, since fault tolerance is not on"
     if policy.keeps_for:
         span = format_duration(policy.retain_for) if policy.retain_for else ""
-        return f"keep its keys {f'for {span}' if span else 'until somebody purges them'}"
+        how_long = f"for {span}" if span else "until somebody purges them"
+        unless = ", unless its RayJob succeeds" if policy.is_on_failure else ""
+        return f"keep its keys {how_long}{unless}"
     route = _ROUTES.get(next(iter(seen.routes.values())), "")
     if is_shared:
         action = f"keep its keys while another cluster needs them, and else purge them{route}"
@@ -109,8 +111,8 @@ def _on_deletion(seen: Seen, *, is_shared: bool) -> str:
         action = f"purge its keys{route} once its head has ended"
     if will_start_again(snapshot.owner) and any(c.is_pinned for c in snapshot.own_claims):
         action += ", unless its owner still pins them"
-    if policy.mode not in (Mode.BEST_EFFORT, Mode.STRICT):
-        action += f", as far as {policy.mode} allows"
+    if policy.is_on_failure:
+        action += ", but keep them after a failed RayJob"
     if policy.mode is Mode.STRICT:
         return f"{action}; hold the cluster until that succeeds"
     return f"{action}; release the cluster within {format_duration(policy.timeout)}"
