@@ -1,4 +1,5 @@
 import json
+import os
 
 import jsonschema
 import pytest
@@ -9,6 +10,7 @@ from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.sandbox import open_sandbox
 from tests.support.functions import assert_nothing_was_forbidden
 from tests.support.servers import Servers
+from tests.support.standalone import open_standalone
 from tests.support.tenant import Tenant
 
 pytest.register_assert_rewrite("tests.support.delivery", "tests.knative.installs")
@@ -43,8 +45,9 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def live(tmp_path_factory):
-    """Everything running, as `raywarden sandbox` has it."""
-    with open_sandbox(tmp_path_factory.mktemp("live"), variables=QUICK) as box:
+    """Everything running, as `raywarden sandbox` has it. With STANDALONE set, in that mode."""
+    opened = open_standalone if os.environ.get("STANDALONE") else open_sandbox
+    with opened(tmp_path_factory.mktemp("live"), variables=QUICK) as box:
         yield box
         assert_nothing_was_forbidden(box)
 
