@@ -26,7 +26,6 @@ from raywarden.cli.shared.output import (
 )
 from raywarden.cli.shared.targets import find_target, second_word
 from raywarden.platform.kube.api import CLAIMS, KubeError
-from raywarden.platform.kube.knative import KNATIVE_SERVICES
 from raywarden.platform.kube.objects import listing
 from raywarden.platform.names import Annotation, Reason
 from raywarden.platform.times import format_duration
@@ -85,9 +84,8 @@ def forget(connection: Connection, name: str, second: str | None, yes: bool, out
 def _is_reported(connection: Connection, claim: Claim) -> bool:
     """Only a function can send the outcome."""
     kube, home = connection.kube, connection.settings.namespace
-    with suppress(KubeError):
-        if not any(kube.scan_if_served(KNATIVE_SERVICES, home, fields="metadata.name=sweep")):
-            return False
+    if not connection.workload:
+        return False
     with suppress(KubeError):
         # Sooner than the next sweep.
         ask(connection, claim, Request.RETRY)

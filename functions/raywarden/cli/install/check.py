@@ -11,9 +11,10 @@ import click
 from raywarden.cleanup.model.claim import Claim
 from raywarden.cli.install import knative_checks, standalone_checks, uninstaller
 from raywarden.cli.install.finding import REINSTALL, Finding, installed, verdict
+from raywarden.cli.install.health import health
 from raywarden.cli.install.kuberay_switch import read_switch
 from raywarden.cli.install.round_trip import round_trip
-from raywarden.cli.shared.connection import Connection, with_connection
+from raywarden.cli.shared.connection import Connection, NotAllowedToSee, with_connection
 from raywarden.cli.shared.output import output_option, print_json, printable
 from raywarden.platform import names
 from raywarden.platform.kube import api
@@ -43,9 +44,10 @@ _OVERDUE = 300
 @output_option
 @with_connection
 def check(connection: Connection, pre: bool, standalone: bool, timeout: float, output: str) -> None:
-    """Check the prerequisites and the installation.
+    """Check the installation, and say what is wrong now.
 
     It sends probes to every function, which takes up to one sweep.
+    Stuck deletions, owed claims, lost state, held heads and drains are warnings.
     Exits 1 if anything fails. A warning alone leaves the exit code at 0.
 
     \b
@@ -77,12 +79,14 @@ def check(connection: Connection, pre: bool, standalone: bool, timeout: float, o
                 *([standalone_checks.deployment] if is_alone else on_knative),
                 _policy,
                 _fresh_start,
+                _other_policies,
                 _uninstaller,
                 standalone_checks.permissions if is_alone else knative_checks.permissions,
                 _sweeping,
                 *([_delivery] if timeout else []),
+                health,
             ]
-        findings = [_kubernetes(version), *(f for step in steps for f in _run(step, connection))]
+        findings = [_kubernetes(version), *_run(steps, connection)]
     if output == "json":
         print_json([asdict(finding) for finding in findings])
     else:
@@ -90,25 +94,30 @@ def check(connection: Connection, pre: bool, standalone: bool, timeout: float, o
             colour = {"ok": "green", "warn": "yellow", "fail": "red"}[finding.result]
             click.echo(click.style(f"{finding.result:5}", colour) + printable(finding.message))
             if finding.remedy:
-                click.echo(f"     {finding.remedy}")
+                click.echo(f"     {printable(finding.remedy)}")
     sys.exit(int(any(finding.result == "fail" for finding in findings)))
 
 
 def _run(
-    step: Callable[[Connection], Iterator[Finding]], connection: Connection
+    steps: list[Callable[[Connection], Iterator[Finding]]], connection: Connection
 ) -> Iterator[Finding]:
-    try:
-        yield from step(connection)
-    except (KubeError, click.ClickException) as error:
+    unseen = []
+    for step in steps:
         subject = step.__name__.strip("_").replace("_", " ")
-        if isinstance(error, KubeError) and error.status == 403:
-            yield Finding(
-                "warn",
-                f"not allowed to see what the check of {subject} needs",
-                "Ask whoever runs raywarden to check.",
-            )
-            return
-        yield Finding("fail", f"cannot check {subject}: {error}", "Mend that, and check again.")
+        try:
+            yield from step(connection)
+        except (KubeError, click.ClickException) as error:
+            if (isinstance(error, KubeError) and error.status == 403) or isinstance(
+                error, NotAllowedToSee
+            ):
+                unseen.append(subject)
+            else:
+                yield Finding(
+                    "fail", f"cannot check {subject}: {error}", "Mend that, and check again."
+                )
+    if unseen:
+        said = f"not allowed to see what these checks need: {', '.join(unseen)}"
+        yield Finding("warn", said, "Ask whoever runs raywarden to check.")
 
 
 def _kubernetes(version: Obj) -> Finding:
@@ -198,6 +207,18 @@ def _uninstaller(connection: Connection) -> Iterator[Finding]:
         found,
         "the uninstaller is there",
         "the uninstaller is missing, so removing raywarden would leave its finalizers",
+        REINSTALL,
+        "warn",
+    )
+
+
+def _other_policies(connection: Connection) -> Iterator[Finding]:
+    wanted = ("annotations", "metadata-only", "pod-metadata-only", "own-job", "own-secret")
+    missing = [each for each in wanted if not _policy_actions(connection, f"raywarden-{each}")]
+    yield verdict(
+        not missing,
+        "annotations and raywarden's own writes are checked",
+        f"these admission policies are missing: {listing(missing)}",
         REINSTALL,
         "warn",
     )

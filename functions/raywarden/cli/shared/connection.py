@@ -31,12 +31,15 @@ from raywarden.platform.kube.objects import (
     entries,
     first_container,
     is_deleting,
-    listing,
     mapping,
     namespace_of,
     text,
 )
 from raywarden.platform.settings import BadSettings, Settings, parse_settings
+
+
+class NotAllowedToSee(click.ClickException):
+    pass
 
 
 @dataclass
@@ -151,27 +154,9 @@ class Connection:
             if error.status != 403:
                 raise
             where = f"namespace {self.namespace}" if self.namespace else "all namespaces"
-            raise click.ClickException(
+            raise NotAllowedToSee(
                 f"you are not allowed to see the claims of {where}. Name your own with -n"
             ) from None
-
-    def find_claim(self, name: str) -> Claim:
-        """By its own name, or by its cluster's if that has only one."""
-        claims = self.claims()
-        found = [claim for claim in claims if claim.name == name] or [
-            claim
-            for claim in claims
-            if claim.spec.cluster.name == name
-            and self.namespace in ("", claim.spec.cluster.namespace)
-        ]
-        if len(found) > 1:
-            choices = listing(claim.name for claim in found)
-            raise click.ClickException(f"{name} has several claims; name one of {choices}")
-        if not found:
-            raise click.ClickException(
-                f"no claim or cluster is named {name}. Try: raywarden status -A"
-            )
-        return found[0]
 
 
 def with_connection(command: Callable[..., None]) -> Callable[..., None]:
