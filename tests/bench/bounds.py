@@ -79,8 +79,8 @@ def _allocated(work):
 
 
 def growth(folder):
-    def event(times):
-        padding = large.costliest(EVENT.size // 11 * times, EVENT.values // 11 * times)
+    def event(share, times):
+        padding = large.costliest(EVENT.size // share * times, EVENT.values // share * times)
         return partial(parse_event, large.HEADERS, large.event_with(padding))
 
     def batch(times):
@@ -106,7 +106,8 @@ def growth(folder):
         return partial(redis_state.find, servers.enter_context(opened), "a")
 
     inputs = {
-        "An event": event,
+        "An event of 40 KB": partial(event, 200),
+        "An event of 760 KB": partial(event, 11),
         "An audit batch": batch,
         "A Serve config": config,
         "The files of `diff`": files,

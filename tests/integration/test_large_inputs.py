@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 
 import pytest
 
@@ -91,3 +92,17 @@ def test_diff_refuses_an_endless_pipe_and_a_file_of_tiny_values(tmp_path):
         done = large.capped(256, "diff", "-", tiny, stdin=endless.stdout)
         endless.kill()
     assert (done.returncode, "standard input is larger than" in done.stderr) == (2, True)
+
+
+def test_two_serve_configs_of_zeros_are_refused_within_little_memory():
+    script = """
+import resource
+from concurrent.futures import ThreadPoolExecutor
+from raywarden.serve.config import parse_config
+resource.setrlimit(resource.RLIMIT_DATA, (128 * 2**20,) * 2)
+written = "applications: [" + "0," * 500_000 + "]"
+with ThreadPoolExecutor(2) as pool:
+    print(*(each.exception() for each in [pool.submit(parse_config, written) for _ in "ab"]))
+"""
+    said = subprocess.check_output([sys.executable, "-c", script], text=True, timeout=120)
+    assert said.count("has more than 100,000 values (keep") == 2
