@@ -33,6 +33,7 @@ from raywarden.sandbox.real.kuberay import KubeRay
 from raywarden.sandbox.real.redis import RedisServer
 from raywarden.sandbox.standins.broker import Broker
 from raywarden.sandbox.standins.crds import RAY, small_crd
+from raywarden.sandbox.standins.endpoint_slices import EndpointSlices
 from raywarden.sandbox.standins.knative import Knative, Tuning
 from raywarden.sandbox.standins.serving_pods import RealEventing
 
@@ -152,6 +153,8 @@ def open_sandbox(
             plane.apply(manifests)
         if kuberay:
             plane.apply(kuberay.manifests(variables.get(names.KUBERAY_CLEANUP_VARIABLE)))
+        if kuberay and ray:
+            stack.callback(EndpointSlices(plane.kube).stop)
         knative.start()
         wait_for(lambda: knative.is_ready, f"the functions to start; see {logs}", 180)
         plane.controller_manager.wait_until(lambda: _has_default_account(plane))
