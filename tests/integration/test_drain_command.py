@@ -89,6 +89,11 @@ def test_what_cannot_be_drained_is_refused_before_any_edit(manual):
 
     assert "no RayCluster absent" in refusal("absent", "old")
     assert "no worker group olds. It has [kept, old]" in refusal("ray", "olds")
+    for spelling in ("raycluster/ray", "rayclusters.ray.io/ray", "RayCluster ray"):
+        assert "RayCluster ray has no worker group olds." in refusal(*spelling.split(), "olds")
+    assert "only a raycluster can be drained" in refusal("rayservice/ray", "old")
+    manual.kube.create(api.RAY_CLUSTERS, manual.manifest("raycluster"))
+    assert "raycluster has no worker group ray, olds" in refusal("raycluster", "ray", "olds")
     assert "must be off, or a duration" in refusal("ray", "old", "--timeout=5")
     assert "not watched by raywarden" in refusal("ray", "old")
     manual.patch(api.RAY_CLUSTERS, "ray", {"spec": {"upgradeStrategy": {"type": "Recreate"}}})

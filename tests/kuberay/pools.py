@@ -159,7 +159,10 @@ class Pools(Team):
         assert set(self.note("groups")["states"]) == {"REMOVED"}
 
     def drive(self, *arguments):
-        """Submits the workload as a Ray job."""
+        self.submit(" ".join(("python /home/ray/workload.py", *arguments)))
+
+    def submit(self, entrypoint):
+        """As a Ray job."""
         head = self.await_ready("ray")
         self._home = self.box.directory / f"state/scratch/{uid_of(head)}/home.ray-head.0"
         ip = text(head, "status", "podIP")
@@ -170,7 +173,7 @@ class Pools(Team):
         response = urllib3.request(
             "POST",
             f"http://{ip}:8265/api/jobs/",
-            json={"entrypoint": " ".join(("python /home/ray/workload.py", *arguments))},
+            json={"entrypoint": entrypoint},
             headers={"Authorization": f"Bearer {token}"} if token else {},
             timeout=PATIENCE,
         )

@@ -4,6 +4,7 @@ A cluster takes half a minute to start, so each test tells a long story on one.
 """
 
 import json
+import re
 import time
 from contextlib import contextmanager
 
@@ -123,7 +124,7 @@ def test_a_serve_app_moves_with_no_failed_request(pools):
     pools.commit()
     done = pools.cli("drain", "ray", "old", "--yes", "-o", "json")
     assert (done.returncode, json.loads(done.stdout)["result"]) == (0, "drained"), done.stderr
-    assert "SERVE_REPLICA" in done.stderr
+    assert ("SERVE_REPLICA" in done.stderr, "never ends" in done.stderr) == (True, False)
     assert pools.workers("old") == []
     since = len(pools.notes("requests"))
     wait_for(lambda: len(pools.notes("requests")) > since + 10, "more requests", PATIENCE)
@@ -155,9 +156,9 @@ def test_an_actor_keeps_its_pod_through_every_restart_until_a_timeout_passes(poo
         wait_for(lambda: len(pools.notes("crashing.actor")) > before, "the actor", PATIENCE)
     assert pools.progress(crashing, "Draining", "keeper", besides=first.nodes).restarts == 1
     pools.event("ray", "WorkerGroupDraining", f"{name_of(stuck)} (actors keeper-stuck")
-    assert (
-        f"{name_of(stuck)} (stuck) is Draining: actors keeper" in pools.cli("explain", "ray").stdout
-    )
+    explained = pools.cli("explain", "ray").stdout
+    assert f"{name_of(stuck)} (stuck) is Draining: actors keeper" in explained
+    assert re.search(r"Detached actor keeper-stuck of job \w{8} has run for \d+[sm]", explained)
 
     head = pools.await_ready("ray")
     pools.kube.delete(api.PODS, head)
@@ -168,13 +169,19 @@ def test_an_actor_keeps_its_pod_through_every_restart_until_a_timeout_passes(poo
 
     # After all that, a drain still ends by itself once its work does, and owns up to the crash.
     pools.drive("block", "stuck")
-    pools.drive("retire", "crashing")
+    # The sandbox has no `kubectl exec`, so a job runs what that would.
+    explained = pools.cli("explain", "ray").stdout
+    pools.submit(
+        re.search(r"by itself. To end it: kubectl exec .* -- (.*crashing.*)", explained)[1]
+    )
     ended = pools.await_drained("crashing")
     assert ended["type"] == "Warning"
     assert "its node ended by itself: actors keeper-crashing" in ended["message"]
     let_it_act(pools.box)
     assert pools.is_kept(stuck)
     pools.note("blocked")
+    running = re.compile(r"Task Keeper.block of job \w{8} has run for \d+[sm]")
+    wait_for(lambda: running.search(pools.cli("explain", "ray").stdout), "the task to show")
     forced = pools.cli("drain", "ray", "stuck", "--yes", "--timeout=1s", "-o", "json")
     assert json.loads(forced.stdout)["result"] == "forced", forced.stderr
     lost = f"{name_of(stuck)} (actors keeper-stuck; tasks Keeper.block"

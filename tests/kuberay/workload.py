@@ -2,7 +2,7 @@
 
 `tasks` keeps one long task and a stream of short ones going, none of which may be retried, and
 `once` runs one. `serve` sends steady requests to an app. `actor` starts an actor that never ends,
-or calls it again; `block` keeps it busy, `crash` has it end its container, and `retire` ends it.
+or calls it again; `block` keeps it busy, and `crash` has it end its container.
 `batch` and `nested` make results that they read only when told. `groups` lists placement groups.
 """
 
@@ -161,10 +161,6 @@ def block(group):
 
 def crash(group):
     ray.wait([actor(group).crash.remote()])
-
-
-def retire(group):
-    ray.kill(actor(group))
 
 
 def once(group):

@@ -4,6 +4,11 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
+from raywarden.platform.kube.stored import Stored
+
+# In bytes. What Ray says is cut to this.
+LONGEST_TEXT = 253
+
 
 class Owners(Enum):
     """Whether a node's idle workers own an object or an actor, which would end with them."""
@@ -12,6 +17,17 @@ class Owners(Enum):
     NO_ANSWER = auto()
     NONE = auto()
     SOME = auto()
+
+
+class Work(Stored, frozen=True):
+    """A task or an actor. `namespace` is Ray's, and is given only where it can be found by name."""
+
+    kind: str
+    name: str
+    job: str = ""
+    started: float = 0
+    is_detached: bool = False
+    namespace: str = ""
 
 
 class Node(Struct, frozen=True):
@@ -31,6 +47,7 @@ class Node(Struct, frozen=True):
     activity: list[str] = []
     actors: list[str] = []
     tasks: list[str] = []
+    work: list[Work] = []
 
 
 def hold_key(node_id: str) -> str:

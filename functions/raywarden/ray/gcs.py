@@ -11,7 +11,7 @@ from typing import Any
 from raywarden.platform.kube.environment import Lookup
 from raywarden.platform.kube.objects import Obj
 from raywarden.ray import gcs_holds, gcs_messages
-from raywarden.ray.cluster_state import Node, Owners, hold_key
+from raywarden.ray.cluster_state import LONGEST_TEXT, Node, Owners, Work, hold_key
 from raywarden.ray.gcs_channel import TIMEOUT, Channel, GcsError, credentials_of
 from raywarden.ray.gcs_messages import message
 from raywarden.ray.head import gcs_port
@@ -23,7 +23,8 @@ _BUDGET = 10
 _MOST_BYTES = 16 * 2**20
 _MOST_LISTED = 2000
 _RAYLETS_AT_ONCE = 8
-_LONGEST_TEXT = 253
+# Serve moves its detached actors off a draining node, and a job's supervisor ends with the job.
+_SERVE, _RAYS_OWN = b"serve", b"_ray_internal_"
 _IN_USE = "Resource: {} currently in use."
 _PLAIN_WORDS = {_IN_USE.format("object_store_memory"): "objects that can still be read"}
 
@@ -117,31 +118,50 @@ class Gcs:
                 failures[item] = str(error)
         return failures
 
-    def _actors(self) -> dict[bytes, list[str]]:
+    def _actors(self) -> dict[bytes, list[Work]]:
         """By node. They only make a report clearer, so a failure leaves them out."""
-        found: defaultdict[bytes, list[str]] = defaultdict(list)
+        found: defaultdict[bytes, list[Work]] = defaultdict(list)
         alive = {"state": gcs_messages.ACTOR_ALIVE}
         request = message("ActorsRequest")(limit=_MOST_LISTED, filters=alive)
         with suppress(GcsError):
             reply = self._gcs.call("ActorInfoGcsService/GetAllActorInfo", request, "ActorsReply")
             for actor in reply.actors[:_MOST_LISTED]:
                 if actor.state == gcs_messages.ACTOR_ALIVE:
-                    found[actor.address.node_id].append(_text(actor.name or actor.class_name))
+                    found[actor.address.node_id].append(_actor(actor))
         return found
 
-    def _tasks(self) -> dict[bytes, list[str]]:
+    def _tasks(self) -> dict[bytes, list[Work]]:
         """The same for running tasks. An older Ray ignores the filter, so its list is no use."""
-        found: defaultdict[bytes, list[str]] = defaultdict(list)
+        found: defaultdict[bytes, list[Work]] = defaultdict(list)
         running = {"states": [{"state": b"RUNNING"}]}
         request = message("TasksRequest")(limit=_MOST_LISTED, filters=running)
         with suppress(GcsError):
             reply = self._gcs.call("TaskInfoGcsService/GetTaskEvents", request, "TasksReply")
             for task in reply.tasks[:_MOST_LISTED] if reply.filtered else ():
-                found[task.updates.node_id].append(_text(task.info.name))
+                found[task.updates.node_id].append(_task(task))
         return found
 
 
-def _node(state: Any, actors: dict[bytes, list[str]], tasks: dict[bytes, list[str]]) -> Node:
+def _actor(actor: Any) -> Work:
+    is_detached = actor.is_detached and not (
+        actor.namespace == _SERVE or actor.name.startswith(_RAYS_OWN)
+    )
+    return Work(
+        "actor",
+        _text(actor.name or actor.class_name),
+        actor.job[:16].hex(),
+        actor.started_ms // 1000,
+        is_detached,
+        _text(actor.namespace) if is_detached and actor.name else "",
+    )
+
+
+def _task(task: Any) -> Work:
+    starts = (each.ns for each in task.updates.times if each.state == gcs_messages.TASK_RUNNING)
+    return Work("task", _text(task.info.name), task.job[:16].hex(), next(starts, 0) // 10**9)
+
+
+def _node(state: Any, actors: dict[bytes, list[Work]], tasks: dict[bytes, list[Work]]) -> Node:
     node_id, ip = state.node_id[:64].hex(), _text(state.ip)
     prefix = b"bundle_group_"
     groups = {each.key.rpartition(b"_")[2] for each in state.totals if each.key.startswith(prefix)}
@@ -151,6 +171,7 @@ def _node(state: Any, actors: dict[bytes, list[str]], tasks: dict[bytes, list[st
     held = {_IN_USE.format(gcs_holds.held_resource(ip))} if own in groups else set()
     activity = sorted(_PLAIN_WORDS.get(line, line) for line in said - held)[:10]
     activity += ["placement groups"] if groups - {own} else []
+    its_actors, its_tasks = actors.get(state.node_id, []), tasks.get(state.node_id, [])
     return Node(
         id=node_id,
         pod=_text(state.instance_id),
@@ -161,10 +182,11 @@ def _node(state: Any, actors: dict[bytes, list[str]], tasks: dict[bytes, list[st
         # A list that lacks the hold is older than the hold, and says nothing.
         is_quiet=bool(held & said) and not activity,
         activity=activity,
-        actors=sorted(actors.get(state.node_id, ())),
-        tasks=sorted(set(tasks.get(state.node_id, ()))),
+        actors=sorted(each.name for each in its_actors),
+        tasks=sorted({each.name for each in its_tasks}),
+        work=its_actors + its_tasks,
     )
 
 
 def _text(written: bytes) -> str:
-    return written[:_LONGEST_TEXT].decode(errors="replace")
+    return written[:LONGEST_TEXT].decode(errors="replace")

@@ -28,9 +28,13 @@ _FIELDS = {
     "ActorFilters": {"state": (3, "int32")},
     "ActorsReply": {"actors": (2, "repeated Actor")},
     "Actor": {
+        "job": (4, "bytes"),
         "state": (6, "int32"),
         "address": (9, "Address"),
+        "is_detached": (11, "bool"),
         "name": (12, "bytes"),
+        "namespace": (19, "bytes"),
+        "started_ms": (20, "uint64"),
         "class_name": (23, "bytes"),
     },
     "Address": {"node_id": (1, "bytes")},
@@ -38,9 +42,10 @@ _FIELDS = {
     "TaskFilters": {"states": (6, "repeated StateFilter")},
     "StateFilter": {"state": (2, "bytes")},
     "TasksReply": {"tasks": (2, "repeated Task"), "filtered": (6, "int64")},
-    "Task": {"info": (3, "TaskInfo"), "updates": (4, "TaskUpdates")},
+    "Task": {"info": (3, "TaskInfo"), "updates": (4, "TaskUpdates"), "job": (6, "bytes")},
     "TaskInfo": {"name": (2, "bytes")},
-    "TaskUpdates": {"node_id": (1, "bytes")},
+    "TaskUpdates": {"node_id": (1, "bytes"), "times": (14, "repeated StateTime")},
+    "StateTime": {"state": (1, "int32"), "ns": (2, "int64")},
     "Reply": {"status": (1, "Status")},
     "Status": {"code": (1, "int32")},
     "JobsRequest": {
@@ -78,7 +83,7 @@ _FIELDS = {
     "OldWorkerStats": {"id": (20, "bytes"), "objects": (25, "int64"), "actors": (26, "int64")},
 }
 NODE_DEAD, NODE_DRAINING = 2, 4
-ACTOR_ALIVE = 2
+ACTOR_ALIVE, TASK_RUNNING = 2, 8
 # A busy node refuses the first, which then does not stop new work.
 IDLE_TERMINATION, PREEMPTION = 1, 2
 

@@ -40,7 +40,7 @@ from raywarden.worker_groups.timeouts import UNREADABLE, drain_timeout, is_reada
 from raywarden.worker_groups.verdict import cannot_hide_slices
 
 # Most pods that are merely finishing a task are gone by then, and need no Event.
-_REPORT_AFTER = 10
+REPORT_AFTER = 10
 _MOST_NAMED = 4
 CANNOT_HIDE = (
     "Under autoscaler v1 a group's pods must lose their ray.io/cluster label to be drained, and "
@@ -73,7 +73,15 @@ def advance(snapshot: Snapshot, drains: list[Drain], now: float) -> Outcome:
             continue
         deadline = deadline_of(cluster, drain)
         steps = [
-            pod_step(snapshot, roster, pod, deadline, hide=hide or is_hidden(pod), now=now)
+            pod_step(
+                snapshot,
+                roster,
+                pod,
+                deadline,
+                hide=hide or is_hidden(pod),
+                now=now,
+                since=drain.since,
+            )
             for pod in workers[drain.group]
             if not is_deleting(pod)
         ]
@@ -200,7 +208,7 @@ def _held(drain: Drain, steps: list[Keep | Delete], cluster: Obj, now: float) ->
     if unknown:
         reports.append(cannot_drain(drain.event_key, drain.group, unknown))
     busy = {name: each for name, each in kept.items() if name not in unknown}
-    if busy and now - drain.since >= _REPORT_AFTER:
+    if busy and now - drain.since >= REPORT_AFTER:
         message = f"Worker group {drain.group} waits for {_holders(drain.group, busy)}"
         # Which of them comes first may change at every look, and must not make an Event each time.
         key = digest(sorted({each.detail for each in busy.values()}))

@@ -27,7 +27,7 @@ from raywarden.worker_groups.account import account_token
 from raywarden.worker_groups.baseline import read_baseline, revision_name, watched_digest
 from raywarden.worker_groups.consent import given
 from raywarden.worker_groups.decide import is_guarded, needs_a_look, needs_the_gcs, stray_pods
-from raywarden.worker_groups.drains import deadline_of
+from raywarden.worker_groups.drains import REPORT_AFTER, deadline_of
 from raywarden.worker_groups.pod_step import Roster
 from raywarden.worker_groups.snapshot import Snapshot
 from raywarden.worker_groups.verdict import removed_groups
@@ -102,12 +102,17 @@ def _ask_the_gcs(
     from raywarden.ray.gcs_channel import GcsError
 
     drains = snapshot.baseline.drains if snapshot.baseline else []
-    is_due = any(0 < deadline_of(cluster, each) <= time.time() + 1 for each in drains)
+    now = time.time()
+    # Listing tasks is work for the GCS, and matters only where somebody will read of them.
+    with_tasks = any(
+        0 < deadline_of(cluster, each) <= now + 1 or now - each.since >= REPORT_AFTER
+        for each in drains
+    )
     try:
         token = account_token(context, cluster)
         gcs = Gcs(cluster, head, context.lookup(namespace_of(cluster)), token)
         stack.callback(gcs.close)
-        nodes = _with_owners(gcs, gcs.nodes(with_tasks=is_due), snapshot)
+        nodes = _with_owners(gcs, gcs.nodes(with_tasks=with_tasks), snapshot)
         return replace(snapshot, nodes=nodes, has_had_a_job=gcs.has_had_a_job()), gcs
     except Unreadable as error:
         return replace(snapshot, problem=f"the GCS cannot be asked, since {error}"), None

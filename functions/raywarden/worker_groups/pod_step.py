@@ -13,14 +13,14 @@ from raywarden.platform.kube.objects import (
     ray_container,
     text,
 )
-from raywarden.ray.cluster_state import Node, Owners
+from raywarden.ray.cluster_state import Node, Owners, Work
 from raywarden.ray.groups import is_suspended
 from raywarden.worker_groups.progress import Progress, State, read_progress
 from raywarden.worker_groups.snapshot import Delete, Keep, Snapshot
 
 # Longer than Ray takes to start, and than the minute for which a raylet outlives a lost GCS.
 JOIN_GRACE = 120
-_LONGEST_DETAIL = 400
+_LONGEST_DETAIL, _MOST_WORK = 400, 5
 NO_WORK = "Ray names no work on it"
 
 
@@ -44,20 +44,33 @@ class Roster:
 
 
 def pod_step(
-    snapshot: Snapshot, roster: Roster | None, pod: Obj, deadline: float, *, hide: bool, now: float
+    snapshot: Snapshot,
+    roster: Roster | None,
+    pod: Obj,
+    deadline: float,
+    *,
+    hide: bool,
+    now: float,
+    since: float = 0,
 ) -> Keep | Delete:
     """`deadline` is 0 where there is none."""
     earlier = read_progress(pod) or Progress(State.UNKNOWN, "")
     found = _what_holds(pod, earlier, roster, snapshot.problem, now)
     if found is None:
         return Delete(pod, is_empty=True)
+    alive = roster.alive.get(name_of(pod), []) if roster else []
     # KubeRay deletes the pods of a suspended cluster, but it cannot see a hidden one.
     if 0 < deadline <= now or is_suspended(snapshot.cluster):
-        return Delete(pod, is_empty=False, work=found.detail)
-    alive = roster.alive.get(name_of(pod), []) if roster else []
+        work = _activity(alive, with_tasks=True) if alive else found.detail
+        return Delete(pod, is_empty=False, work=work)
     to_drain = [node.id for node in alive if not node.is_draining or found.told != deadline]
     told = deadline if to_drain else found.told
-    return Keep(pod, hide, replace(found, deadline=deadline, told=told), to_drain)
+    return Keep(
+        pod,
+        hide,
+        replace(found, deadline=deadline, told=told, since=since, work=_longest(alive)),
+        to_drain,
+    )
 
 
 def _what_holds(
@@ -92,11 +105,17 @@ def _what_holds(
     return Progress(State.ABSENT, detail, restarts=restarts, absent_since=since)
 
 
-def _activity(nodes: list[Node]) -> str:
+def _longest(nodes: list[Node]) -> list[Work]:
+    work = (each for node in nodes for each in node.work)
+    return sorted(work, key=lambda w: (not w.is_detached, w.started, w.name))[:_MOST_WORK]
+
+
+def _activity(nodes: list[Node], *, with_tasks: bool = False) -> str:
+    """Tasks come and go, and each change of a pod's detail makes an Event."""
     said = [line.rstrip(".") for node in nodes for line in node.activity]
     if any(node.owners is Owners.SOME for node in nodes):
         said.append("objects or actors that its workers own")
-    if tasks := [task for node in nodes for task in node.tasks]:
+    if with_tasks and (tasks := [task for node in nodes for task in node.tasks]):
         said.insert(0, f"tasks {listing(tasks, 3)}")
     if actors := [actor for node in nodes for actor in node.actors]:
         said.insert(0, f"actors {listing(actors, 3)}")

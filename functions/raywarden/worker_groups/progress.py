@@ -6,6 +6,7 @@ import msgspec
 
 from raywarden.platform.kube.objects import Obj, annotations_of, text
 from raywarden.platform.kube.stored import Stored
+from raywarden.ray.cluster_state import Work
 
 PROGRESS = "raywarden.dev/drain-progress"
 # On a drain's Events.
@@ -20,7 +21,10 @@ class State(StrEnum):
 
 
 class Progress(Stored, frozen=True):
-    """`nodes` were last seen alive, after `restarts` restarts, and given the deadline `told`."""
+    """`nodes` were last seen alive, after `restarts` restarts, and given the deadline `told`.
+
+    `since` is when the group's drain began. `work` is what is likeliest to keep the pod longest.
+    """
 
     state: State
     detail: str
@@ -29,6 +33,8 @@ class Progress(Stored, frozen=True):
     restarts: int = 0
     told: float = 0
     absent_since: float = 0
+    since: float = 0
+    work: list[Work] = []
 
 
 def read_progress(pod: Obj) -> Progress | None:

@@ -18,6 +18,7 @@ from raywarden.cli.shared.output import (
     say,
     yes_option,
 )
+from raywarden.cli.shared.targets import kind_of
 from raywarden.platform import names
 from raywarden.platform.context import Context, until_fresh
 from raywarden.platform.eventing.bus import Bus
@@ -69,7 +70,7 @@ def _check_timeout(_: click.Context, __: click.Parameter, value: str | None) -> 
 
 
 @click.command()
-@click.argument("name", metavar="CLUSTER")
+@click.argument("name", metavar="[raycluster/]CLUSTER")
 @click.argument("named", metavar="GROUP...", nargs=-1, required=True)
 @click.option(
     "--timeout",
@@ -100,13 +101,14 @@ def drain(
     \b
     Examples:
       raywarden drain -n team-a my-cluster old-gpus --dry-run
-      raywarden drain -n team-a my-cluster old-gpus old-cpus --timeout 2h --yes
+      raywarden drain -n team-a raycluster/my-cluster old-gpus old-cpus --timeout 2h --yes
     """
     if not connection.namespace:
         raise click.UsageError("name the cluster's namespace with -n")
     # Not the installation's settings: a tenant may not read them.
-    context, groups = Context(Settings(), connection.kube, Bus({})), list(dict.fromkeys(named))
-    cluster = _find(context, connection.namespace, name)
+    context = Context(Settings(), connection.kube, Bus({}))
+    cluster, groups = _find(context, connection.namespace, name, list(named))
+    name = name_of(cluster)
     pods = every_pod(context, cluster)
     _check(context, cluster, groups, pods)
     rows = _preview(context, cluster, groups, pods)
@@ -151,13 +153,25 @@ def drain(
         finish("forced" if was_cut_short else "drained", *(each["message"] for each in endings))
 
 
-def _find(context: Context, namespace: str, name: str) -> Obj:
-    cluster = (
-        context.kube.get(RAY_CLUSTERS, namespace, name) if names.is_object_name(name) else None
-    )
-    if cluster is None:
+def _find(context: Context, namespace: str, first: str, rest: list[str]) -> tuple[Obj, list[str]]:
+    """The cluster and the groups, from NAME, KIND/NAME or KIND NAME and the words that follow."""
+
+    def get(name: str) -> Obj | None:
+        is_name = names.is_object_name(name)
+        return context.kube.get(RAY_CLUSTERS, namespace, name) if is_name else None
+
+    written, _, name = first.rpartition("/")
+    # Many a cluster is named raycluster, and it must never be taken for a kind.
+    if not written and kind_of(name) and len(rest) > 1 and not get(name):
+        written, name, *rest = name, *rest
+    if written and kind_of(written) != RAY_CLUSTERS.kind:
+        raise click.UsageError(
+            printable(f"only a raycluster can be drained, not a {written}. ")
+            + "`kubectl get rayclusters` lists them, those of RayJobs too"
+        )
+    if not (cluster := get(name)):
         raise click.ClickException(printable(f"there is no RayCluster {name} in {namespace}"))
-    return cluster
+    return cluster, list(dict.fromkeys(rest))
 
 
 def _check(context: Context, cluster: Obj, groups: list[str], pods: list[Obj]) -> None:

@@ -26,13 +26,18 @@ class Target(NamedTuple):
     claims: list[Claim]
 
 
+def kind_of(written: str) -> str | None:
+    """From any of kubectl's spellings, such as `rayclusters.ray.io`."""
+    return _KINDS.get(written.lower().partition(".")[0])
+
+
 def find_target(connection: Connection, first: str, second: str | None) -> Target:
     """As kubectl spells it: NAME, KIND/NAME or KIND NAME. A bare name is tried as each kind."""
     spelt = f"{first}/{second}" if second else first
     if spelt.count("/") > 1:
         raise click.UsageError("give one name, such as my-cluster or rayservice/my-service")
     written, _, name = spelt.rpartition("/")
-    kind = _KINDS.get(written.lower().partition(".")[0])
+    kind = kind_of(written)
     if written and not kind:
         raise click.UsageError(f"{written} is not raycluster, rayservice or rayjob")
     claims, namespace = connection.claims(), connection.namespace
