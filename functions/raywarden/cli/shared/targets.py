@@ -29,6 +29,11 @@ class Target(NamedTuple):
     bare_owner: Obj | None = None
 
 
+def kind_of(written: str) -> str | None:
+    """From any of kubectl's spellings, such as `rayclusters.ray.io`."""
+    return KINDS.get(written.lower().partition(".")[0])
+
+
 def find_target(
     connection: Connection, first: str, second: str | None, *, is_read: bool = False
 ) -> Target:
@@ -38,7 +43,7 @@ def find_target(
     """
     spelt = f"{first}/{second}" if second else first
     written, _, name = spelt.rpartition("/")
-    kind = KINDS.get(written.lower().partition(".")[0])
+    kind = kind_of(written)
     claims, namespace = connection.claims(), connection.namespace
     every = [c for c in claims if is_read or namespace in ("", c.spec.cluster.namespace)]
     if written and (not kind or "/" in written):
