@@ -7,10 +7,10 @@ unexport PYTHONDONTWRITEBYTECODE
 export GOGC ?= 400
 export GOMEMLIMIT ?= 2GiB
 # Tests kill processes, never the machine.
-test test-slow test-standalone test-all: export ETCD_UNSAFE_NO_FSYNC := true
+test test-slow test-standalone test-manual test-all: export ETCD_UNSAFE_NO_FSYNC := true
 
 .PHONY: demo test test-all test-slow test-system test-release lint test-ray test-kuberay \
-	test-kuberay-current test-kuberay-oldest test-knative test-standalone operators soak bench events requirements
+	test-kuberay-current test-kuberay-oldest test-knative test-standalone test-manual operators soak bench events requirements
 
 demo: .venv/.sandbox
 	@$(BIN)/raywarden demo
@@ -21,7 +21,7 @@ test: lint
 # Three at a time, the longest first: each spends much of its time waiting.
 test-all: test
 	$(MAKE) --jobs=3 --output-sync test-kuberay-current test-system test-knative test-kuberay-oldest \
-		test-standalone test-release test-slow test-ray
+		test-standalone test-release test-slow test-ray test-manual
 
 test-slow: .venv/.dev
 	$(BIN)/pytest -m slow
@@ -58,6 +58,10 @@ test-kuberay-oldest: operators
 	KUBERAY=oldest $(BIN)/python -m tests.support.isolated $(BIN)/pytest \
 		tests/kuberay/test_any_version.py tests/kuberay/test_default_install.py \
 		tests/kuberay/test_evidence.py tests/kuberay/test_old_drain.py
+
+test-manual: operators
+	$(BIN)/python -m tests.support.helm
+	$(BIN)/python -m tests.support.isolated $(BIN)/pytest tests/manual
 
 test-knative: operators
 	$(BIN)/python -m tests.knative.prepare

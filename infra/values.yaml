@@ -71,5 +71,7 @@ monitoring:
   # A ConfigMap for Grafana's dashboard sidecar.
   dashboard:
     enabled: false
+  # Where your copy of docs/ can be read, for the alerts' links to their runbooks.
+  docsUrl: docs
   # On all three, for whatever selects them.
   labels: {}

@@ -27,4 +27,5 @@ spec:
     timeout: PT120S
     deadLetterSink:
       ref: {apiVersion: serving.knative.dev/v1, kind: Service, name: sweep}
+      # By path, since Knative leaves out its knativeerror attributes after a timeout.
       uri: /dead-letters

@@ -13,6 +13,7 @@ items:
       paramKind: {apiVersion: ray.io/v1, kind: RayCluster}
       # An API server that has just started may not know any CRD for 30 s. This one then refuses
       # every head, which closes the gap for all four. The others' CRDs may be missing for longer.
+      # Kubernetes 1.34 did so after 5 of 30 restarts: kubernetes/kubernetes#124237.
       failurePolicy: Fail
       matchConstraints: &heads
         objectSelector:

@@ -1,3 +1,5 @@
+# Knative writes the list of watched namespaces into the adapter's environment, so each change of it
+# replaces the pod. Linux limits it to 128 KiB: about 5,000 names of 23 characters.
 apiVersion: sources.knative.dev/v1
 kind: ApiServerSource
 metadata:

@@ -7,7 +7,7 @@
   "apiVersion" "monitoring.coreos.com/v1"
   "kind" "PrometheusRule"
   "metadata" (dict "name" "raywarden")
-  "spec" (.Files.Get "monitoring/alerts.yaml" | fromYaml)
+  "spec" (.Files.Get "monitoring/alerts.yaml" | replace "runbook_url: docs" (print "runbook_url: " (trimSuffix "/" .Values.monitoring.docsUrl)) | fromYaml)
 ) }}
 {{- end }}
 {{- if .Values.monitoring.dashboard.enabled }}

@@ -55,6 +55,9 @@ def owe(box, address):
 
 
 def backlog(folder):
+    """One deletion after another through the bus, for 20 s alone and for 60 s beside the owed
+    claims. These are in ten namespaces, and their Redis accepts connections and never answers.
+    """
     with default_install(folder / "box") as box, Servers(folder) as servers:
         alone, jobs = healthy_deletions(box, 20), []
         started, labels = time.monotonic(), names.JOB_LABEL

@@ -48,6 +48,10 @@ def deleting(box):
 
 
 def latency(folder):
+    """From the request that removes the head pod until the cluster is gone and Redis is clean,
+    through the bus, 20 times. The baseline is Ray's `cleanup_redis_storage` as a whole process,
+    the least that KubeRay's Job can cost.
+    """
     with default_install(folder) as box:
         once = deleting(box)
         took = medians(20, ray=lambda: rays_own_cleanup(box.redis, "baseline"), **both_kinds(once))
@@ -78,6 +82,9 @@ def delete_all(tenant, count, is_quiet, is_pinned=False):
 
 
 def burst(folder):
+    """From one `deletecollection` until the last cluster is gone, once. These clusters have keys
+    and no pods; a pinned one has had a head.
+    """
     with control_plane_alone(folder / "kopf") as box:
         tenant = Tenant(box)
         with kopf_operator(tenant, folder):

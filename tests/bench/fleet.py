@@ -119,7 +119,12 @@ class Fleet(InProcess):
 
 
 def fleet(folder):
-    """Two control planes, so that the two sizes can take turns."""
+    """Two control planes, so that the two sizes can take turns.
+
+    One cleanup 30 times. Each namespace has 30 clusters with a head pod, and each is scaled every
+    five minutes. Memory is the peak resident size of a function's worker, from its start through 20
+    deletions at once and two sweeps.
+    """
     failures = []
     with control_plane_alone(folder / "many") as box, ExitStack() as stack:
         many = Fleet(box, 3000)

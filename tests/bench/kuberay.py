@@ -71,6 +71,10 @@ def delete_running(team, wanted):
 
 
 def kuberay(folder):
+    """From the deletion until the last cluster is gone and Redis is clean: one cluster 5 times, and
+    100 once. The real operator makes the pods. Alone, its Job runs Ray's real cleanup; beside
+    raywarden, its cleanup is off. Heads have no process, and no image is pulled.
+    """
     one, hundred, numbers = {}, {}, itertools.count()
     for is_alone in (True, False):
         with beside_the_operator(folder / str(is_alone), is_alone=is_alone) as box:

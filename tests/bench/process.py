@@ -57,6 +57,7 @@ def reads_of_ours(box):
 
 
 def idle_update(folder):
+    """One HTTP delivery, 2,000 times. The API server's counters must show no visit."""
     with (
         control_plane_alone(folder) as box,
         running_function("finalizer_cleanup", folder, **variables_for(box)) as ours,
@@ -88,6 +89,7 @@ def until(condition):
 
 
 def cold_start(folder):
+    """From starting the process to the answer to its first event, 15 times. Ours is a cleanup."""
     with control_plane_alone(folder) as box:
         tenant, numbers, sizes = Tenant(box), itertools.count(), []
         adopt = FinalizerCleanup(context_for(box, "finalizer-cleanup"))
@@ -139,6 +141,9 @@ def cold_start(folder):
 
 
 def full_redis(folder):
+    """`raywarden purge` as a whole process, 7 times, with a table of 200,000 fields among the keys.
+    The slowest command is from `SLOWLOG`.
+    """
     with Servers(folder) as servers:
         redis = servers.redis("--appendonly", "no", "--enable-debug-command", "yes")
         redis.client.execute_command("DEBUG", "POPULATE", 1_000_000, "another:application:key")

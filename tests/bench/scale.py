@@ -74,6 +74,9 @@ class InProcess:
 
 
 def cleanup(folder):
+    """The handler's call after the head has gone, 60 times. The bare calls get the cluster, list
+    its pods from the watch cache, scan, unlink, write an Event and patch.
+    """
     with control_plane_alone(folder) as box:
         inside = InProcess(box)
         took = medians(60, bare=inside.bare_calls, **both_kinds(inside.one_cleanup))
@@ -82,6 +85,9 @@ def cleanup(folder):
 
 
 def serve_cache(folder):
+    """100,000 RayServices created and deleted, half of the deletions untold. The memory is that of
+    this process, which holds the handler.
+    """
     with control_plane_alone(folder) as box:
         tenant = Tenant(box)
         handler = ServeConfig(

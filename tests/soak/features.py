@@ -1,4 +1,9 @@
-"""Lives that ask for a fresh start or a drain, and lives whose pods the real operator makes."""
+"""Lives that ask for a fresh start or a drain, and lives whose pods the real operator makes.
+
+No GCS answers here, so only a drain's timeout may let its pod go. The process of KubeRay's Job is
+simulated, and purges whoever needs the state. For promise 6, one in ten of the operator's lives has
+a password that only that Job gets past.
+"""
 
 import time
 from contextlib import suppress

@@ -1,4 +1,9 @@
-"""One random life: created, perhaps sharing, edited or upgraded, and deleted in some way."""
+"""One random life: created, perhaps sharing, edited or upgraded, and deleted in some way.
+
+It ends by any cascade, with its namespace, or with its finalizer removed by hand, some of them
+while it is still being claimed, and the next life takes its name. Its head writes from two seconds
+after its pod's creation until the pod goes, and one in twenty outstays the deadline of 8 s.
+"""
 
 import time
 from contextlib import suppress

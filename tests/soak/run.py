@@ -1,4 +1,13 @@
-"""`make soak`: many random lives under faults, and then the promises."""
+"""`make soak`: many random lives under faults, and then the promises.
+
+It checks promise 3 four times a second, and all six at the end. The seed fixes the lives but not
+the timing. It needs two cores to itself, or events queue for minutes and it reports a breach of
+promise 4.
+
+A release can be several of the sandbox's one-second sweeps late, since the faults hit those too.
+The check of promise 1 allows one sweep of a real install, 15 s, not counting the time that the API
+server is away, and 5 s in a run without faults.
+"""
 
 import argparse
 import itertools

@@ -1,4 +1,4 @@
-"""Running the real helm on the chart."""
+"""Running the real helm on the chart. As a program, it fetches helm while there is a network."""
 
 import os
 import subprocess
@@ -11,11 +11,15 @@ from raywarden.sandbox.real.tools import find_tool
 CHART = ROOT / "infra"
 
 
+def find_helm():
+    return find_tool("helm", ("kubernetes-helm",))
+
+
 def helm(*arguments, values=None, box=None, home, is_ok=True):
     # Without a sandbox, a kubeconfig that leads nowhere, so that no real cluster is touched.
     env = {"HOME": str(home), "KUBECONFIG": str(box.plane.kubeconfig) if box else os.devnull}
     command = [
-        find_tool("helm", ("kubernetes-helm",)),
+        find_helm(),
         *arguments,
         *(("--values=-",) if values else ()),
     ]
@@ -24,3 +28,7 @@ def helm(*arguments, values=None, box=None, home, is_ok=True):
     )
     assert (done.returncode == 0) == is_ok, done.stdout + done.stderr
     return done
+
+
+if __name__ == "__main__":
+    find_helm()

@@ -4,6 +4,7 @@ import re
 
 import click
 import pytest
+import yaml
 
 from raywarden.cleanup.decide.checks import CHECKS
 from raywarden.cli.main import main
@@ -21,6 +22,11 @@ def table(heading):
     section = REFERENCE.split(f"\n## {heading}\n")[1].split("\n## ")[0]
     rows = re.findall(r"^\| `([^`]+)` \|([^|]*)\|", section, re.MULTILINE)
     return {name: second.strip() for name, second in rows}
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
 
 
 def metric_names():
@@ -62,8 +68,17 @@ def test_the_alerts_use_metrics_that_exist():
 def test_links_and_settings_on_a_page_exist(page):
     content = page.read_text()
     assert set(re.findall(r"RAYWARDEN_[A-Z_]*[A-Z]", content)) <= set(variable_names())
-    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", content):
-        assert (page.parent / target).exists(), target
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", content):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        assert not anchor or anchor in anchors(linked), f"{target}#{anchor}"
+
+
+def test_every_alert_links_to_its_own_runbook():
+    (group,) = yaml.safe_load((ROOT / "infra/monitoring/alerts.yaml").read_text())["groups"]
+    links = {rule["alert"].lower(): rule["annotations"]["runbook_url"] for rule in group["rules"]}
+    runbooks = anchors(ROOT / "docs/alerts.md") - {"when-an-alert-fires"}
+    assert links == {name: f"docs/alerts.md#{name}" for name in runbooks}
 
 
 @pytest.mark.parametrize("name", COMMANDS)

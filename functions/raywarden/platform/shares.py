@@ -1,6 +1,13 @@
 """How much of raywarden one Redis server or one tenant may take up. No I/O.
 
 Threads and Jobs are shared out by the same rule. Work that finds no room queues on its claim.
+
+A thread waits for its place only while places change hands within 0.4 s. A sweep revisits one
+queued claim for each server, drawn by lot, waiting deletions first, and as much late work as there
+is room for. Each claim that then ends calls two more, so a queue empties quickly.
+
+A Job counts against its server for ten minutes at most, so that one tenant's stuck Jobs do not hold
+up the others'. Replicas that start Jobs at the same moment can exceed a share by one each.
 """
 
 import math

@@ -5,6 +5,8 @@ Ray 2.3 to 2.37      one hash named `<namespace>`, whose fields start with `<nam
 Ray 2.2 and earlier  a key per record, `<namespace>@...`
 
 A scan pattern only narrows the search. A key counts as Ray's by its whole name and its type.
+
+The one hash is Ray's if a sample of 128 fields all have its prefix.
 """
 
 import re

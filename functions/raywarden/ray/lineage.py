@@ -1,4 +1,8 @@
-"""What belongs to what. KubeRay goes by labels, and a backup tool may drop owner references."""
+"""What belongs to what. KubeRay goes by labels, and a backup tool may drop owner references.
+
+So a pod with a cluster's label and no owner is that cluster's, and a cluster with no owner belongs
+to the RayService or RayJob that its labels name.
+"""
 
 from raywarden.platform.kube.objects import Obj, is_owned_by, label_of, mapping, owner_of, uid_of
 

@@ -1,4 +1,8 @@
-"""Whose state is it? Ray's NODE table names every head that has used it. No I/O."""
+"""Whose state is it? Ray's NODE table names every head that has used it. No I/O.
+
+An unknown head that is named like ours, and started between the cluster's creation and the end of
+its heads, may be one that raywarden missed. It proves nothing either way.
+"""
 
 import math
 from enum import Enum, auto

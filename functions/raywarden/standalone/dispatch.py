@@ -1,4 +1,7 @@
-"""In place of the broker: a queue for each function, behind the Triggers' own filters."""
+"""In place of the broker: a queue for each function, behind the Triggers' own filters.
+
+Each function has threads of its own, so a slow cleanup holds up no deadline.
+"""
 
 import io
 import time

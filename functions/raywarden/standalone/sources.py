@@ -1,4 +1,8 @@
-"""In place of the ApiServerSource and the PingSource."""
+"""In place of the ApiServerSource and the PingSource.
+
+Each watch resumes where it broke off, with pauses of up to 10 s. At its start and after a 410 it
+asks for a sweep.
+"""
 
 import threading
 

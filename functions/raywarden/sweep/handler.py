@@ -2,6 +2,8 @@
 
 It dials no Redis and writes nothing. As the one function that stays warm, it is also where dead
 letters are logged and counted.
+
+It reads the claims and their clusters first, so that no deadline waits for the list of the fleet.
 """
 
 import threading

@@ -1,6 +1,6 @@
 """A cluster's last seen worker groups, who removed one, and its drains.
 
-No event carries the old object.
+No event carries the old object, so they are kept on a ControllerRevision that the cluster owns.
 """
 
 import json

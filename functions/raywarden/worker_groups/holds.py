@@ -1,4 +1,10 @@
-"""When the hold on a Ray node is placed, and when it is taken off. No I/O."""
+"""When the hold on a Ray node is placed, and when it is taken off. No I/O.
+
+It is taken off when, at two looks, Ray lists nothing else on the node, stored or spilled objects
+included, and no worker there owns an object or an actor elsewhere, as one does whose task has
+returned a reference. The hosts of a slice are let go together. A hold is taken off even if its pod
+is deleted.
+"""
 
 from msgspec import Struct
 from msgspec.structs import replace

@@ -2,6 +2,10 @@
 
 Admission policies do the holding. They read the marks on a cluster and on its owner, which are in
 place before any deletion, and then the claim, which outlives both.
+
+A cluster that came after the deletion and has had no head is no sharer while the hold lasts. A
+consistent list of its pods shows that, so a missing policy costs the fresh start and never the
+state. The same goes for a deletion too recent for the API server's cache of the parameters.
 """
 
 from collections.abc import Iterable

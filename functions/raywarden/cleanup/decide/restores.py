@@ -1,4 +1,8 @@
-"""A claim whose cluster is missing: that may be late from a backup, or have gone unseen."""
+"""A claim whose cluster is missing: that may be late from a backup, or have gone unseen.
+
+A restored claim takes a namespace and an owner that were restored with it for its own, unless the
+original was already gone.
+"""
 
 from raywarden.cleanup.model import Claim, Phase
 from raywarden.platform.kube.objects import Obj, created_at, uid_of

@@ -1,4 +1,9 @@
-"""Who else needs a claim's state. The last one out purges."""
+"""Who else needs a claim's state. The last one out purges.
+
+Two Services may be one server, and two failovers change every id. So servers are known to differ
+only by sightings since the deletion and within five minutes. A sharer on the Job route has its
+preflight again for that.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple

@@ -1,6 +1,15 @@
 """Which clusters and heads name a storage namespace, at a cost that does not grow with the fleet.
 
 It is read from each spec, so no label that a tenant can write hides a cluster.
+
+A paged list fills a replica's index at its first deletion, and a watch keeps it current. Before
+each answer the watch must have seen the deleted cluster's latest change, and as many clusters as
+the API server now counts; or, once that cluster is gone, the present resourceVersion. For heads it
+is the latest change of the cluster, or else of its claim. After 6 s without that, the objects are
+listed again. What escapes is a watch that stalls after the deletion, while a cluster is edited to
+name the state, or is created as a third goes.
+
+A storage namespace from a Secret or a ConfigMap is read for each answer.
 """
 
 from collections.abc import Callable, Iterator

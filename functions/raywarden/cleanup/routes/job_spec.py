@@ -1,4 +1,8 @@
-"""The manifests of the Jobs: the purge, and the preflight that goes the same way."""
+"""The manifests of the Jobs: the purge, and the preflight that goes the same way.
+
+A purge's result counts only if its Job has the UID that is on the claim. A Job has 30 s at least,
+and gets no go-ahead in its last 15, since its deadline would take the pod and the result with it.
+"""
 
 import copy
 import posixpath

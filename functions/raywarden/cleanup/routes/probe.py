@@ -1,4 +1,7 @@
-"""Trying what a purge would need, and measuring. It writes nothing, and both routes run it."""
+"""Trying what a purge would need, and measuring. It writes nothing, and both routes run it.
+
+The right to delete is tried in a transaction that is discarded, on a key that does not exist.
+"""
 
 from collections.abc import Callable, Container
 from contextlib import suppress

@@ -1,4 +1,8 @@
-"""Whether a primary's replicas have what it has. A failover to one that lags undoes a deletion."""
+"""Whether a primary's replicas have what it has. A failover to one that lags undoes a deletion.
+
+Where only WAIT is allowed, a purge writes and deletes one field of its own, to have something to
+wait for.
+"""
 
 import re
 import time

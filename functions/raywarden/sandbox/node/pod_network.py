@@ -2,6 +2,8 @@
 
 Every Ray node wants the same ports, so each pod has a network namespace of its own, joined to the
 sandbox's by a bridge. Pods and Services have loopback or reserved addresses: none is a real host's.
+
+The sandbox's Redis refuses a pod that has one of the reserved addresses.
 """
 
 import ipaddress

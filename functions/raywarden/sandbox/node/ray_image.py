@@ -1,4 +1,7 @@
-"""What stands in for the Ray image: this machine, read-only, with one interpreter's Ray on it."""
+"""What stands in for the Ray image: this machine, read-only, with one interpreter's Ray on it.
+
+Token authentication is off unless the pod sets it.
+"""
 
 import json
 import os

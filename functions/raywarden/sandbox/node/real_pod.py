@@ -1,4 +1,8 @@
-"""A pod with real processes, run as the kubelet would: in order, probed, and restarted."""
+"""A pod with real processes, run as the kubelet would: in order, probed, and restarted.
+
+A container without a command has no process. Liveness probes, probe delays, hooks and resource
+limits are ignored, and volumes other than Secrets, ConfigMaps and annotations start empty.
+"""
 
 import http.client
 import os

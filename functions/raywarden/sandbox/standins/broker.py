@@ -1,4 +1,7 @@
-"""A stand-in for Knative's in-memory broker, with its filters, retry codes and reply rules."""
+"""A stand-in for Knative's in-memory broker, with its filters, retry codes and reply rules.
+
+tests/support/delivery.py runs against this and the real one. Where they differ, change this.
+"""
 
 import asyncio
 import base64

@@ -1,4 +1,11 @@
-"""Installing the real Knative, and standing in for the one part that is not run: Serving's pods."""
+"""Installing the real Knative, and standing in for the one part that is not run: Serving's pods.
+
+Each Service is one process, with the variables and mounts that Knative's webhooks gave it, and
+Triggers call it directly. The sandbox also stands in for kube-proxy, DNS and cert-manager.
+
+To lock Knative down, edit the ConfigMap `config-features` in `knative-eventing`. Under strict TLS
+the `broker` of `sandbox.json` answers 404.
+"""
 
 import json
 from collections.abc import Callable
