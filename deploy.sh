@@ -276,7 +276,13 @@ connect() {
 
 serves() { grep -qx "$1" "$work/resources"; }
 # Those of the comma-separated kinds that the cluster has, since it may have no Knative.
-served() { tr , '\n' <<<"$1" | grep -xFf "$work/resources" | paste -sd, - || true; }
+served() {
+  local kind found=""
+  for kind in ${1//,/ }; do
+    if serves "$kind"; then found+=",$kind"; fi
+  done
+  echo "${found#,}"
+}
 list_resources() { kube api-resources -o name >"$work/resources" 2>/dev/null || true; }
 
 check_prerequisites() {
