@@ -45,15 +45,8 @@ readonly FUNCTIONS=services.serving.knative.dev
 readonly WIRING=sinkbindings.sources.knative.dev,brokers.eventing.knative.dev
 readonly POLICIES=eventpolicies.eventing.knative.dev
 readonly CLUSTER_WIDE=validatingadmissionpolicybindings,validatingadmissionpolicies,clusterrolebindings,clusterroles
-# After RAYWARDEN_. A test holds them equal to the functions' own.
-readonly SETTINGS=(
-  NAMESPACE NAMESPACES DRY_RUN LOG_LEVEL DIRECT_HOSTS CLUSTER_DOMAIN TAKE_OVER COPY_CREDENTIALS
-  REDIS_TIMEOUT WRITER_WATCH PREFLIGHT RESTORE_GRACE DEFAULT_CLEANUP DEFAULT_NEXT_START
-  DEFAULT_RETAIN_FOR DEFAULT_TIMEOUT DEFAULT_ROUTE IMAGE JOB_CPU JOB_MEMORY DEFAULT_SERVE_CONFIG
-  SERVE_GRACE SERVE_CACHE_SIZE SERVE_CACHE_EXPIRY AUDIT_TOKEN PUSH_AUDIENCE PUSH_SERVICE_ACCOUNT
-  PUSH_CERTS_URL GKE_CLUSTER PUBSUB_SUBSCRIPTION PUBSUB_TOPIC OUTCOME_SINK
-)
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+readonly RULES=$root/infra/setting-rules.txt
 
 action=install image='' build='' namespace='' watch='' broker='' mode='' timeout=300
 yes=false force=false reset=false delete_claims=false components=' '
@@ -67,33 +60,41 @@ is_standalone() { [[ $mode == standalone ]]; }
 is_name() { [[ $1 =~ ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$ ]]; }
 quoted() { printf "'%s'" "${1//\'/\'\'}"; }
 
-is_setting() { [[ $1 =~ ^RAYWARDEN_([A-Z_]+)$ && " ${SETTINGS[*]} " == *" ${BASH_REMATCH[1]} "* ]]; }
+is_setting() { [[ $1 =~ ^RAYWARDEN_([A-Z_]+)$ ]] && grep -q "^${BASH_REMATCH[1]} " "$RULES"; }
+
+# Prints what the setting $1 must be, unless the value $2 is that or is empty.
+objection() (
+  read -r _ comparison pattern wanted < <(grep "^${1#RAYWARDEN_} " "$RULES") || exit 0
+  [[ $comparison == exact ]] || shopt -s nocasematch
+  pattern="^ *($pattern)? *\$" entries=("$2")
+  if [[ $comparison == list ]]; then IFS=, read -ra entries <<<"$2,"; fi
+  for entry in "${entries[@]}"; do [[ $entry =~ $pattern ]] || { echo "$wanted"; break; }; done
+)
 
 # The setting that has the most pairs of letters in common with $1, and the fewest besides.
 nearest_setting() (
   shopt -s nocasematch
   local written=${1//[^A-Za-z]/} name letters at score best='' most=-999
   if [[ $written == RAYWARDEN* ]]; then written=${written:9}; fi
-  for name in "${SETTINGS[@]}"; do
+  while read -r name _; do
     letters=${name//_/} score=0
     for ((at = 0; at < ${#letters} - 1; at++)); do
       if [[ $written == *"${letters:at:2}"* ]]; then score=$((score + 4)); else score=$((score - 1)); fi
     done
     if ((score > most)); then best=$name most=$score; fi
-  done
+  done < <(grep '^[A-Z]' "$RULES")
   echo "RAYWARDEN_$best"
 )
 
 # $2 is further advice, should it be no setting.
 add_setting() {
-  local name=${1%%=*}
+  local name=${1%%=*} wanted
   [[ $1 =~ ^[A-Za-z0-9_.-]+= && $1 != *$'\n'* ]] || die "--set takes RAYWARDEN_NAME=VALUE"
   # Any name may be unset, or a misspelt one that is installed could not be.
   is_setting "$name" || [[ $1 =~ ^RAYWARDEN_[A-Z_]+=$ ]] ||
     die "--set takes a setting, and $name is none. The nearest is $(nearest_setting "$name").${2-}"
-  if [[ $name == RAYWARDEN_DEFAULT_RETAIN_FOR && ${1#*=} =~ ^\ *[0-9.]+M\ *$|[mM].*[wdhmWDHM] ]]; then
-    die "$1 is no plain duration. Write the largest unit first, minutes as 90m, and a month as 30d"
-  fi
+  wanted=$(objection "$name" "${1#*=}")
+  [[ -z $wanted ]] || die "$name must be $wanted.${2-}"
   case $name in
     RAYWARDEN_AUDIT_TOKEN) die "the audit token belongs in the Secret raywarden-audit, key token" ;;
     RAYWARDEN_IMAGE | RAYWARDEN_NAMESPACE | RAYWARDEN_NAMESPACES)
@@ -150,8 +151,14 @@ parse_arguments() {
 
 is_dry_run() { printf '%s\n' "${settings[@]-}" | grep -iE '^RAYWARDEN_DRY_RUN=' | tail -n 1 | grep -qiE '= *(true|1|yes|on) *$'; }
 
-# Only once the mode is known, which may be the installed one.
+is_set() { printf '%s\n' "${settings[@]-}" | grep "^RAYWARDEN_$1=" | tail -n 1 | grep -q '=.*[^ ]'; }
+
+# Only once the installed mode and settings are known.
 check_mode() {
+  local pair
+  for pair in PUSH_AUDIENCE/PUSH_SERVICE_ACCOUNT PUSH_SERVICE_ACCOUNT/PUSH_AUDIENCE PUSH_AUDIENCE/GKE_CLUSTER PUBSUB_SUBSCRIPTION/GKE_CLUSTER; do
+    if is_set "${pair%/*}" && ! is_set "${pair#*/}"; then die "RAYWARDEN_${pair%/*} needs RAYWARDEN_${pair#*/} too"; fi
+  done
   if ! is_standalone; then
     [[ " ${settings[*]-}" != *" RAYWARDEN_OUTCOME_SINK=h"* ]] ||
       die "RAYWARDEN_OUTCOME_SINK needs --standalone. On Knative, add a Trigger and --set RAYWARDEN_OUTCOME_SINK="

@@ -24,6 +24,16 @@
 
 {{- define "raywarden.validate" -}}
 {{- $settings := .Values.settings }}
+{{- $data := include "raywarden.settings" . | fromJson }}
+{{- range regexFindAll "(?m)^[A-Z][^\r\n]*" (.Files.Get "setting-rules.txt") -1 }}
+{{- $rule := splitn " " 4 . }}
+{{- $value := get $data (print "RAYWARDEN_" $rule._0) }}
+{{- range ternary (splitList "," $value) (list $value) (eq $rule._1 "list") }}
+{{- if not (regexMatch (printf "%s^(%s)?$" (ternary "" "(?i)" (eq $rule._1 "exact")) $rule._2) (trim .)) }}
+{{- fail (printf "settings.%s must be %s" (lower $rule._0 | camelcase | untitle) $rule._3) }}
+{{- end }}
+{{- end }}
+{{- end }}
 {{- if and .Values.takeOver $settings.dryRun }}
 {{- fail "with both takeOver and settings.dryRun, nothing would clean Redis" }}
 {{- end }}

@@ -38,6 +38,6 @@ def test_a_later_versions_setting_only_warns_and_a_services_variable_not_even_th
     assert (parse_settings(variables), unknown_variables(variables)) == (parse_settings({}), later)
 
 
-def test_the_install_script_knows_exactly_the_settings():
-    listed = re.search(r"readonly SETTINGS=\((.*?)\)", (ROOT / "deploy.sh").read_text(), re.DOTALL)
-    assert {f"RAYWARDEN_{name}" for name in listed[1].split()} == set(variable_names())
+def test_the_chart_and_the_script_know_exactly_the_settings():
+    listed = re.findall(r"^[A-Z_]+", (ROOT / "infra/setting-rules.txt").read_text(), re.MULTILINE)
+    assert {f"RAYWARDEN_{name}" for name in listed} == set(variable_names())
