@@ -29,6 +29,7 @@ def running_sandbox(
     ray_python: str | None = None,
     with_knative: bool = False,
     standalone: bool = False,
+    installed: bool = True,
 ) -> Iterator["Sandbox"]:
     """`exit_code` is for when a signal ends it. With Ray or Knative, it starts again, isolated."""
     if not all(map(importlib.util.find_spec, ("aiohttp", "rattler", "trustme"))):
@@ -67,6 +68,7 @@ def running_sandbox(
             ray=ray,
             real_knative=knative,
             standalone=standalone,
+            installed=installed,
             published=bool(ray or knative),
         ) as box:
             yield box

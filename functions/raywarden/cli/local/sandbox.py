@@ -55,6 +55,7 @@ def _as_version(_context: click.Context, _option: click.Parameter, written: str)
 @click.option(
     "--standalone", is_flag=True, help="Run `raywarden run` in place of the bus and the functions."
 )
+@click.option("--no-install", is_flag=True, help="Leave raywarden out, to try installing it.")
 def sandbox(
     directory: Path,
     crds: Path | None,
@@ -62,6 +63,7 @@ def sandbox(
     ray: str | None,
     knative: bool,
     standalone: bool,
+    no_install: bool,
 ) -> None:
     """Run raywarden on a local control plane until Ctrl-C.
 
@@ -86,6 +88,7 @@ def sandbox(
         kuberay_version=kuberay,
         ray_python=ray,
         with_knative=knative,
+        installed=not no_install,
         standalone=standalone,
     ) as box:
         click.echo(f"Ready. Addresses are in {box.directory / 'sandbox.json'}, logs beside it.")
