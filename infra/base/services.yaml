@@ -1,4 +1,5 @@
 # Only fields that Knative Serving accepts with its default feature flags.
+# Each has a max-scale, since every replica has shares of its own.
 apiVersion: serving.knative.dev/v1
 kind: Service
 metadata:
@@ -13,6 +14,7 @@ spec:
         app.kubernetes.io/component: function
       annotations:
         autoscaling.knative.dev/target: "24"
+        autoscaling.knative.dev/max-scale: "4"
     spec:
       serviceAccountName: raywarden-finalizer-cleanup
       containers:
@@ -58,6 +60,7 @@ spec:
         app.kubernetes.io/component: function
       annotations:
         autoscaling.knative.dev/target: "24"
+        autoscaling.knative.dev/max-scale: "4"
     spec:
       serviceAccountName: raywarden-cleanup-deadline
       containers:
@@ -103,6 +106,7 @@ spec:
         app.kubernetes.io/component: function
       annotations:
         autoscaling.knative.dev/target: "24"
+        autoscaling.knative.dev/max-scale: "4"
     spec:
       serviceAccountName: raywarden-worker-group-guard
       containers:
@@ -148,6 +152,7 @@ spec:
         app.kubernetes.io/component: function
       annotations:
         autoscaling.knative.dev/target: "24"
+        autoscaling.knative.dev/max-scale: "4"
     spec:
       serviceAccountName: raywarden-serve-config
       containers:

@@ -1,7 +1,9 @@
+# Without the annotation, a RabbitMQ broker delivers one event at a time.
 apiVersion: eventing.knative.dev/v1
 kind: Trigger
 metadata:
   name: finalizer-cleanup
+  annotations: {rabbitmq.eventing.knative.dev/parallelism: "32"}
 spec:
   broker: raywarden
   filters:
@@ -20,6 +22,7 @@ apiVersion: eventing.knative.dev/v1
 kind: Trigger
 metadata:
   name: cleanup-deadline
+  annotations: {rabbitmq.eventing.knative.dev/parallelism: "32"}
 spec:
   broker: raywarden
   filters:
@@ -35,6 +38,7 @@ apiVersion: eventing.knative.dev/v1
 kind: Trigger
 metadata:
   name: worker-group-guard
+  annotations: {rabbitmq.eventing.knative.dev/parallelism: "32"}
 spec:
   broker: raywarden
   filters:
@@ -51,6 +55,7 @@ apiVersion: eventing.knative.dev/v1
 kind: Trigger
 metadata:
   name: serve-config
+  annotations: {rabbitmq.eventing.knative.dev/parallelism: "32"}
 spec:
   broker: raywarden
   filters:
@@ -66,6 +71,7 @@ apiVersion: eventing.knative.dev/v1
 kind: Trigger
 metadata:
   name: sweep
+  annotations: {rabbitmq.eventing.knative.dev/parallelism: "32"}
 spec:
   broker: raywarden
   filters:

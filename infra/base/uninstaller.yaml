@@ -44,6 +44,7 @@ items:
         resourceNames: [raywarden-uninstaller-tenant]
         verbs: [get, list, delete]
       # Remove itself: this role is made the owner of the rest, and deleted last.
+      # OpenShift lets only those who may delete an object change its owners.
       - apiGroups: [rbac.authorization.k8s.io]
         resources: [clusterroles]
         resourceNames: [raywarden-uninstaller]
@@ -51,7 +52,7 @@ items:
       - apiGroups: [rbac.authorization.k8s.io]
         resources: [clusterrolebindings]
         resourceNames: [raywarden-uninstaller]
-        verbs: [get, patch]
+        verbs: [get, patch, delete]
   - apiVersion: rbac.authorization.k8s.io/v1
     kind: ClusterRoleBinding
     metadata: *kept
@@ -118,7 +119,7 @@ items:
       - apiGroups: ["", rbac.authorization.k8s.io]
         resources: [serviceaccounts, roles, rolebindings]
         resourceNames: [raywarden-uninstaller]
-        verbs: [get, patch]
+        verbs: [get, patch, delete]
   - apiVersion: rbac.authorization.k8s.io/v1
     kind: RoleBinding
     metadata: *kept

@@ -128,6 +128,31 @@ def test_all_three_give_the_same_objects(template, tmp_path, option):
     assert built == {key: each for key, each in from_chart.items() if key[1] != "default"}
 
 
+def test_every_function_has_a_bound_and_every_trigger_delivers_in_parallel(template):
+    found = objects(template(values=OPTIONS["all"][0] | {"settings": GOOGLE}).stdout).values()
+    functions = [each["spec"]["template"] for each in found if "serving" in each["apiVersion"]]
+    triggers = [each for each in found if each["kind"] == "Trigger"]
+    assert (len(functions), len(triggers)) == (7, 6)
+    for each in functions:
+        assert int(each["metadata"]["annotations"]["autoscaling.knative.dev/max-scale"]) > 0
+    for each in triggers:
+        assert int(each["metadata"]["annotations"]["rabbitmq.eventing.knative.dev/parallelism"]) > 1
+
+
+def test_the_uninstaller_may_delete_whatever_it_gives_an_owner(template):
+    """OpenShift demands that."""
+    found = objects(template().stdout)
+    roles = [each for key, each in found.items() if "rules" in each and "uninstaller" in key[2]]
+    rules = [rule for role in roles for rule in role["rules"] if "resourceNames" in rule]
+    assert {"delete" in rule["verbs"] for rule in rules if "patch" in rule["verbs"]} == {True}
+
+
+def test_the_alerts_link_to_the_docs_where_they_are_said_to_be(template):
+    values = {"prometheusRule": {"enabled": True}, "docsUrl": "https://git.example/docs/"}
+    rendered = template(values={"monitoring": values}).stdout
+    assert "https://git.example/docs/alerts.md#raywardenclaimowed" in rendered
+
+
 def test_the_event_policy_names_exactly_the_senders(template):
     values = OPTIONS["policy with every sender"][0] | {"settings": GOOGLE}
     found = objects(template(values=values).stdout)

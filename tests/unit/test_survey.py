@@ -9,12 +9,14 @@ from raywarden.cleanup.model.claim_body import body_of
 from raywarden.cleanup.model.history import noting_heads_ended
 from raywarden.cleanup.model.views import view_digest
 from raywarden.platform import names
+from raywarden.platform.context import Context
 from raywarden.platform.redis.addresses import Address
 from raywarden.platform.settings import Settings
 from raywarden.platform.times import format_time
 from raywarden.ray.fault_tolerance import State, head_digest
 from raywarden.sandbox.standins import operator
-from raywarden.sweep.decide import Survey
+from raywarden.sweep.decide import Revisit, Survey, Urgency
+from raywarden.sweep.handler import Sweep
 from raywarden.worker_groups.baseline import Baseline, revision_holding, watched_digest
 
 NOW = 1_000_000
@@ -125,3 +127,10 @@ def test_claims_on_one_server_take_turns(groups, expected):
 def test_every_claim_gets_its_turn():
     sweeps = (turns(("a", 5, QUEUED), now=NOW + 15 * each) for each in range(60))
     assert len({name for (name,) in sweeps}) == 5
+
+
+def test_a_service_is_revisited_before_serving_can_stop_the_pod_that_times_its_drift():
+    sweep = Sweep(Context(Settings(serve_grace=240, serve_cache_expiry=240), None, None))
+    revisit = Revisit(Urgency.SERVE, names.Function.SERVE_CONFIG, "RayService", "team", "app")
+    sent = [second for second in range(0, 100, 15) if sweep._is_due(revisit, NOW + second)]
+    assert sent == [0, 30, 60, 90]

@@ -29,6 +29,8 @@ from raywarden.sweep.decide import Revisit, Survey, Urgency
 _SENDERS = 8
 # Shorter than the PingSource's period, so that resting never costs a sweep.
 _LONGEST_REST = 10
+# A drift is timed in serve_config's memory, and Serving stops a pod that is idle for this long.
+_SERVING_WINDOW = 60
 _LONGEST_PACE = 120
 
 
@@ -129,7 +131,7 @@ class Sweep:
         key = _pace_key(revisit)
         first, last = self._sent.get(key) or (now, 0)
         if revisit.urgency is Urgency.SERVE:
-            interval = min(settings.serve_grace, settings.serve_cache_expiry) / 3
+            interval = min(settings.serve_grace, settings.serve_cache_expiry, _SERVING_WINDOW) / 3
         else:
             interval = growing_interval(last - first, least=0, most=_LONGEST_PACE)
         if now - last < interval:

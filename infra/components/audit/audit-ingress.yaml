@@ -27,6 +27,7 @@ spec:
         app.kubernetes.io/component: function
       annotations:
         autoscaling.knative.dev/target: "24"
+        autoscaling.knative.dev/max-scale: "4"
     spec:
       serviceAccountName: raywarden-audit-ingress
       containers:

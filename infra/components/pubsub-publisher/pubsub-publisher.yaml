@@ -19,6 +19,7 @@ spec:
         app.kubernetes.io/component: function
       annotations:
         autoscaling.knative.dev/target: "24"
+        autoscaling.knative.dev/max-scale: "4"
     spec:
       serviceAccountName: raywarden-pubsub-publisher
       automountServiceAccountToken: false
@@ -54,6 +55,7 @@ apiVersion: eventing.knative.dev/v1
 kind: Trigger
 metadata:
   name: pubsub-publisher
+  annotations: {rabbitmq.eventing.knative.dev/parallelism: "32"}
 spec:
   broker: raywarden
   filters:

@@ -108,11 +108,10 @@ def _not_ready(resource: Resource, obj: Obj) -> Finding:
     said = (text(each, "message") for each in entries(obj, "status", "conditions"))
     reason = next(filter(None, said), "no reason given")
     kind = f"{resource.plural}.{resource.api_version.partition('/')[0]}"
-    return Finding(
-        "fail",
-        f"{resource.kind} {name_of(obj)} is not ready: {reason}",
-        f"See: kubectl -n {namespace_of(obj)} describe {kind} {name_of(obj)}",
-    )
+    remedy = f"See: kubectl -n {namespace_of(obj)} describe {kind} {name_of(obj)}"
+    if "failed to resolve image to digest" in reason:
+        remedy = f"If Serving cannot reach the registry, set image.digest. {remedy}"
+    return Finding("fail", f"{resource.kind} {name_of(obj)} is not ready: {reason}", remedy)
 
 
 def broker(connection: Connection) -> Iterator[Finding]:

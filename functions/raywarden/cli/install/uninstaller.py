@@ -34,14 +34,16 @@ def stand_by(context: Context, detach: Callable[[], bool]) -> None:
                 if not has_narrowed:
                     _give_up_unwatched(context)
                     has_narrowed = True
+            elif noticed_at is None:
+                # One look is not enough: a tool may replace the account by deleting it first.
+                noticed_at = time.monotonic()
             else:
-                noticed_at = noticed_at or time.monotonic()
                 is_last = time.monotonic() - noticed_at >= _FUNCTIONS_MAY_WRITE
                 is_done = detach()
                 if is_last and is_done and not _is_installed(context):
                     _remove_itself(context)
                     return
-                pause = _RETRY_AFTER if is_last else _FUNCTIONS_MAY_WRITE
+                pause = _RETRY_AFTER if is_last else _FUNCTIONS_MAY_WRITE - _LOOK_EVERY
         except KubeError as error:
             say(f"{error}; trying again")
         time.sleep(pause)
