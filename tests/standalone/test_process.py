@@ -192,8 +192,8 @@ def test_a_dry_run_writes_nothing_and_once_does_one_round(stopped, tmp_path):
 
     before = versions()
     with running(stopped, tmp_path, "--dry-run") as process:
-        for name in (held.name, new.name):
-            said = f"would patch RayCluster {tenant.namespace}/{name}"
+        for verb, cluster in (("update", held), ("create", new)):
+            said = f"would {verb} RedisClaim {HOME}/{cluster.name}"
             wait_for(lambda said=said: said in process.log.read_text(), said)
         process.terminate()
         assert process.wait() == 0

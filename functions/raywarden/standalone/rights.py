@@ -1,6 +1,7 @@
 """What `raywarden run` needs of the API server, taken from the manifests that grant it."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
@@ -42,6 +43,7 @@ def needed_rights(
     found += bundle.manifests("components/standalone") if with_lease else []
     rules = {(each["kind"], name_of(each)): entries(each, "rules") for each in found}
     rights: list[Right] = []
+    granting = Counter(right for role in rules.values() for right in set(_rights(role, "")))
     for binding in found:
         if "roleRef" not in binding or label_of(binding, "raywarden.dev/keep"):
             continue
@@ -49,7 +51,8 @@ def needed_rights(
         home = settings.namespace if binding["kind"] == "RoleBinding" else ""
         granted = [each for each in _rights(role, home) if each.verb in _READS or not only_reads]
         if settings.namespaces and label_of(binding, "raywarden.dev/scope") == "tenant":
-            # One right shows that the role is bound, and there may be hundreds of namespaces.
+            # There may be hundreds of namespaces. Its rarest right shows that the role is bound.
+            granted.sort(key=granting.__getitem__)
             granted = [
                 each._replace(namespace=namespace, is_tenants=True)
                 for namespace, each in product(sorted(settings.namespaces), granted[:1])
