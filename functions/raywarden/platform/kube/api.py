@@ -9,7 +9,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -266,7 +266,9 @@ class Kube:
         query = {"watch": "true", "labelSelector": labels, "resourceVersion": since}
         query |= {"allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
         try:
-            with self.send("GET", resource.path(namespace), query=query, stream=True) as response:
+            response = self.send("GET", resource.path(namespace), query=query, stream=True)
+            # Its own `with` raises for an answer that has already ended.
+            with closing(response):
                 if response.status != 200:
                     raise KubeError(response.status, f"the watch was answered {response.status}")
                 for event in map(msgspec.json.decode, response):
