@@ -13,7 +13,7 @@ from raywarden.platform.settings import Settings
 
 
 @pytest.mark.parametrize("comes_back", [True, False])
-def test_it_acts_only_on_an_account_that_stays_away(box, tenant, monkeypatch, comes_back):
+def test_it_acts_only_on_an_account_that_stays_away(tenant, monkeypatch, comes_back):
     pauses, detached = [], []
 
     def pause(seconds):
@@ -24,7 +24,7 @@ def test_it_acts_only_on_an_account_that_stays_away(box, tenant, monkeypatch, co
             tenant.create(api.SERVICE_ACCOUNTS, "raywarden-finalizer-cleanup")
 
     monkeypatch.setattr(uninstaller, "time", SimpleNamespace(sleep=pause, monotonic=time.monotonic))
-    context = Context(Settings(namespace=tenant.namespace), box.kube, Bus({}))
+    context = Context(Settings(namespace=tenant.namespace), tenant.kube, Bus({}))
     with pytest.raises(KeyboardInterrupt):
         uninstaller.stand_by(context, lambda: detached.append(len(pauses)))
     assert detached == ([] if comes_back else [1])
