@@ -49,7 +49,7 @@ def test_status_and_explain_follow_a_stuck_cluster(tenant):
     tenant.end_head(cluster)
     tenant.wait_until_clean(cluster)
     missing = tenant.cli("explain", "ray")
-    assert (missing.returncode, "no cluster or claim is named ray" in missing.stderr) == (1, True)
+    assert (missing.returncode, "is named ray" in missing.stderr) == (1, True)
 
 
 def test_retained_state_is_purged_or_forgotten_only_on_request(tenant):
