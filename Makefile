@@ -9,13 +9,17 @@ export GOMEMLIMIT ?= 2GiB
 # Tests kill processes, never the machine.
 test test-slow test-standalone test-manual test-all: export ETCD_UNSAFE_NO_FSYNC := true
 
-.PHONY: demo test test-all test-slow test-system test-release lint test-ray test-kuberay \
+.PHONY: demo test test-quick test-all test-slow test-system test-release lint test-ray test-kuberay \
 	test-kuberay-current test-kuberay-oldest test-knative test-standalone test-manual operators soak bench events requirements
 
 demo: .venv/.sandbox
 	@$(BIN)/raywarden demo
 
-test: lint
+# At once, since the tests wait for their servers to start while mypy has one core.
+test: .venv/.dev
+	$(MAKE) --jobs=2 lint test-quick
+
+test-quick: .venv/.dev
 	$(BIN)/pytest --numprocesses=6 --dist=loadgroup -m "not slow"
 
 # Three at a time, the longest first: each spends much of its time waiting.

@@ -179,6 +179,7 @@ def test_owed_claims_on_a_hung_server_cost_one_job(manual, servers):
     assert len(swept(manual)) == 2
 
 
+@pytest.mark.slow
 def test_jobs_are_bounded_for_a_namespace_and_for_a_server(bare, servers, monkeypatch):
     monkeypatch.setattr(shares, "JOBS", shares.JOBS._replace(namespace=3, timely=5))
     address, tenants = servers.unlisted().address, [Tenant(bare), Tenant(bare)]

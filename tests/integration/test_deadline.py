@@ -84,6 +84,7 @@ def test_the_jobs_pod_stays_pending(tenant):
 
 
 @pytest.mark.parametrize("limited", ["pods", "count/jobs.batch"])
+@pytest.mark.slow
 def test_a_quota_refuses_the_job_or_its_pod(tenant, limited):
     cluster = tenant.start(annotations=BY_JOB)
     quota = tenant.create(QUOTAS, "none", spec={"hard": {limited: "0"}})

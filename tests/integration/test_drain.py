@@ -72,6 +72,7 @@ def test_a_gcs_that_cannot_be_asked_counts_as_busy_until_a_valid_timeout_passes(
 
 
 @pytest.mark.parametrize("methods", [[], ["GetClusterStatus"]], ids=["none", "status only"])
+@pytest.mark.slow
 def test_a_ray_without_the_api_gets_a_warning_and_keeps_its_pod(tenant, methods):
     status = b""
     with serving(dict.fromkeys(methods, lambda *_: status)) as port:

@@ -227,6 +227,7 @@ def test_the_wait_for_a_restore_ends(manual, pinned):
     assert cluster.keys_left == set()
 
 
+@pytest.mark.slow
 def test_a_retained_claim_survives_a_restore_into_a_new_namespace(tenant, live, servers):
     redis = servers.behind(tenant.service())
     cluster = tenant.start(redis=redis, address="redis", annotations={Annotation.CLEANUP: "retain"})

@@ -87,6 +87,7 @@ def test_a_cluster_that_is_edited_into_a_sharer_before_the_deletion(manual, deli
     assert (leaving.is_intact, manual.claims()[0].status.phase) == (True, "Owed")
 
 
+@pytest.mark.slow
 def test_imports_are_read_again_when_a_head_starts(manual, deliver):
     manifest = imported(manual, f"{manual.namespace}-ray")
     secret = manual.get(api.SECRETS, "ray")

@@ -141,6 +141,7 @@ def edit_jobs(deliver, edit):
 
 
 @pytest.mark.parametrize("opts_out", [False, True])
+@pytest.mark.slow
 def test_a_proxy_that_never_ends_is_not_waited_for(manual, servers, opts_out):
     redis, injected = servers.unlisted(), []
     manifest = manual.manifest(address=redis.address)

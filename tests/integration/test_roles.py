@@ -49,6 +49,7 @@ def made_real(step, snapshot, peer):
 
 
 @pytest.mark.parametrize("account", DECISIONS)
+@pytest.mark.slow
 def test_no_step_is_forbidden(manual, servers, account):
     manual.secret("redis", password="secret")
     redis, deliver = servers.behind(manual.service(), password="secret"), deliverer(manual)

@@ -105,6 +105,7 @@ def test_a_sharer_whose_address_cannot_be_read_counts(manual, deliver):
 
 
 @pytest.mark.parametrize("is_one_server", [True, False])
+@pytest.mark.slow
 def test_a_sighting_from_before_two_failovers_tells_nothing(manual, servers, is_one_server):
     deliver, first = deliverer(manual, preflight="all"), servers.redis()
     second = servers.replica_of(first)
