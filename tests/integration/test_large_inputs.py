@@ -15,6 +15,8 @@ from raywarden.serve.dashboard import MOST_VALUES, Dashboard, DashboardError
 from tests.support import large
 from tests.support.scripted import Scripted
 
+pytestmark = pytest.mark.slow
+
 OTHER = json.dumps({"specversion": "1.0", "id": "1", "source": "/test", "type": "other"}).encode()
 
 
@@ -32,7 +34,6 @@ def test_an_event_over_a_limit_is_told_which_and_the_way_out(tmp_path):
         assert ours.peak() < large.pod_limit("cleanup_deadline") / 2
 
 
-@pytest.mark.slow
 def test_the_costliest_events_fit_the_smallest_pod_and_hold_up_no_small_one(tmp_path):
     def meanwhile(function):
         assert large.send(function.port, OTHER).status == 204
@@ -42,7 +43,6 @@ def test_the_costliest_events_fit_the_smallest_pod_and_hold_up_no_small_one(tmp_
     assert peak < large.pod_limit("cleanup_deadline")
 
 
-@pytest.mark.slow
 def test_three_full_audit_batches_fit_or_are_asked_to_wait(tmp_path):
     entry = large.audit_entry((ROOT / "events/head-pod-deleted.json").read_bytes())
     entry = entry[:-1] + b',"more":[%b]}' % b",".join([entry] * 20)

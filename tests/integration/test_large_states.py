@@ -18,6 +18,8 @@ from raywarden.sandbox.standins import operator
 from tests.support.command import raywarden
 from tests.support.large import capped
 
+pytestmark = pytest.mark.slow
+
 ROOMY = ("--appendonly", "no", "--enable-debug-command", "yes")
 JOB_MEMORY = 128
 
@@ -109,7 +111,6 @@ def test_a_head_is_noticed_among_more_keys_than_are_watched(servers, written):
             (watch.linger(0), watch.require_quiet())
 
 
-@pytest.mark.slow
 def test_a_purge_of_the_most_keys_fits_the_job(servers):
     redis, storage = servers.redis(*ROOMY), "6f1c2a9e-3b7d-4c55-9e10-2d8f4a7b1c03"
     # The longest names that so many keys may have.

@@ -130,6 +130,7 @@ def random_object(rng, kind, name, namespace, *, is_edit=False):
     return {"apiVersion": "ray.io/v1", "kind": kind, "metadata": metadata, "spec": spec}
 
 
+@pytest.mark.slow
 def test_the_python_rule_and_the_policy_agree(manual):
     rng, seen, said = random.Random(4), set(), ""
     service = manual.owner(name="owner")

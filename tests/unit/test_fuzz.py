@@ -4,6 +4,7 @@ import copy
 import json
 from contextlib import suppress
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -24,6 +25,8 @@ from raywarden.worker_groups.baseline import Baseline, Removal, read_baseline, r
 from raywarden.worker_groups.decide import credit
 from raywarden.worker_groups.manifests import BadManifest, ray_objects
 from tests.support import gke
+
+pytestmark = pytest.mark.slow
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=12)
 JSON = st.recursive(
