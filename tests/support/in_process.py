@@ -5,6 +5,7 @@ import time
 from raywarden.audit.record import AuditRecord
 from raywarden.audit.signature import Signer
 from raywarden.cleanup.handler import FinalizerCleanup
+from raywarden.cleanup.model.claim_body import cluster_selector
 from raywarden.platform import names
 from raywarden.platform.context import Context
 from raywarden.platform.eventing.bus import Bus, new_event, revisit_event
@@ -87,4 +88,6 @@ def see_off(tenant, deliver, cluster):
 def make_due(tenant, name="ray"):
     for claim in tenant.claims(name):
         path = api.CLAIMS.path(names.SYSTEM_NAMESPACE, claim.name)
-        tenant.kube.request("PATCH", path, {"status": {"nextAttempt": None, "probed": None}})
+        due = tenant.kube.request("PATCH", path, {"status": {"nextAttempt": None, "probed": None}})
+        # A function reads claims from the watch cache, and no second event follows here.
+        tenant.kube.cached_after(api.CLAIMS, due, labels=cluster_selector(tenant.namespace, name))
