@@ -7,7 +7,7 @@ from cloudevents.http import CloudEvent
 
 from raywarden.cli.shared.connection import Connection
 from raywarden.cli.shared.explanation import explanation, lines_of
-from raywarden.cli.shared.targets import KINDS
+from raywarden.cli.shared.targets import kind_of
 from raywarden.platform import names
 from raywarden.platform.eventing.hints import RAY_KINDS, Hint, read_hint
 from raywarden.platform.eventing.subscriber import is_for
@@ -29,7 +29,7 @@ def aimed(connection: Connection, event: CloudEvent | None, spelt: str) -> Cloud
     if not (event and hint):
         raise click.UsageError("--object needs an event that is about one object")
     written, _, name = spelt.rpartition("/")
-    named = KINDS.get(written.lower().partition(".")[0]) if written else _kind_behind(hint)
+    named = kind_of(written) if written else _kind_behind(hint)
     if named not in RAY_KINDS or not names.is_object_name(name):
         raise click.UsageError(
             "--object takes NAME, raycluster/NAME, rayservice/NAME or rayjob/NAME"
