@@ -1,7 +1,6 @@
 """The life of `raywarden run`: what starts, who leads, and how it ends."""
 
 import os
-import signal
 import socket
 import threading
 import time
@@ -13,6 +12,7 @@ from raywarden.platform import logs, metrics
 from raywarden.platform.kube.api import Kube
 from raywarden.platform.redis.addresses import ip_of
 from raywarden.platform.settings import Settings
+from raywarden.platform.signals import stop_requested
 from raywarden.standalone.dispatch import Dispatcher, LocalBus
 from raywarden.standalone.functions import assemble, keep_pulling
 from raywarden.standalone.lease import RENEW_EVERY, Lease
@@ -46,11 +46,9 @@ def run_once(settings: Settings, kube: Kube) -> bool:
 def run(settings: Settings, kube: Kube, *, period: float | None, with_lease: bool) -> None:
     """Until SIGTERM or Ctrl-C."""
     host, port = listen_address(os.environ)
-    dispatcher, stopped = assemble(settings, kube), threading.Event()
+    dispatcher = assemble(settings, kube)
     ingress = AuditIngress(settings, LocalBus(dispatcher), kube)
-    for each in (signal.SIGTERM, signal.SIGINT):
-        # On a thread, since the signal may come while this one holds the event's lock.
-        signal.signal(each, lambda *_: threading.Thread(target=stopped.set).start())
+    stopped = stop_requested()
     # Nothing in a cluster has a reason to send events, so only a local process takes any.
     is_local = host == "localhost" or bool((address := ip_of(host)) and address.is_loopback)
     try:

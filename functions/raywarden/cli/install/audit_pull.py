@@ -1,14 +1,13 @@
 """`raywarden audit-pull`: audit_ingress by streaming pull, where a push cannot reach."""
 
 import os
-import signal
-import threading
 
 import click
 
 from raywarden.audit.handler import AuditIngress
 from raywarden.platform import logs
 from raywarden.platform.eventing.bus import Bus
+from raywarden.platform.signals import stop_requested
 from raywarden.platform.startup import load_settings
 
 
@@ -29,9 +28,6 @@ def audit_pull() -> None:
         raise click.UsageError("RAYWARDEN_PUBSUB_SUBSCRIPTION and K_SINK must both be set")
     from raywarden.platform.eventing import pubsub
 
-    stopped = threading.Event()
-    for each in (signal.SIGTERM, signal.SIGINT):
-        # On a thread, since the signal may come while this one holds the event's lock.
-        signal.signal(each, lambda *_: threading.Thread(target=stopped.set).start())
+    stopped = stop_requested()
     logs.info(f"pulling from {settings.pubsub_subscription}")
     pubsub.pull(settings.pubsub_subscription, AuditIngress(settings, bus).take_message, stopped)
