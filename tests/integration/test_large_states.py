@@ -12,6 +12,8 @@ from raywarden.platform.redis.credentials import Credentials
 from raywarden.platform.redis.errors import Busy, InUse, RedisFailure, TooLarge
 from raywarden.platform.redis.replies import MOST_ELEMENTS, PLACES
 from raywarden.platform.redis.server import open_server
+from raywarden.platform.redis.visits import Visits
+from raywarden.platform.shares import Work
 from raywarden.ray import redis_state
 from raywarden.ray.nodes import read_nodes
 from raywarden.sandbox.standins import operator
@@ -97,6 +99,26 @@ def test_only_a_few_threads_hold_much_and_the_others_go_on_with_little(servers):
                 redis_state.find(ours, "many")
             assert redis_state.find(ours, "few").count
         assert redis_state.find(ours, "many").count == 10_001
+
+
+def test_one_tenant_takes_only_one_of_those_places(servers):
+    redis, visits = servers.redis(*ROOMY, password="secret"), Visits()
+    redis.client.set("long", b"x" * 2 * MIB)
+
+    def hold(stack, tenant):
+        node = stack.enter_context(opened(redis, "secret")).primaries[0]
+
+        def read():
+            with visits.place(Work(redis.address, tenant, is_late=False)):
+                return len(node.call("GET", "long"))
+
+        return stack.enter_context(ThreadPoolExecutor(1)).submit(read).result()
+
+    with ExitStack() as stack:
+        hold(stack, "greedy")
+        with pytest.raises(Busy):
+            hold(stack, "greedy")
+        assert hold(stack, "another") == 2 * MIB
 
 
 @pytest.mark.parametrize("written", ["a@__autoscaling_status", "a@@namespace_fun:new"])

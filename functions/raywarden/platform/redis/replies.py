@@ -16,6 +16,7 @@ from redis._parsers import BaseParser
 from raywarden.platform.bounds import MIB, TooLong, TooMany
 from raywarden.platform.budget import return_freed_memory
 from raywarden.platform.redis.errors import Busy
+from raywarden.platform.redis.visits import TENANT
 
 LARGEST_REPLY, MOST_ELEMENTS = 32 * MIB, 250_000
 # Above a page of SCAN, so that ordinary work needs no place.
@@ -23,24 +24,26 @@ _LARGE_REPLY, _MANY_ELEMENTS = MIB, 20_000
 _LONGEST_LINE, _DEEPEST = 2**16, 10
 PLACES = 2
 
-_holders = Counter[int]()
+# By thread, and by the namespace that it works for.
+_holders = Counter[tuple[int, str]]()
 _holders_lock = threading.Lock()
 
 
 class Place:
-    """A connection's right to hold much. One thread's connections count as one."""
+    """A connection's right to hold much. A thread's count as one, and a tenant has only one."""
 
     def __init__(self) -> None:
-        self._holder: int | None = None
+        self._holder: tuple[int, str] | None = None
 
     def take(self) -> None:
         if self._holder is None:
-            thread = threading.get_ident()
+            holder = threading.get_ident(), TENANT.get()
             with _holders_lock:
-                if thread not in _holders and len(_holders) >= PLACES:
+                has_one = holder[1] and any(tenant == holder[1] for _, tenant in _holders)
+                if holder not in _holders and (has_one or len(_holders) >= PLACES):
                     raise Busy("other very large states are being read")
-                _holders[thread] += 1
-            self._holder = thread
+                _holders[holder] += 1
+            self._holder = holder
             return_freed_memory()
 
     def leave(self) -> None:

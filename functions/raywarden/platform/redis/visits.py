@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from raywarden.platform import shares
@@ -13,6 +14,9 @@ from raywarden.platform.shares import Work
 
 # A thread waits only while places change hands this quickly, so never for a slow server.
 _BRISK, _LONGEST_WAIT = 0.4, 2
+
+# The namespace that this thread's visit is for.
+TENANT = ContextVar("tenant", default="")
 
 
 @dataclass(eq=False)
@@ -36,9 +40,11 @@ class Visits:
         with self._changed:
             self._await_room(work, self._running, _LONGEST_WAIT)
             self._running.append(visit := Visit(work, time.monotonic()))
+        earlier = TENANT.set(work.namespace)
         try:
             yield visit
         finally:
+            TENANT.reset(earlier)
             with self._changed:
                 self._running.remove(visit)
                 self._changed.notify_all()
