@@ -1,13 +1,14 @@
 """Sandboxes with the real Knative, into which the real helm installs the chart."""
 
 import json
+import time
 from contextlib import contextmanager
 
 from raywarden.platform import names
 from raywarden.platform.kube import api, knative
-from raywarden.platform.kube.objects import is_deleting, name_of, text, true_condition
+from raywarden.platform.kube.objects import is_deleting, label_of, name_of, text, true_condition
 from raywarden.sandbox.processes import wait_for
-from raywarden.sandbox.real.knative_release import EVENTING, build_knative
+from raywarden.sandbox.real.knative_release import EVENTING, SERVING, build_knative
 from raywarden.sandbox.sandbox import open_sandbox
 from tests.support.command import started_afresh
 from tests.support.helm import CHART, helm
@@ -15,7 +16,8 @@ from tests.support.helm import CHART, helm
 HOME = names.SYSTEM_NAMESPACE
 PATIENCE = 180
 QUICK_SWEEPS = "*/2 * * * * *"
-SETTINGS = {"writerWatch": 1, "logLevel": "debug"}
+SETTINGS = {"writerWatch": 1, "logLevel": "debug", "serveGrace": 20}
+REVISIONS = api.Resource("serving.knative.dev/v1", "Revision", "revisions")
 
 
 @contextmanager
@@ -71,3 +73,36 @@ def ready_pod(box, prefix):
         return next((p for p in ready if name_of(p).startswith(prefix)), None)
 
     return wait_for(find, f"a ready pod of {prefix}", PATIENCE)
+
+
+def served_with(box, function):
+    """The variables of the revision that gets the function's requests."""
+    service = box.kube.get(knative.KNATIVE_SERVICES, HOME, function)
+    revision = box.kube.get(REVISIONS, HOME, service["status"]["traffic"][0]["revisionName"])
+    return {each["name"]: each.get("value") for each in revision["spec"]["containers"][0]["env"]}
+
+
+def pods_of(box, function=""):
+    """Those that are not on their way out."""
+    labels = f"serving.knative.dev/service{function and f'={function}'}"
+    return [pod for pod in box.kube.scan(api.PODS, HOME, labels=labels) if not is_deleting(pod)]
+
+
+def await_zero(box):
+    def awake():
+        return {label_of(pod, "serving.knative.dev/service") for pod in pods_of(box)}
+
+    wait_for(lambda: time.sleep(0.5) or awake() == {"sweep"}, "a scale to zero", PATIENCE)
+
+
+@contextmanager
+def scaling_down_soon(box):
+    def set_times(seconds):
+        change = {"data": dict.fromkeys(("stable-window", "scale-to-zero-grace-period"), seconds)}
+        box.kube.request("PATCH", api.CONFIG_MAPS.path(SERVING, "config-autoscaler"), change)
+
+    set_times("6s")
+    try:
+        yield
+    finally:
+        set_times(None)

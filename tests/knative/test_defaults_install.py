@@ -12,6 +12,7 @@ from tests.knative.installs import (
     await_delivery,
     run_helm,
     schedule_sweeps,
+    served_with,
 )
 from tests.support.deploy import succeed
 from tests.support.helm import CHART
@@ -51,8 +52,7 @@ def test_knative_refuses_what_needs_one_of_its_feature_flags(live, values, words
 def test_an_upgrade_and_a_rollback_keep_the_functions_bound(live):
     def await_timeout(value):
         def has_it():
-            found = live.knative.functions["finalizer_cleanup"].processes
-            return [each.env.get("RAYWARDEN_DEFAULT_TIMEOUT") for each in found] == [value]
+            return served_with(live, "finalizer-cleanup").get("RAYWARDEN_DEFAULT_TIMEOUT") == value
 
         wait_for(has_it, "the new revision", PATIENCE)
         await_delivery(live)
@@ -68,7 +68,7 @@ def test_an_upgrade_and_a_rollback_keep_the_functions_bound(live):
 
 
 def test_deploy_sh_takes_over_and_removes_it(live):
-    succeed("--image=example/raywarden:2", box=live)
+    succeed("--image=registry.example/raywarden:2", box=live)
     assert succeed("diff", box=live).stdout == ""
     succeed("uninstall", "--delete-claims", box=live)
     assert [each for kind in knative.KNATIVE for each in live.kube.scan(kind, HOME)] == []

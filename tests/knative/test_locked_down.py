@@ -8,11 +8,11 @@ import urllib3
 from raywarden.platform.context import secret_data, secret_fields
 from raywarden.platform.eventing.bus import binary_message, new_event
 from raywarden.platform.kube import api, knative
-from raywarden.platform.kube.objects import text
+from raywarden.platform.kube.objects import name_of, text
 from raywarden.platform.names import Annotation
 from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.real.knative_release import EVENTING
-from tests.knative.installs import HOME, PATIENCE, await_delivery, problems
+from tests.knative.installs import HOME, PATIENCE, await_delivery, pods_of, problems, served_with
 from tests.support.tenant import metric, post
 
 SANDBOX = "locked down"
@@ -31,6 +31,12 @@ def token_of(box, account, audience):
 
 def mounted_token(box, name):
     return secret_data(box.kube.get(api.SECRETS, HOME, f"{name}-oidc-token")).get("token")
+
+
+def restarts(box):
+    """Of the one function that stays."""
+    pods = pods_of(box, "sweep")
+    return {name_of(pod): pod["status"]["containerStatuses"][0]["restartCount"] for pod in pods}
 
 
 def keeps_its_promises(tenant):
@@ -68,7 +74,7 @@ def test_both_routes_the_deadline_and_the_sweep_work(tenant):
 def test_a_refused_token_is_reported_and_a_rotated_one_is_used(live, tenant):
     """Knative cannot revoke a token, so the old ones are first made useless."""
     sweep = live.knative.functions["sweep"]
-    running = {name: each.processes[0].pid for name, each in live.knative.functions.items()}
+    running = restarts(live)
     useless = token_of(live, "default", "another-broker")
     for name in BOUND:
         path = api.SECRETS.path(HOME, f"{name}-oidc-token")
@@ -90,7 +96,7 @@ def test_a_refused_token_is_reported_and_a_rotated_one_is_used(live, tenant):
     await_delivery(live)
     wait_for(lambda: not undelivered(), "the gauge to fall", PATIENCE)
     keeps_its_promises(tenant)
-    assert {n: each.processes[0].pid for n, each in live.knative.functions.items()} == running
+    assert restarts(live) == running
     secrets = [useless, *(mounted_token(live, name) for name in BOUND)]
     logs = "".join(each.log.read_text() for each in live.knative.functions.values())
     assert [each for each in secrets if each in logs] == []
@@ -132,8 +138,7 @@ def test_the_authority_may_come_from_a_trust_bundle_alone(live):
     live.kube.request("PATCH", secret, {"data": {"ca.crt": None}})
 
     def is_rolled():
-        running = [each.processes for each in live.knative.functions.values()]
-        return all(each and "K_CA_CERTS" not in each[0].env for each in running)
+        return all("K_CA_CERTS" not in served_with(live, name) for name in BOUND)
 
     wait_for(is_rolled, "functions that are given no authority", PATIENCE)
     await_delivery(live)

@@ -51,9 +51,9 @@ class _Handler(BaseHTTPRequestHandler):
 class ScriptedDashboard(Scripted):
     """Reports the apps that it was given or was last sent, in Ray's format."""
 
-    def __init__(self, *apps, token=""):
+    def __init__(self, *apps, token="", host=LOOPBACK):
         self.apps, self._token = list(apps), token
-        super().__init__(self._serve)
+        super().__init__(self._serve, host=host)
 
     def count(self, method):
         return sum(each[0] == method for each in self.requests)

@@ -3,11 +3,12 @@
 import fcntl
 import json
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -28,14 +29,14 @@ from raywarden.sandbox.node.ray_pod import RayRuntime
 from raywarden.sandbox.node.real_pod import Runtime
 from raywarden.sandbox.processes import LOOPBACK, SandboxError, wait_for
 from raywarden.sandbox.real.control_plane import ControlPlane
-from raywarden.sandbox.real.knative_release import KnativeRelease
+from raywarden.sandbox.real.knative_release import REGISTRY, KnativeRelease
 from raywarden.sandbox.real.kuberay import KubeRay
 from raywarden.sandbox.real.redis import RedisServer
 from raywarden.sandbox.standins.broker import Broker
 from raywarden.sandbox.standins.crds import RAY, small_crd
 from raywarden.sandbox.standins.endpoint_slices import EndpointSlices
 from raywarden.sandbox.standins.knative import Knative, Tuning
-from raywarden.sandbox.standins.serving_pods import RealEventing
+from raywarden.sandbox.standins.real_knative import RealKnative
 
 _TOKEN_VARIABLE = "RAYWARDEN_AUDIT_TOKEN"
 _CRD = "CustomResourceDefinition"
@@ -111,10 +112,13 @@ def open_sandbox(
             with_endpoints=bool(real_knative),
         )
         stack.callback(plane.stop)
-        redis = RedisServer(state / "redis", host=host)
+        # A function's pod has no loopback address.
+        is_open = ("--protected-mode", "no") if real_knative else ()
+        redis = RedisServer(state / "redis", *is_open, host=host)
         stack.callback(redis.stop)
         network = None
-        runtimes: list[Runtime] = [KnativeRuntime(real_knative)] if real_knative else []
+        defaults = settings | {_TOKEN_VARIABLE: token}
+        runtimes: list[Runtime] = [KnativeRuntime(real_knative, defaults)] if real_knative else []
         if ray:
             (directory / "ray-home").mkdir(exist_ok=True)
             runtimes.append(RayRuntime(ray, directory / "ray-home"))
@@ -124,14 +128,8 @@ def open_sandbox(
             stack.callback(network.stop)
         node = Node(plane, logs, scratch, settings, kuberay, network, runtimes)
         stack.callback(node.stop)
-        defaults = settings | {_TOKEN_VARIABLE: token}
-        tuning = tuning or Tuning()
-        if real_knative:
-            # Knative's pods have a 127.0.0.1 of their own.
-            parts = (plane, broker, logs, scratch, defaults, replace(tuning, host=host))
-            knative: Knative = RealEventing(real_knative, *parts)
-        else:
-            knative = Knative(plane, broker, logs, scratch, defaults, tuning)
+        kind = RealKnative if real_knative else Knative
+        knative = kind(plane, broker, logs, scratch, defaults, tuning or Tuning())
         stack.callback(knative.stop)
 
         broker.start(plane.serving_pem)
@@ -139,7 +137,9 @@ def open_sandbox(
         plane.start_api_server()
         manifests = [
             each
-            for each in _render(plane, settings, standalone=standalone)
+            for each in _render(
+                plane, settings, standalone=standalone, is_served=bool(real_knative)
+            )
             if installed and not {each["kind"], name_of(each)} & without
         ]
         given = [*_read_crds(crds), *_read_crds(kuberay.crds if kuberay else None)]
@@ -150,7 +150,7 @@ def open_sandbox(
         # After the CRDs: its garbage collector looks for new ones only every 30 s.
         plane.controller_manager.start()
         node.start()
-        if isinstance(knative, RealEventing):
+        if isinstance(knative, RealKnative):
             knative.install([each for each in upstream if each["kind"] != _CRD])
         if manifests:
             plane.apply(manifests)
@@ -215,10 +215,13 @@ def _claim_directory(directory: Path) -> Iterator[tuple[Path, Path]]:
         yield state, logs
 
 
-def _render(plane: ControlPlane, settings: dict[str, str], *, standalone: bool) -> list[Obj]:
+def _render(
+    plane: ControlPlane, settings: dict[str, str], *, standalone: bool, is_served: bool
+) -> list[Obj]:
     overlay = "sandbox-standalone" if standalone else "sandbox"
     rendered = plane.kubectl("kustomize", ROOT / "infra/overlays" / overlay)
-    manifests: list[Obj] = list(yaml.safe_load_all(rendered))
+    named = re.sub(r"(?mi)(image: )raywarden$", rf"\1{REGISTRY}/raywarden", rendered)
+    manifests: list[Obj] = list(yaml.safe_load_all(named if is_served else rendered))
     for each in manifests:
         if (each["kind"], name_of(each)) == ("ConfigMap", "raywarden"):
             each["data"] |= settings

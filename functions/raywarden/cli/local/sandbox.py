@@ -50,7 +50,7 @@ def _as_version(_context: click.Context, _option: click.Parameter, written: str)
 @click.option(
     "--knative",
     is_flag=True,
-    help="Run the real Knative Eventing, built once with Go, in a network with no route out.",
+    help="Run the real Knative Eventing and Serving, built once, in a network with no route out.",
 )
 @click.option(
     "--standalone", is_flag=True, help="Run `raywarden run` in place of the bus and the functions."

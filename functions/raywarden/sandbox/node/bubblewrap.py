@@ -20,7 +20,7 @@ def container(
     The machine is read-only, and of its /tmp only `visible` shows.
     """
     own = {path: Path(path) for path in visible if path.startswith("/tmp/")}
-    options = _show("/", {*mounts, *_PRIVATE}, "--ro-bind-try")
+    options = _show("/", {*mounts, *_PRIVATE})
     options += ["--proc", "/proc", "--dev", "/dev", "--dir", "/tmp"]
     for path, source in sorted((own | mounts).items()):
         options += ["--ro-bind" if path in own else "--bind", str(source), path]
@@ -28,15 +28,7 @@ def container(
     return [str(bubblewrap), *options, "--chdir", workdir, "--"]
 
 
-def with_mounts(bubblewrap: Path, mounts: dict[str, Path]) -> list[str]:
-    """Runs what is appended to it on this machine as it is, plus `mounts`."""
-    options = _show("/", set(mounts), "--dev-bind-try")
-    for path, source in sorted(mounts.items()):
-        options += ["--ro-bind", str(source), path]
-    return [str(bubblewrap), *options, "--"]
-
-
-def _show(folder: str, hidden: set[str], bind: str) -> list[str]:
+def _show(folder: str, hidden: set[str]) -> list[str]:
     """A folder that is to hold a mount point is rebuilt entry by entry, so the real one stays."""
     ancestors = {str(up) for path in hidden for up in PurePosixPath(path).parents}
     options = []
@@ -44,9 +36,9 @@ def _show(folder: str, hidden: set[str], bind: str) -> list[str]:
         if entry.path in hidden:
             continue
         if entry.path in ancestors and entry.is_dir():
-            options += ["--dir", entry.path, *_show(entry.path, hidden, bind)]
+            options += ["--dir", entry.path, *_show(entry.path, hidden)]
         elif entry.is_symlink():
             options += ["--symlink", os.readlink(entry.path), entry.path]
         else:
-            options += [bind, entry.path, entry.path]
+            options += ["--ro-bind-try", entry.path, entry.path]
     return options

@@ -104,9 +104,9 @@ class Node:
         for pod in self._kube.scan(PODS):
             self._notice("MODIFIED", pod)
 
-    def crash(self, pod: Obj) -> None:
+    def crash(self, pod: Obj, container: str = "") -> None:
         """SIGKILL for the processes of a real pod. They are restarted as its policy says."""
-        self._real_pods[uid_of(pod)].send_signal(signal.SIGKILL)
+        self._real_pods[uid_of(pod)].send_signal(signal.SIGKILL, container)
 
     def _resync(self) -> None:
         while not self._stopped.wait(_RESYNC_PERIOD):
@@ -221,10 +221,7 @@ class Node:
         mounts = container.mount(entries(pod, "spec", "volumes"), directory)
         variables = {name: relocate(value, mounts) for name, value in container.variables().items()}
         # As for the functions, the sandbox's settings outlast a `deploy.sh` that leaves them out.
-        if any(
-            text(each, "configMapRef", "name").startswith("raywarden")
-            for each in entries(spec, "envFrom")
-        ):
+        if "RAYWARDEN_NAMESPACE" in variables and not owner_of(pod, "Job"):
             variables = self._defaults | variables
         variables |= host_variables(directory) | {"SANDBOX_HOSTS": json.dumps(container.hosts())}
         if self._kuberay and spec["image"] == self._kuberay.image and not self._has_ray:

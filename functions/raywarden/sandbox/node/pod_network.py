@@ -2,8 +2,6 @@
 
 Every Ray node wants the same ports, so each pod has a network namespace of its own, joined to the
 sandbox's by a bridge. Pods and Services have loopback or reserved addresses: none is a real host's.
-
-The sandbox's Redis refuses a pod that has one of the reserved addresses.
 """
 
 import ipaddress
@@ -19,6 +17,7 @@ from raywarden.platform.kube.api import SERVICES, Kube
 from raywarden.platform.kube.objects import (
     Obj,
     annotations_of,
+    label_of,
     mapping,
     name_of,
     namespace_of,
@@ -34,6 +33,7 @@ _PODS = ipaddress.ip_network("127.97.0.0/16")
 # range that is reserved for documentation. So do Knative's, since Endpoints refuse loopback too.
 PROXIED = "sandbox.raywarden.dev/proxied"
 _PROXIED_PODS = ipaddress.ip_network("192.0.2.0/24")
+REVISION_LABEL = "serving.knative.dev/revision"
 _PODS_AND_SERVICES = "127.96.0.0/15"
 # Or the bridge would take a new one as pods come and go, and open connections would stall.
 _BRIDGE_MAC = "02:00:00:00:00:01"
@@ -150,7 +150,7 @@ class PodNetwork:
 
 
 def _is_knatives(pod: Obj) -> bool:
-    return namespace_of(pod).startswith("knative-")
+    return namespace_of(pod).startswith("knative-") or bool(label_of(pod, REVISION_LABEL))
 
 
 def _full_name(service: Obj) -> str:

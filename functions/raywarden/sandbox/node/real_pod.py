@@ -1,7 +1,7 @@
 """A pod with real processes, run as the kubelet would: in order, probed, and restarted.
 
-A container without a command has no process. Liveness probes, probe delays, hooks and resource
-limits are ignored, and volumes other than Secrets, ConfigMaps and annotations start empty.
+A container without a command has no process. Liveness probes, probe delays, resource limits and all
+hooks but an HTTP `preStop` are ignored. Only Secrets, ConfigMaps and annotations fill a volume.
 """
 
 import http.client
@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -44,6 +45,10 @@ class Launch:
     command: list[str]
     variables: dict[str, str]
     mounts: dict[str, Path]
+    log_name: str = ""
+    # Between two probes, once it has passed one.
+    ready_period: float = _PROBE_PERIOD
+    refreshes_volumes: bool = False
 
 
 class Runtime(Protocol):
@@ -69,6 +74,8 @@ class _Run:
     is_ready: bool = False
     failures: int = 0
     next_look: float = 0
+    ready_period: float = _PROBE_PERIOD
+    refresh: Callable[[], object] | None = None
 
     @property
     def exit_code(self) -> int | None:
@@ -96,6 +103,7 @@ class RealPod:
         self._runs += [_Run(each, False) for each in entries(pod, "spec", "containers")]
         self._kill_at: float | None = None
         self._reported: Obj = {}
+        self._started_at = format_time(time.time())
         self._thread = threading.Thread(target=self._live, daemon=True)
 
     def start(self) -> None:
@@ -109,8 +117,9 @@ class RealPod:
         self.terminate(0)
         self._thread.join()
 
-    def send_signal(self, number: int) -> None:
-        for process in (run.process for run in self._runs if run.process):
+    def send_signal(self, number: int, container: str = "") -> None:
+        chosen = (run for run in self._runs if container in ("", run.spec["name"]))
+        for process in (run.process for run in chosen if run.process):
             with suppress(ProcessLookupError, FileNotFoundError):
                 for first in process.children():
                     os.kill(first, number)
@@ -126,7 +135,7 @@ class RealPod:
                 )
                 return
             stack.callback(self._tell, network)
-            stack.callback(self._stop_all)
+            stack.callback(self._stop_all, network)
             while self._kill_at is None and self._phase() not in ("Succeeded", "Failed"):
                 for run in self._runs:
                     with suppress(KubeError):
@@ -148,6 +157,11 @@ class RealPod:
             run.failures = 0 if has_passed else run.failures + 1
             threshold = mapping(run.spec, "readinessProbe").get("failureThreshold", 3)
             run.is_ready = has_passed or (run.is_ready and run.failures < threshold)
+            if has_passed:
+                run.next_look = time.monotonic() + run.ready_period
+            with suppress(Unreadable):
+                if run.refresh:
+                    run.refresh()
         elif run.exit_code is None or self._restarts(run):
             try:
                 self._start(run, network)
@@ -170,7 +184,10 @@ class RealPod:
         pod, spec = self._pod, run.spec
         fields = {"status.podIP": network.ip, "status.hostIP": NODE_IP}
         container = Container(self._plane.kube, pod, spec, fields)
-        mounts = container.mount(entries(pod, "spec", "volumes"), self._directory / "volumes")
+        mount = partial(
+            container.mount, entries(pod, "spec", "volumes"), self._directory / "volumes"
+        )
+        mounts = mount()
         for path in mounts.keys() & {_ACCOUNT, _RAYS_ACCOUNT}:
             self._plane.write_account(pod, mounts[path])
         launch = Launch(
@@ -182,11 +199,13 @@ class RealPod:
             mounts | {"/etc/hosts": network.hosts},
         )
         run.wrapper = [*network.enter, *self._runtime.complete(launch)]
-        run.variables = launch.variables
+        run.variables, run.ready_period = launch.variables, launch.ready_period
+        run.refresh = mount if launch.refreshes_volumes else None
         run.starts += 1
         run.state = {"running": {"startedAt": format_time(time.time())}}
         if launch.command:
-            log = self._logs / f"pod.{namespace_of(pod)}.{name_of(pod)}.{spec['name']}.log"
+            usual = f"pod.{namespace_of(pod)}.{name_of(pod)}.{spec['name']}"
+            log = self._logs / f"{launch.log_name or usual}.log"
             run.process = Process([*run.wrapper, *launch.command], log, run.variables)
             run.process.start()
         elif run.is_init and not run.is_sidecar:
@@ -221,13 +240,20 @@ class RealPod:
             return is_listening(port, network.ip)
         return _answers(network.ip, port, target, timeout)
 
-    def _stop_all(self) -> None:
+    def _stop_all(self, network: Attachment) -> None:
         running = [run for run in self._runs if "running" in run.state]
 
         def any_left() -> bool:
             return any(run.process and run.process.is_running for run in running)
 
-        self.send_signal(signal.SIGTERM)
+        def stop(run: _Run) -> None:
+            if hook := mapping(run.spec, "lifecycle", "preStop", "httpGet"):
+                grace = max((self._kill_at or 0) - time.monotonic(), _TICK)
+                _answers(network.ip, hook["port"], hook, grace, agent="kube-lifecycle")
+            self.send_signal(signal.SIGTERM, run.spec["name"])
+
+        for run in running:
+            threading.Thread(target=stop, args=(run,), daemon=True).start()
         while any_left():
             if time.monotonic() >= (self._kill_at or 0):
                 self.send_signal(signal.SIGKILL)
@@ -259,6 +285,7 @@ class RealPod:
         is_ready = all(run.is_ready for run in self._runs if not run.is_init)
         status = {
             "phase": self._phase(),
+            "startTime": self._started_at,
             "podIP": network.ip,
             "podIPs": [{"ip": network.ip}],
             "conditions": [{"type": "Ready", "status": str(is_ready)}],
@@ -271,7 +298,7 @@ class RealPod:
                 self._reported = status
 
 
-def _answers(ip: str, port: int, request: Obj, timeout: float) -> bool:
+def _answers(ip: str, port: int, request: Obj, timeout: float, agent: str = "kube-probe") -> bool:
     connection = http.client.HTTPConnection(ip, port, timeout=timeout)
     if request.get("scheme") == "HTTPS":
         # The kubelet checks no certificate either.
@@ -281,6 +308,6 @@ def _answers(ip: str, port: int, request: Obj, timeout: float) -> bool:
     headers = {each["name"]: each["value"] for each in entries(request, "httpHeaders")}
     with closing(connection), suppress(OSError, http.client.HTTPException):
         path = "/" + text(request, "path").lstrip("/")
-        connection.request("GET", path, headers={"User-Agent": "kube-probe/1.34"} | headers)
+        connection.request("GET", path, headers={"User-Agent": f"{agent}/1.34"} | headers)
         return connection.getresponse().status < 400
     return False

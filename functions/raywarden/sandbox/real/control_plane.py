@@ -1,6 +1,7 @@
 """Real etcd, kube-apiserver and kube-controller-manager, on loopback."""
 
 import json
+import os
 import secrets
 import subprocess
 from pathlib import Path
@@ -71,6 +72,8 @@ class ControlPlane:
                 f"--initial-cluster=default={peer_url}",
             ],
             logs / "etcd.log",
+            # As kubeadm sets it. Without it, an old etcd's quiet watches never move on.
+            os.environ | {"ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL": "5s"},
         )
         self.api_server = Process(
             [

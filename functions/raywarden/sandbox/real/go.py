@@ -20,11 +20,20 @@ def build_module(
 ) -> None:
     """Runs `go build` in `module@version`, and copies the YAML of its `manifests` folders."""
     folder.mkdir(parents=True, exist_ok=True)
-    source = Path(json.loads(_go(module, folder, "mod", "download", "-json", module))["Dir"])
+    source = download(module, folder)
     # Without debug data the build is shorter. Without inlining too, but the programs are slower.
     flags = ("-ldflags=-s -w", f"-gcflags=all={'' if inline else '-l '}-dwarf=false")
     # In the module's own folder, since `go install` refuses a module with `replace` lines.
     _go(module, source, "build", *flags, *build_arguments)
+    copy_manifests(source, folder, manifests)
+
+
+def download(module: str, inside: Path) -> Path:
+    """Without a version, the one that the module whose folder is `inside` needs."""
+    return Path(json.loads(_go(module, inside, "mod", "download", "-json", module))["Dir"])
+
+
+def copy_manifests(source: Path, folder: Path, manifests: Sequence[str] = ("config",)) -> None:
     for file in (file for each in manifests for file in (source / each).rglob("*.yaml")):
         copy = folder / file.relative_to(source)
         copy.parent.mkdir(parents=True, exist_ok=True)

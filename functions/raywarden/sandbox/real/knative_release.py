@@ -1,4 +1,4 @@
-"""The real Knative: Eventing and Serving's webhook, built once, with their own manifests."""
+"""The real Knative Eventing and Serving, built once, with their own manifests."""
 
 import sys
 from dataclasses import dataclass
@@ -8,12 +8,14 @@ import trustme
 import yaml
 
 from raywarden.platform.context import secret_fields
-from raywarden.platform.kube.objects import Obj, first_container, mapping, text
-from raywarden.sandbox.real.go import build_module
+from raywarden.platform.kube.objects import Obj, first_container, mapping, name_of, text
+from raywarden.sandbox.real.go import build_module, copy_manifests, download
 from raywarden.sandbox.real.tools import cached_once, find_tool
 
 EVENTING, SERVING = "knative-eventing", "knative-serving"
 VERSION = "1.22"
+# Serving would ask any other registry for an image's digest, and none can be reached.
+REGISTRY = "registry.example"
 _IMAGE_PREFIX = "ko://knative.dev/"
 # Its ConfigMaps are linked from config/, and a Go module holds no links.
 _INTEGRATIONS = "third_party/eventing-integrations-latest"
@@ -26,6 +28,8 @@ class _Module:
     patch: int
     programs: tuple[str, ...]
     manifests: tuple[str, ...]
+    # The modules whose manifests its repository links to.
+    linked: tuple[str, ...] = ()
 
 
 _MODULES = (
@@ -45,12 +49,13 @@ _MODULES = (
     _Module(
         "serving",
         1,
-        ("webhook",),
+        ("webhook", "controller", "autoscaler", "activator", "queue"),
         (
             *("config/core/[12]*", "config/core/200-roles/*", "config/core/300-resources/*"),
             *("config/core/configmaps/*", "config/core/webhooks/*"),
-            "config/core/deployments/webhook",
+            *("config/core/deployments/*", "networking/config/*", "caching/config/image"),
         ),
+        ("networking", "caching"),
     ),
 )
 
@@ -78,6 +83,8 @@ class KnativeRelease:
             for each in self._read(module)
             if self._can_run(each)
         ]
+        (deployments,) = (each for each in found if name_of(each) == "config-deployment")
+        deployments["data"]["registries-skipping-tag-resolving"] = REGISTRY
         return sorted(
             found, key=lambda each: {"Namespace": 0, "Deployment": 2}.get(each["kind"], 1)
         )
@@ -133,7 +140,12 @@ def build_knative() -> KnativeRelease:
                 manifests=("config", _INTEGRATIONS),
                 inline=False,
             )
+            for name in module.linked:
+                linked = download(f"knative.dev/{name}", download(source, folder))
+                copy_manifests(linked, target / name)
 
     patches = "-".join(str(module.patch) for module in _MODULES)
-    folder = cached_once(f"knative-{VERSION}-{patches}", build)
+    folder = cached_once(
+        f"knative-{VERSION}-{patches}-{sum(len(m.programs) for m in _MODULES)}", build
+    )
     return KnativeRelease(folder, find_tool("bwrap", ("bubblewrap",)))

@@ -13,13 +13,15 @@ from raywarden.sandbox.processes import SandboxError
 _CONTROL_PLANE = ("kubernetes-server=1.34", "kubernetes-client=1.34", "etcd", "redis-server")
 
 
-def find_tool(name: str, packages: tuple[str, ...] = _CONTROL_PLANE) -> Path:
-    """`packages` are the conda-forge packages to install if the machine lacks the tool."""
+def find_tool(
+    name: str, packages: tuple[str, ...] = _CONTROL_PLANE, *, is_own: bool = False
+) -> Path:
+    """`packages` are installed from conda-forge if the machine lacks the tool, or if `is_own`."""
     folders = [os.environ.get("KUBEBUILDER_ASSETS", ""), os.environ.get("PATH", "")]
     if name == "kubectl":
         # The one that matches the server. Another may be too old, or a wrapper that phones home.
         folders.insert(0, str(find_tool("kube-apiserver").parent))
-    if found := shutil.which(name, path=os.pathsep.join(filter(None, folders))):
+    if not is_own and (found := shutil.which(name, path=os.pathsep.join(filter(None, folders)))):
         return Path(found).absolute()
     installed = _install(packages) / "bin" / name
     if not installed.exists():

@@ -161,8 +161,12 @@ class Knative:
         channels = {f"{namespace_of(each)}/{name_of(each)}" for each in self._objects[BROKERS]}
         for key in self._broker.channels.keys() - channels:
             del self._broker.channels[key]
+        is_open = self._takes_audit_events()
+        self._broker.audit_target = self.functions["audit_ingress"].urls[0] if is_open else ""
+
+    def _takes_audit_events(self) -> bool:
         ingress = self.functions.get("audit_ingress")
-        self._broker.audit_target = ingress.urls[0] if ingress and ingress.revision else ""
+        return bool(ingress and ingress.revision)
 
     def _set_ready(self, resource: Resource, obj: Obj, is_ready: bool) -> None:
         condition = {
@@ -222,7 +226,7 @@ class Knative:
 
         pod = service["spec"]["template"]["spec"]
         variables = self._defaults | Container(api, service, first_container(pod)).variables()
-        wrapper = self._bind(service, variables)
+        self._bind(service, variables)
         revision = digest(_revision_of(service), variables)
         if revision != function.revision:
             if pod.get("automountServiceAccountToken") is not False:
@@ -230,16 +234,15 @@ class Knative:
                 variables["KUBECONFIG"] = str(self._plane.kubeconfig_for(namespace, account))
             arguments = first_container(pod).get("command", [])[1:]
             arguments += [f"--sweep-every={self._tuning.sweep_period}"] if arguments else []
-            function.deploy(revision, variables, wrapper, arguments)
+            function.deploy(revision, variables, arguments)
         return function.is_ready()
 
-    def _bind(self, service: Obj, variables: dict[str, str]) -> list[str]:
-        """Adds to `variables` what a SinkBinding gives. Returns words to put before the command."""
+    def _bind(self, service: Obj, variables: dict[str, str]) -> None:
+        """Adds to `variables` what a SinkBinding gives."""
         for binding in self._objects[SINK_BINDINGS]:
             subject = (namespace_of(binding), text(binding, "spec", "subject", "name"))
             if subject == (namespace_of(service), name_of(service)):
                 variables["K_SINK"] = self._sink(binding)
-        return []
 
     def _subscription(self, trigger: Obj) -> Subscription | None:
         namespace, spec = namespace_of(trigger), trigger["spec"]

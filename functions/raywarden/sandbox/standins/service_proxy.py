@@ -13,13 +13,13 @@ from raywarden.sandbox.isolation import relay
 
 Address = tuple[str, int]
 
-_ENDPOINTS = Resource("v1", "Endpoints", "endpoints")
+ENDPOINTS = Resource("v1", "Endpoints", "endpoints")
 
 
 class ServiceProxy:
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
-        self._listeners: list[socket.socket] = []
+        self._listeners: dict[Address, socket.socket] = {}
 
     def expose(self, service: Obj) -> None:
         for port in entries(service, "spec", "ports"):
@@ -28,25 +28,34 @@ class ServiceProxy:
                 self.forward((address, port["port"]), find)
 
     def forward(self, address: Address, find_targets: Callable[[], list[Address]]) -> None:
-        listener = socket.create_server(address, backlog=1024)
-        self._listeners.append(listener)
+        self._close(address)
+        listener = self._listeners[address] = socket.create_server(address, backlog=1024)
         threading.Thread(target=_accept, args=(listener, find_targets), daemon=True).start()
 
     def stop(self) -> None:
-        for listener in self._listeners:
+        for address in list(self._listeners):
+            self._close(address)
+
+    def _close(self, address: Address) -> None:
+        """The address of a Service that has gone may be given to another."""
+        if listener := self._listeners.pop(address, None):
             # Closing alone would not wake the thread that accepts.
             listener.shutdown(socket.SHUT_RDWR)
             listener.close()
 
     def _ready_pods(self, service: Obj, port_name: str) -> list[Address]:
-        endpoints = self._kube.get(_ENDPOINTS, namespace_of(service), name_of(service))
-        return [
-            (address["ip"], port["port"])
-            for subset in entries(endpoints, "subsets")
-            for address in entries(subset, "addresses")
-            for port in entries(subset, "ports")
-            if text(port, "name") == port_name
-        ]
+        endpoints = self._kube.get(ENDPOINTS, namespace_of(service), name_of(service))
+        return ready_addresses(endpoints, port_name)
+
+
+def ready_addresses(endpoints: Obj | None, port_name: str) -> list[Address]:
+    return [
+        (address["ip"], port["port"])
+        for subset in entries(endpoints, "subsets")
+        for address in entries(subset, "addresses")
+        for port in entries(subset, "ports")
+        if text(port, "name") == port_name
+    ]
 
 
 def _accept(listener: socket.socket, find_targets: Callable[[], list[Address]]) -> None:

@@ -31,7 +31,6 @@ class Function:
         self,
         revision: str,
         variables: dict[str, str],
-        wrapper: Sequence[str] = (),
         arguments: Sequence[str] = (),
     ) -> None:
         self.stop()
@@ -39,7 +38,7 @@ class Function:
             self.revision = revision
             self.processes = [
                 Process(
-                    [*wrapper, *self._command, *arguments],
+                    [*self._command, *arguments],
                     self.log,
                     variables | {"HOST": self._host, "PORT": str(port)},
                     ROOT,

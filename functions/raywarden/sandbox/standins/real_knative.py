@@ -1,58 +1,56 @@
-"""Installing the real Knative, and standing in for the one part that is not run: Serving's pods.
+"""Installing the real Knative, and standing in for what a cluster would give it.
 
-Each Service is one process, with the variables and mounts that Knative's webhooks gave it, and
-Triggers call it directly. The sandbox also stands in for kube-proxy, DNS and cert-manager.
+That is the ingress, kube-proxy, DNS and cert-manager. An image's name must begin with
+`registry.example/`, and whatever follows, the pod runs this checkout.
 
 To lock Knative down, edit the ConfigMap `config-features` in `knative-eventing`. Under strict TLS
 the `broker` of `sandbox.json` answers 404.
 """
 
-import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from raywarden.platform.kube.api import CONFIG_MAPS, DEPLOYMENTS, SECRETS, SERVICES, Resource
+from raywarden.platform.kube.api import DEPLOYMENTS, SERVICES, Resource
 from raywarden.platform.kube.knative import BROKERS, KNATIVE, KNATIVE_SERVICES
 from raywarden.platform.kube.objects import (
     Obj,
     entries,
-    first_container,
     generation_of,
     integer,
     name_of,
     namespace_of,
     text,
     true_condition,
-    uid_of,
 )
 from raywarden.platform.kube.watch import Watch
-from raywarden.sandbox.node import bubblewrap
-from raywarden.sandbox.node.containers import Container
-from raywarden.sandbox.node.pod_network import NODE_IP
+from raywarden.sandbox.node.pod_network import NODE_IP, REVISION_LABEL
 from raywarden.sandbox.processes import free_port, wait_for
 from raywarden.sandbox.real.control_plane import ControlPlane
-from raywarden.sandbox.real.knative_release import EVENTING, SERVING, KnativeRelease
+from raywarden.sandbox.real.knative_release import EVENTING, SERVING
 from raywarden.sandbox.standins.broker import Broker
+from raywarden.sandbox.standins.ingress import Ingress
 from raywarden.sandbox.standins.knative import Knative, Tuning
 from raywarden.sandbox.standins.service_proxy import ServiceProxy
 
-# What a SinkBinding mounts.
-_MOUNTED = {
-    SECRETS: "eventing.knative.dev/oidc",
-    CONFIG_MAPS: "networking.knative.dev/trust-bundle",
-}
 _WEBHOOKS = [
     Resource("admissionregistration.k8s.io/v1", kind, f"{kind.lower()}s")
     for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 ]
 
 
-class RealEventing(Knative):
-    """Runs each Service as Knative's webhooks have left it. All else is Knative's own work."""
+@dataclass(frozen=True)
+class Served:
+    """A function's address outside the pod network, and the log of all its pods."""
 
+    urls: list[str]
+    log: Path
+
+
+class RealKnative(Knative):
     def __init__(
         self,
-        release: KnativeRelease,
         plane: ControlPlane,
         broker: Broker,
         logs: Path,
@@ -61,9 +59,14 @@ class RealEventing(Knative):
         tuning: Tuning,
     ) -> None:
         super().__init__(plane, broker, logs, scratch, defaults, tuning)
-        self._release, self._scratch = release, scratch
         self._proxy = ServiceProxy(plane.kube)
         self._ingress_port = free_port()
+        self._gateway: Ingress | None = None
+        self._routes: dict[str, Served] = {}
+
+    @property
+    def functions(self) -> Mapping[str, Any]:
+        return super().functions or self._routes
 
     def broker_url(self, namespace: str, name: str) -> str:
         """On a port that can be published, which the ingress's own is not."""
@@ -74,17 +77,19 @@ class RealEventing(Knative):
         plane.apply(manifests)
         for service in plane.kube.scan(SERVICES):
             self._open(service)
+        self._gateway = Ingress(plane.kube)
+        self._watches.append(Watch(plane.kube, SERVICES, self._expose, labels=REVISION_LABEL))
         wait_for(self._is_installed, f"Knative to start; see {self._logs}", 300)
-
-    def start(self) -> None:
-        for resource, label in _MOUNTED.items():
-            watch = Watch(self._plane.kube, resource, lambda *_: self._changed.set(), labels=label)
-            self._watches.append(watch)
-        super().start()
 
     def stop(self) -> None:
         super().stop()
         self._proxy.stop()
+        if self._gateway:
+            self._gateway.stop()
+
+    def _expose(self, change: str, service: Obj) -> None:
+        if change == "ADDED":
+            self._proxy.expose(service)
 
     def _open(self, service: Obj) -> None:
         plane, address = self._plane, text(service, "spec", "clusterIP")
@@ -132,22 +137,18 @@ class RealEventing(Knative):
         return b"denied the request" in answer.data
 
     def _steps(self) -> list[tuple[Resource, Callable[[Obj], bool]]]:
-        others = [(each, _is_ready) for each in KNATIVE if each is not KNATIVE_SERVICES]
-        return [(KNATIVE_SERVICES, self._run_service), *others]
+        return [(each, _is_ready) for each in KNATIVE]
 
     def _set_ready(self, resource: Resource, obj: Obj, is_ready: bool) -> None:
-        if resource is KNATIVE_SERVICES:
-            super()._set_ready(resource, obj, is_ready)
+        name = name_of(obj).replace("-", "_")
+        if resource is KNATIVE_SERVICES and self._gateway and name not in self._routes:
+            port, host = free_port(), f"{name_of(obj)}.{namespace_of(obj)}.svc.cluster.local"
+            self._gateway.listen((NODE_IP, port), host)
+            served = Served([f"http://{NODE_IP}:{port}"], self._logs / f"{name}.log")
+            self._routes = self._routes | {name: served}
 
-    def _bind(self, service: Obj, variables: dict[str, str]) -> list[str]:
-        """Fills the volumes again each time, as the kubelet does."""
-        pod = service["spec"]["template"]["spec"]
-        container = Container(self._plane.kube, service, first_container(pod))
-        mounts = container.mount(entries(pod, "volumes"), self._scratch / uid_of(service))
-        mounts.pop("/tmp", None)
-        hosts = {name: ip for name, ip in container.hosts().items() if f".{EVENTING}" in name}
-        variables["SANDBOX_HOSTS"] = json.dumps(hosts)
-        return bubblewrap.with_mounts(self._release.bubblewrap, mounts) if mounts else []
+    def _takes_audit_events(self) -> bool:
+        return any(name_of(each) == "audit-ingress" for each in self._objects[KNATIVE_SERVICES])
 
 
 def _is_ready(obj: Obj) -> bool:
