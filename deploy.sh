@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs, compares or removes raywarden. It needs only kubectl, and docker or podman to build.
+# Installs, compares or removes raywarden. It needs only kubectl, and docker, podman or buildah to build.
 set -euo pipefail
 
 usage() {
@@ -13,7 +13,7 @@ Usage: ./deploy.sh [install|render|diff|uninstall] [options]
 
 Options:
   --image IMAGE        An image that is already pushed.
-  --build IMAGE        Build IMAGE with docker or podman, push it, and use it.
+  --build IMAGE        Build IMAGE with docker, podman or buildah, push it, and use it.
   --namespace NAME     Where raywarden runs (raywarden-system).
   --context NAME       The kubeconfig context.
   --kubeconfig FILE    The kubeconfig file.
@@ -155,10 +155,10 @@ is_set() { printf '%s\n' "${settings[@]-}" | grep "^RAYWARDEN_$1=" | tail -n 1 |
 
 # Only once the installed mode and settings are known.
 check_mode() {
-  local pair
-  for pair in PUSH_AUDIENCE/PUSH_SERVICE_ACCOUNT PUSH_SERVICE_ACCOUNT/PUSH_AUDIENCE PUSH_AUDIENCE/GKE_CLUSTER PUBSUB_SUBSCRIPTION/GKE_CLUSTER; do
-    if is_set "${pair%/*}" && ! is_set "${pair#*/}"; then die "RAYWARDEN_${pair%/*} needs RAYWARDEN_${pair#*/} too"; fi
-  done
+  local name needed
+  while read -r _ name needed; do
+    if is_set "$name" && ! is_set "$needed"; then die "RAYWARDEN_$name needs RAYWARDEN_$needed too"; fi
+  done < <(grep '^needs ' "$RULES")
   if ! is_standalone; then
     [[ " ${settings[*]-}" != *" RAYWARDEN_OUTCOME_SINK=h"* ]] ||
       die "RAYWARDEN_OUTCOME_SINK needs --standalone. On Knative, add a Trigger and --set RAYWARDEN_OUTCOME_SINK="
@@ -181,6 +181,20 @@ check_combination() {
     require_setting pubsub-pull RAYWARDEN_PUBSUB_SUBSCRIPTION
     require_setting pubsub-pull RAYWARDEN_GKE_CLUSTER
   fi
+}
+
+# NAME=VALUE lines, in order of their names. Of two with one name the later counts.
+pod_settings() {
+  {
+    printf '%s\n' "${settings[@]-}" "RAYWARDEN_IMAGE=$image" "RAYWARDEN_NAMESPACES=$watch"
+    if wants take-over; then echo RAYWARDEN_TAKE_OVER=true; fi
+  } | awk -F= '{last[$1] = $0} END {for (name in last) if (last[name] ~ /=./) print last[name]}' | LC_ALL=C sort -t= -k1,1
+}
+
+# A line of a patch. Kubernetes reads $$ as one $.
+variable() {
+  local value=${1#*=}
+  echo "      - {op: add, path: /spec/template/spec/containers/0/env/-, value: {name: ${1%%=*}, value: $(quoted "${value//\$/\$\$}")}}"
 }
 
 # Writes an overlay to standard output. $1 says whether the Namespace is ours to create.
@@ -217,15 +231,16 @@ YAML
   for setting in ${settings[@]+"${settings[@]}"}; do
     if [[ -n ${setting#*=} ]]; then echo "      - $(quoted "$setting")"; fi
   done
-  # Pods read the ConfigMap only when they start, so a changed setting must make a new revision.
-  local checksum
-  checksum=$(printf '%s\n' "$watch" "${settings[@]-}" "$(wants take-over && echo take-over)" | sed '/=$/d' | sort | cksum | cut -d' ' -f1)
+  # In each pod's own spec, so that no later install changes what a running revision starts with.
   cat <<YAML
 patches:
+  - target: {group: 'serving.knative.dev|apps', kind: 'Service|Deployment', labelSelector: '!raywarden.dev/keep'}
+    patch: |
+$(variable "RAYWARDEN_NAMESPACE=$namespace")
   - target: {group: 'serving.knative.dev|apps', kind: 'Service|Deployment'}
     patch: |
-      {apiVersion: v1, kind: Any, metadata: {name: any},
-       spec: {template: {metadata: {annotations: {raywarden.dev/settings: '$checksum'}}}}}
+      - {op: remove, path: /spec/template/spec/containers/0/envFrom}
+$(pod_settings | while IFS= read -r setting; do variable "$setting"; done)
 YAML
   if [[ $1 == false ]]; then cat <<YAML; fi
   - target: {kind: Namespace}
@@ -385,11 +400,12 @@ prepare() {
 
 build_and_push() {
   local engine
-  engine=$(command -v docker || command -v podman) || die "--build needs docker or podman; or use --image"
+  engine=$(command -v docker || command -v podman || command -v buildah) ||
+    die "--build needs docker, podman or buildah; or use --image"
   "$engine" build --file "$root/infra/Dockerfile" --tag "$build" "$root" || die "the build failed"
   # By its digest, or an image that keeps its tag would not be deployed.
   case $engine in
-    */podman) "$engine" push --digestfile "$work/pushed" "$build" ;;
+    */podman | */buildah) "$engine" push --digestfile "$work/pushed" "$build" ;;
     *) "$engine" push "$build" | tee "$work/pushed" >&2 ;;
   esac || die "the push failed; are you logged in to the registry?"
   image=$build@$(grep -oE 'sha256:[0-9a-f]{64}' "$work/pushed" | tail -n 1) || die "the push gave no digest"
@@ -540,6 +556,7 @@ cause or run 'raywarden detach', then uninstall again; or add --force."
   fi
 
   remove -A -l raywarden.dev/worker-groups controllerrevisions
+  remove -A -l raywarden.dev/serve-drift controllerrevisions
   if serves triggers.eventing.knative.dev; then remove -n "$namespace" -l "$SELECTOR" "$(served "$POLICIES,$WIRING")"; fi
   remove -n "$namespace" -l "$SELECTOR" deployments,services,networkpolicies,jobs,configmaps,secrets,roles,serviceaccounts
   remove -A -l "$SELECTOR" rolebindings

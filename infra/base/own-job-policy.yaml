@@ -23,8 +23,11 @@ spec:
     - name: copiers
       expression: variables.pod.?initContainers.orValue([])
   validations:
-    - expression: size(variables.pod.containers) == 1 && variables.main.image == params.data.RAYWARDEN_IMAGE
-      message: raywarden's Jobs run one container, of the image in RAYWARDEN_IMAGE
+    # With any tag, since an earlier revision serves on if an upgrade fails.
+    - expression: >-
+        size(variables.pod.containers) == 1 && variables.main.image.find('^([^@]*/)?[^/:@]+') ==
+        params.data.RAYWARDEN_IMAGE.find('^([^@]*/)?[^/:@]+')
+      message: raywarden's Jobs run one container, from the repository of the image in RAYWARDEN_IMAGE
       reason: Forbidden
     # The placeholder has no command, and never a pod.
     - expression: >-

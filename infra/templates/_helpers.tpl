@@ -157,14 +157,23 @@
 {{- if and $values.audit.expose (eq $name "audit-ingress") }}
 {{- $_ := unset .object.metadata.labels "networking.knative.dev/visibility" }}
 {{- end }}
-{{- /* Pods read the ConfigMap only when they start, so a changed setting must make a new revision. */}}
-{{- $checksum := dict "raywarden.dev/settings" (include "raywarden.settings" .root | sha256sum | trunc 16) }}
-{{- $_ := mergeOverwrite $template.metadata (dict "annotations" (merge $checksum $values.podAnnotations)) }}
+{{- with $values.podAnnotations }}{{ $_ := mergeOverwrite $template.metadata (dict "annotations" (deepCopy .)) }}{{ end }}
+{{- $settings := include "raywarden.settings" .root | fromJson }}
 {{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
 {{- with get $values $field }}{{ $_ := set $template.spec $field . }}{{ end }}
 {{- end }}
 {{- range $container := $template.spec.containers }}
 {{- $_ := set $container "image" (include "raywarden.image" $.root) }}
+{{- /* In the pod's own spec, so that no upgrade changes what a running revision starts with. */}}
+{{- $_ := unset $container "envFrom" }}
+{{- $own := list }}
+{{- range $container.env }}{{ $own = append $own .name }}{{ end }}
+{{- range $variable := keys $settings | sortAlpha | concat (list "RAYWARDEN_NAMESPACE") | uniq }}
+{{- $value := get $settings $variable | replace "$" "$$" }}
+{{- if and $value (not (has $variable $own)) }}
+{{- $_ := set $container "env" (append $container.env (dict "name" $variable "value" $value)) }}
+{{- end }}
+{{- end }}
 {{- with get $values.resources (trimPrefix "raywarden-" $name) }}{{ $_ := mergeOverwrite $container.resources . }}{{ end }}
 {{- end }}
 {{- end }}

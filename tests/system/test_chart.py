@@ -9,6 +9,7 @@ from functools import partial
 import pytest
 import yaml
 
+from raywarden.platform.kube.objects import entries, name_of
 from raywarden.platform.settings import Settings, parse_settings, variable_names
 from raywarden.sandbox.real.tools import find_tool
 from tests.support.deploy import deploy, succeed
@@ -73,19 +74,20 @@ def template(tmp_path):
 
 
 def objects(rendered):
-    """Without what must differ: how a setting is made to roll, and who makes the namespace."""
-    found, rendered = (
-        {},
-        re.sub(r"name: raywarden-[2-9b-t]{10}$", "name: raywarden", rendered, flags=re.M),
-    )
-    for each in filter(None, yaml.safe_load_all(rendered)):
+    """Without what must differ: how a pod gets its settings, and who makes the namespace."""
+    rendered = re.sub(r"name: raywarden-[2-9b-t]{10}$", "name: raywarden", rendered, flags=re.M)
+    found, every = {}, list(filter(None, yaml.safe_load_all(rendered)))
+    (settings,) = (m for m in every if (m["kind"], name_of(m)) == ("ConfigMap", "raywarden"))
+    notes = settings["metadata"].pop("annotations", {})
+    if own := {key: value for key, value in notes.items() if not re.search("argo|flux", key)}:
+        settings["metadata"]["annotations"] = own
+    for each in every:
         metadata = each["metadata"]
         if each["kind"].startswith("ValidatingAdmission"):
             metadata.pop("namespace", None)
-        if "template" in each.get("spec", {}):
-            each["spec"]["template"]["metadata"].setdefault("annotations", {}).pop(
-                "raywarden.dev/settings", None
-            )
+        for container in entries(each, "spec", "template", "spec", "containers"):
+            imported = settings["data"] if container.pop("envFrom", None) else {}
+            container["env"] = imported | {e["name"]: e.get("value", e) for e in container["env"]}
         if each["kind"] != "Namespace":
             found[each["kind"], metadata.get("namespace"), metadata["name"]] = each
     return found
@@ -216,6 +218,26 @@ def test_a_changed_setting_rolls_every_workload(template, tmp_path):
         assert [one != two for one, two in zip(pods(before), pods(after), strict=True)] == [
             True
         ] * 6
+
+
+def test_no_upgrade_changes_the_settings_that_a_pod_starts_with(template, tmp_path):
+    audience = {"pushAudience": "$(HOME)'s", "pushServiceAccount": "a@b"} | GOOGLE
+    flags = [f"--set={variable(name)}={value}" for name, value in audience.items()]
+    for rendered in (template(values={"settings": audience}), succeed("render", *flags)):
+        assert "envFrom" not in rendered.stdout.replace("each.envFrom", "").replace(
+            "head's envFrom", ""
+        )
+        sweep = next(
+            each
+            for key, each in objects(rendered.stdout).items()
+            if key[::2] == ("Service", "sweep")
+        )
+        (container,) = sweep["spec"]["template"]["spec"]["containers"]
+        assert container["env"]["RAYWARDEN_PUSH_AUDIENCE"] == "$$(HOME)'s"
+    built = yaml.safe_load_all(documented_overlay(tmp_path))
+    (settings,) = (each for each in built if "RAYWARDEN_IMAGE" in each.get("data", ()))
+    assert name_of(settings) != "raywarden"
+    assert settings["metadata"]["annotations"]["kustomize.toolkit.fluxcd.io/prune"] == "disabled"
 
 
 def test_every_setting_has_a_value(template):

@@ -1,22 +1,16 @@
 """The RAYWARDEN_* settings. Each field is read from the variable of the same name."""
 
-import math
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
-from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from raywarden.platform import names
+from raywarden.platform import setting_rules as rules
 from raywarden.platform.misspellings import is_service_variable, meant_setting
-from raywarden.platform.redis.addresses import HostPattern, normal_host, parse_host_patterns
-from raywarden.platform.times import parse_duration
+from raywarden.platform.redis.addresses import HostPattern
 
 PREFIX = "RAYWARDEN_"
-
-
-Choice = TypeVar("Choice", bound=StrEnum)
 
 
 class Mode(StrEnum):
@@ -50,114 +44,71 @@ class ServeMode(StrEnum):
     OFF = "off"
 
 
-def parse_choice(kind: type[Choice], value: str) -> Choice:
-    try:
-        return kind(value.strip().lower())
-    except ValueError:
-        raise ValueError(f"must be one of {', '.join(kind)}") from None
-
-
-def parse_timeout(value: str) -> int:
-    if not re.fullmatch(r"\+?[0-9]{1,9}", value.strip()) or int(value.strip()) == 0:
-        raise ValueError("must be a positive whole number of seconds")
-    return int(value.strip())
-
-
-def parse_retention(value: str) -> int:
-    """Zero is for ever."""
-    if value.strip().lower() == "off":
-        return 0
-    if seconds := parse_duration(value):
-        return seconds
-    raise ValueError("must be off, or a second at least")
+class LogLevel(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
 
 
 class BadSettings(ValueError):
     """Lists every variable that is wrong, so that one run finds them all."""
 
 
-def _flag(value: str) -> bool:
-    if value.lower() not in ("true", "false", "1", "0", "yes", "no", "on", "off"):
-        raise ValueError("must be true or false")
-    return value.lower() in ("true", "1", "yes", "on")
-
-
-def _seconds(value: str, *, least: float = 0) -> float:
-    try:
-        seconds = float(value)
-    except ValueError:
-        seconds = math.nan
-    if not least <= seconds <= 86_400:
-        raise ValueError(f"must be a number of seconds from {least:g} to 86400")
-    return seconds
-
-
-def _matching(pattern: str, expected: str) -> Callable[[str], str]:
-    def parse(value: str) -> str:
-        if not re.fullmatch(pattern, value):
-            raise ValueError(f"must be {expected}")
-        return value
-
-    return parse
-
-
-_NAMESPACE = _matching(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", "a namespace name")
-_QUANTITY = _matching(r"[0-9]+(\.[0-9]+)?(m|[kMG]|[KMG]i)?", "a quantity such as 100m or 128Mi")
-_COUNT = _matching(r"[1-9][0-9]{0,6}", "a positive whole number")
-
-
-def _namespaces(value: str) -> frozenset[str]:
-    return frozenset(_NAMESPACE(part.strip()) for part in value.split(",") if part.strip())
-
-
-def _setting(default: Any, parse: Callable[[str], object] = str) -> Any:
-    return field(default=default, metadata={"parse": parse})
+def _setting(default: Any, rule: rules.Rule, *needs: str) -> Any:
+    """`needs` are the settings that must be given with it."""
+    return field(default=default, metadata={"rule": rule, "needs": needs})
 
 
 @dataclass(frozen=True, repr=False)
 class Settings:
-    namespace: str = _setting(names.SYSTEM_NAMESPACE, _NAMESPACE)
-    namespaces: frozenset[str] = _setting(frozenset(), _namespaces)
-    dry_run: bool = _setting(False, _flag)
-    log_level: str = _setting("info", _matching("(?i)debug|info|warning", "debug, info or warning"))
+    namespace: str = _setting(names.SYSTEM_NAMESPACE, rules.NAMESPACE)
+    namespaces: frozenset[str] = _setting(frozenset(), rules.NAMESPACES)
+    dry_run: bool = _setting(False, rules.FLAG)
+    log_level: str = _setting("info", rules.choice(LogLevel))
 
-    direct_hosts: tuple[HostPattern, ...] = _setting((), parse_host_patterns)
-    cluster_domain: str = _setting("cluster.local", lambda value: normal_host(value).rstrip("."))
-    take_over: bool = _setting(False, _flag)
-    copy_credentials: bool = _setting(True, _flag)
-    redis_timeout: float = _setting(3.0, partial(_seconds, least=0.1))
-    writer_watch: float = _setting(6.0, partial(_seconds, least=1))
-    preflight: Preflight = _setting(Preflight.ALL, partial(parse_choice, Preflight))
-    restore_grace: float = _setting(1800.0, _seconds)
-    default_cleanup: Mode = _setting(Mode.BEST_EFFORT, partial(parse_choice, Mode))
-    default_next_start: NextStart = _setting(NextStart.FRESH, partial(parse_choice, NextStart))
-    default_retain_for: int = _setting(0, parse_retention)
-    default_timeout: int = _setting(300, parse_timeout)
-    default_route: RouteChoice = _setting(RouteChoice.AUTO, partial(parse_choice, RouteChoice))
+    direct_hosts: tuple[HostPattern, ...] = _setting((), rules.HOSTS)
+    cluster_domain: str = _setting("cluster.local", rules.DOMAIN)
+    take_over: bool = _setting(False, rules.FLAG)
+    copy_credentials: bool = _setting(True, rules.FLAG)
+    redis_timeout: float = _setting(3.0, rules.seconds(0.1))
+    writer_watch: float = _setting(6.0, rules.seconds(1))
+    preflight: Preflight = _setting(Preflight.ALL, rules.choice(Preflight))
+    restore_grace: float = _setting(1800.0, rules.seconds(0))
+    default_cleanup: Mode = _setting(Mode.BEST_EFFORT, rules.choice(Mode))
+    default_next_start: NextStart = _setting(NextStart.FRESH, rules.choice(NextStart))
+    default_retain_for: int = _setting(0, rules.RETENTION)
+    default_timeout: int = _setting(300, rules.TIMEOUT)
+    default_route: RouteChoice = _setting(RouteChoice.AUTO, rules.choice(RouteChoice))
 
-    image: str = _setting("raywarden", _matching(r"\S+", "an image reference"))
-    job_cpu: str = _setting("100m", _QUANTITY)
-    job_memory: str = _setting("128Mi", _QUANTITY)
+    image: str = _setting("raywarden", rules.matching(r"\S+", "an image reference"))
+    job_cpu: str = _setting("100m", rules.QUANTITY)
+    job_memory: str = _setting("128Mi", rules.QUANTITY)
 
-    default_serve_config: ServeMode = _setting(ServeMode.REPORT, partial(parse_choice, ServeMode))
-    serve_grace: float = _setting(60.0, _seconds)
-    serve_cache_size: int = _setting(1000, lambda value: int(_COUNT(value)))
-    serve_cache_expiry: float = _setting(60.0, partial(_seconds, least=0.1))
+    default_serve_config: ServeMode = _setting(ServeMode.REPORT, rules.choice(ServeMode))
+    serve_grace: float = _setting(60.0, rules.seconds(0))
+    serve_cache_size: int = _setting(1000, rules.COUNT)
+    serve_cache_expiry: float = _setting(600.0, rules.seconds(0.1))
 
-    outcome_sink: str = _setting("", _matching(r"https?://[^\s/@]+(/\S*)?", "a URL without a user"))
-
-    audit_token: str = _setting("")
-    push_audience: str = _setting("")
-    push_service_account: str = _setting("", _matching(r"\S+@\S+", "an email address"))
-    push_certs_url: str = _setting(
-        "https://www.googleapis.com/oauth2/v1/certs", _matching(r"https?://\S+", "a URL")
+    outcome_sink: str = _setting(
+        "", rules.matching(r"https?://[^\s/@]+(/\S*)?", "a URL without a user")
     )
-    gke_cluster: str = _setting("", _matching(r"[^/]+/[^/]+/[^/]+", "PROJECT/LOCATION/NAME"))
+
+    audit_token: str = _setting("", rules.TEXT)
+    push_audience: str = _setting("", rules.TEXT, "push_service_account", "gke_cluster")
+    push_service_account: str = _setting(
+        "", rules.matching(r"\S+@\S+", "an email address"), "push_audience"
+    )
+    push_certs_url: str = _setting(
+        "https://www.googleapis.com/oauth2/v1/certs", rules.matching(r"https?://\S+", "a URL")
+    )
+    gke_cluster: str = _setting("", rules.matching(r"[^/]+/[^/]+/[^/]+", "PROJECT/LOCATION/NAME"))
     pubsub_subscription: str = _setting(
-        "", _matching(r"projects/[^/]+/subscriptions/[^/]+", "projects/P/subscriptions/S")
+        "",
+        rules.matching(r"projects/[^/]+/subscriptions/[^/]+", "projects/P/subscriptions/S"),
+        "gke_cluster",
     )
     pubsub_topic: str = _setting(
-        "", _matching(r"projects/[^/]+/topics/[^/]+", "projects/P/topics/T")
+        "", rules.matching(r"projects/[^/]+/topics/[^/]+", "projects/P/topics/T")
     )
 
     def watches(self, namespace: str) -> bool:
@@ -179,18 +130,15 @@ def parse_settings(variables: Mapping[str, str]) -> Settings:
     for variable, each in zip(known, fields(Settings), strict=True):
         if written := variables.get(variable, "").strip():
             try:
-                values[each.name] = each.metadata["parse"](written)
+                values[each.name] = each.metadata["rule"].parse(written)
             except ValueError as error:
                 problems.append(f"{variable} {error}")
-    if not problems:
-        for name, needed in (
-            ("push_audience", "push_service_account"),
-            ("push_service_account", "push_audience"),
-            ("push_audience", "gke_cluster"),
-            ("pubsub_subscription", "gke_cluster"),
-        ):
-            if name in values and needed not in values:
-                problems.append(f"{PREFIX}{name.upper()} needs {PREFIX}{needed.upper()} too")
+    problems = problems or [
+        f"{PREFIX}{each.name.upper()} needs {PREFIX}{needed.upper()} too"
+        for each in fields(Settings)
+        for needed in each.metadata["needs"]
+        if each.name in values and needed not in values
+    ]
     if problems:
         raise BadSettings("; ".join(problems))
     return Settings(**values)

@@ -23,7 +23,8 @@ from raywarden.platform.kube.objects import (
 )
 from raywarden.platform.names import Annotation
 from raywarden.platform.safe_yaml import BadYaml, load_documents
-from raywarden.platform.settings import ServeMode, parse_choice
+from raywarden.platform.setting_rules import parse_choice
+from raywarden.platform.settings import ServeMode
 
 DEFAULT_DASHBOARD_PORT = 8265
 # etcd stores no object of that size.

@@ -32,6 +32,7 @@ spec:
         - name: audit-pull
           image: raywarden
           command: [raywarden, audit-pull]
+          env: []
           envFrom:
             - configMapRef: {name: raywarden}
           resources:

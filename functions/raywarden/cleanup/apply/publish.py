@@ -13,7 +13,7 @@ from raywarden.platform.context import Context
 from raywarden.platform.kube.api import CLAIMS, VIEWS, Gone
 from raywarden.platform.kube.objects import Obj, annotations_of, label_of, owner_reference
 from raywarden.platform.names import REQUEST_LABEL, Annotation
-from raywarden.platform.settings import parse_retention
+from raywarden.platform.setting_rules import parse_retention
 
 
 def publish(context: Context, snapshot: Snapshot, claim: Claim) -> Claim:

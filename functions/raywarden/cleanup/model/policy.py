@@ -8,15 +8,8 @@ from typing import TypeVar
 
 from raywarden.cleanup.model.wishes import asks_to_retain, lookalikes
 from raywarden.platform.names import Annotation
-from raywarden.platform.settings import (
-    Mode,
-    NextStart,
-    RouteChoice,
-    Settings,
-    parse_choice,
-    parse_retention,
-    parse_timeout,
-)
+from raywarden.platform.setting_rules import parse_choice, parse_retention, parse_timeout
+from raywarden.platform.settings import Mode, NextStart, RouteChoice, Settings
 from raywarden.platform.times import HOUR, parse_duration
 from raywarden.ray.job_attempts import Attempt
 

@@ -5,7 +5,8 @@ import re
 from raywarden.platform import names
 from raywarden.platform.kube.objects import Obj, annotations_of, mapping
 from raywarden.platform.names import Annotation
-from raywarden.platform.settings import Mode, Settings, parse_retention
+from raywarden.platform.setting_rules import parse_retention
+from raywarden.platform.settings import Mode, Settings
 
 Wishes = dict[str, str]
 
@@ -31,8 +32,8 @@ LIKE_OURS = re.compile(
 def recorded_annotations(obj: Obj | None) -> Wishes:
     """Those that must outlive the object, and any key that was meant to be one of them."""
     present, labels = annotations_of(obj), mapping(obj, "metadata", "labels")
-    strays = [key for key in present if key not in names.OWN_ANNOTATIONS and _looks_ours(key)]
-    strays += [f"label {key}" for key in labels if key not in names.OWN_LABELS and _looks_ours(key)]
+    strays = [key for key in present if key not in names.OWN_ANNOTATIONS and looks_ours(key)]
+    strays += [f"label {key}" for key in labels if key not in names.OWN_LABELS and looks_ours(key)]
     return dict.fromkeys(strays[:_MOST_LOOKALIKES], "") | {
         str(key): present[key].strip()[:256]
         for key in RECORDED
@@ -40,7 +41,7 @@ def recorded_annotations(obj: Obj | None) -> Wishes:
     }
 
 
-def _looks_ours(key: str) -> bool:
+def looks_ours(key: str) -> bool:
     return LIKE_OURS.match(key[:317].lower()) is not None
 
 

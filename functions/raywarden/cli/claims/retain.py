@@ -16,7 +16,7 @@ from raywarden.cli.shared.targets import find_target, second_word
 from raywarden.platform.kube.api import CLAIMS, VIEWS, Gone
 from raywarden.platform.kube.objects import Obj, label_of, namespace_of
 from raywarden.platform.names import REQUEST_LABEL, Annotation
-from raywarden.platform.settings import parse_retention
+from raywarden.platform.setting_rules import parse_retention
 from raywarden.platform.times import format_duration, format_time
 
 
