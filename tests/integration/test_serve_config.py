@@ -8,6 +8,7 @@ from raywarden.sandbox.processes import free_port, wait_for
 from raywarden.sandbox.standins import operator
 from raywarden.serve.dashboard import LARGEST_REPLY
 from raywarden.serve.handler import ServeConfig
+from raywarden.serve.timer import DRIFT_LABEL
 from tests.support.in_process import context_for, revisit, watch_event
 from tests.support.scripted import ScriptedDashboard
 from tests.support.services import app, settle, settled_service
@@ -112,6 +113,18 @@ def test_a_difference_that_does_not_last_is_no_drift(manual, dashboard):
     settled_service(manual, dashboard.port, app("b"), mode="repair")
     look(handler_for(manual, serve_grace=3600), manual, 3)
     assert (dashboard.count("GET"), dashboard.count("PUT"), manual.events("app")) == (3, 0, [])
+
+
+def test_a_drift_is_timed_and_its_repairs_back_off_whichever_pod_looks(manual, dashboard):
+    settled_service(manual, dashboard.port, app("b"), mode="repair")
+    for _ in range(4):
+        dashboard.apps = [app("a")]
+        look(handler_for(manual), manual)
+    assert (dashboard.count("PUT"), len(manual.events("app", "ServeConfigDrift"))) == (1, 1)
+    dashboard.apps = [app("b")]
+    assert len(manual.all(api.REVISIONS, labels=DRIFT_LABEL)) == 1
+    look(handler_for(manual), manual)
+    assert manual.all(api.REVISIONS, labels=DRIFT_LABEL) == []
 
 
 def condition(kind):

@@ -2,12 +2,31 @@
 
 from raywarden.platform import logs
 from raywarden.platform.context import Context
-from raywarden.platform.kube.api import RAY_SERVICES
-from raywarden.platform.kube.objects import name_of, namespace_of, reference, uid_of
+from raywarden.platform.kube.api import RAY_SERVICES, REVISIONS, KubeError
+from raywarden.platform.kube.objects import Obj, name_of, namespace_of, reference, uid_of
 from raywarden.platform.names import Reason
 from raywarden.serve.config import service_digest
 from raywarden.serve.dashboard import Dashboard, DashboardError, DashboardRefused
-from raywarden.serve.decide import Plan, Report, Snapshot, not_let_in
+from raywarden.serve.decide import Plan, Report, Snapshot, Suspect, not_let_in
+from raywarden.serve.timer import read_suspect, timer_holding
+
+
+def keep_timer(context: Context, service: Obj, timer: Obj | None, suspect: Suspect | None) -> bool:
+    """False if the API server does not hold `suspect`. Of two replicas, one gets `Stale`."""
+    kube = context.kube
+    try:
+        if timer and not suspect:
+            kube.delete(REVISIONS, timer)
+        elif suspect and suspect != read_suspect(timer):
+            (kube.replace if timer else kube.create)(
+                REVISIONS, timer_holding(suspect, service, timer)
+            )
+    except KubeError as error:
+        if not error.is_final:
+            raise
+        logs.warning(f"the drift is timed only while this pod lasts: {error}")
+        return False
+    return not kube.dry_run
 
 
 def apply(context: Context, snapshot: Snapshot, dashboard: Dashboard | None, plan: Plan) -> None:

@@ -41,7 +41,6 @@ class Suspect(Struct, frozen=True):
 
     version: Version
     since: float
-    looked_at: float
     repairs: int = 0
     next_repair: float = 0
 
@@ -69,8 +68,8 @@ def decide(snapshot: Snapshot, earlier: Suspect | None, grace: float, now: float
         return Plan(reports)
     # One look is never enough, whatever the grace: a cache miss costs a read, never a write.
     if earlier is None or earlier.version != snapshot.version:
-        return Plan(reports, Suspect(snapshot.version, now, now))
-    suspect = replace(earlier, looked_at=now)
+        return Plan(reports, Suspect(snapshot.version, now))
+    suspect = earlier
     if now - suspect.since < grace:
         return Plan(reports, suspect)
 

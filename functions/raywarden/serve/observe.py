@@ -1,11 +1,11 @@
-"""Every read of serve_config: the service, its head pod, and the dashboard on that pod."""
+"""Every read of serve_config: the service, its timer, its head pod, and that pod's dashboard."""
 
 from msgspec.structs import replace
 
 from raywarden.platform import budget, logs, metrics
 from raywarden.platform.bounds import MIB
 from raywarden.platform.context import Context
-from raywarden.platform.kube.api import RAY_CLUSTERS
+from raywarden.platform.kube.api import RAY_CLUSTERS, REVISIONS, KubeError
 from raywarden.platform.kube.environment import Unreadable
 from raywarden.platform.kube.objects import (
     Obj,
@@ -35,6 +35,7 @@ from raywarden.serve.config import (
 )
 from raywarden.serve.dashboard import Dashboard, DashboardError, DashboardRefused
 from raywarden.serve.decide import Snapshot, Version, not_let_in
+from raywarden.serve.timer import timer_name
 
 _CONFIGS = budget.Budget("Serve configs", 64 * MIB)
 
@@ -76,6 +77,15 @@ def observe(
         logs.warning(f"cannot check the Serve config: {error}")
         return snapshot, None
     return replace(snapshot, version=version, drift=drift), dashboard
+
+
+def read_timer(context: Context, service: Obj) -> Obj | None:
+    try:
+        return context.kube.get(REVISIONS, namespace_of(service), timer_name(service))
+    except KubeError as error:
+        if not error.is_refusal:
+            raise
+        return None
 
 
 def _find_head(context: Context, service: Obj) -> tuple[Obj, Obj] | None:

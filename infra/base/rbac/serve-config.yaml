@@ -35,6 +35,10 @@ rules:
   - apiGroups: [""]
     resources: [secrets, configmaps]
     verbs: [get]
+  # Time a drift, for longer than one pod lasts.
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [create, get, update, delete]
   # Report drift and repairs; patch raises a count.
   - apiGroups: [""]
     resources: [events]
