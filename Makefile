@@ -10,7 +10,8 @@ export GOMEMLIMIT ?= 2GiB
 test test-slow test-standalone test-manual test-all: export ETCD_UNSAFE_NO_FSYNC := true
 
 .PHONY: demo test test-quick test-all test-slow test-system test-release lint test-ray test-kuberay \
-	test-kuberay-current test-kuberay-oldest test-knative test-standalone test-manual operators soak bench events requirements
+	test-kuberay-current test-kuberay-oldest test-kuberay-newest test-knative test-flux test-image \
+	test-standalone test-manual operators soak bench image rules events requirements
 
 demo: .venv/.sandbox
 	@$(BIN)/raywarden demo
@@ -24,8 +25,8 @@ test-quick: .venv/.dev
 
 # Three at a time, the longest first: each spends much of its time waiting.
 test-all: test
-	$(MAKE) --jobs=3 --output-sync test-kuberay-current test-system test-knative test-kuberay-oldest \
-		test-standalone test-release test-slow test-ray test-manual
+	$(MAKE) --jobs=3 --output-sync test-kuberay-current test-knative test-system test-kuberay-oldest \
+		test-kuberay-newest test-image test-standalone test-release test-slow test-ray test-manual
 
 test-slow: .venv/.dev
 	$(BIN)/pytest -m slow
@@ -53,7 +54,7 @@ lint: .venv/.dev
 test-ray: .venv/.dev .venv-ray/.installed .venv-ray-2.9/.serve
 	$(BIN)/python -m tests.support.isolated $(BIN)/pytest tests/ray
 
-test-kuberay: test-kuberay-current test-kuberay-oldest
+test-kuberay: test-kuberay-current test-kuberay-oldest test-kuberay-newest
 
 test-kuberay-current: operators
 	$(BIN)/python -m tests.support.isolated $(BIN)/pytest tests/kuberay
@@ -63,6 +64,10 @@ test-kuberay-oldest: operators
 		tests/kuberay/test_any_version.py tests/kuberay/test_default_install.py \
 		tests/kuberay/test_evidence.py tests/kuberay/test_old_drain.py
 
+test-kuberay-newest: operators
+	KUBERAY=newest $(BIN)/python -m tests.support.isolated $(BIN)/pytest \
+		tests/kuberay/test_any_version.py tests/kuberay/test_default_install.py
+
 test-manual: operators
 	$(BIN)/python -m tests.support.helm
 	$(BIN)/python -m tests.support.isolated $(BIN)/pytest tests/manual
@@ -70,6 +75,14 @@ test-manual: operators
 test-knative: operators
 	$(BIN)/python -m tests.knative.prepare
 	$(BIN)/python -m tests.support.isolated $(BIN)/pytest tests/knative
+
+test-flux: .venv/.dev
+	$(BIN)/python -m tests.knative.prepare
+	$(BIN)/python -m tests.flux.build
+	$(BIN)/python -m tests.support.isolated $(BIN)/pytest tests/flux
+
+test-image: .venv/.dev
+	$(BIN)/pytest tests/image
 
 operators: .venv/.dev .venv-ray/.installed .venv-ray-2.9/.serve
 	$(BIN)/python -m tests.kuberay.versions
@@ -79,7 +92,18 @@ soak: .venv/.dev
 
 bench: operators
 	$(BIN)/python -m tests.support.etcd
+	$(BIN)/python -m tests.knative.prepare
 	$(BIN)/python -m tests.support.isolated $(BIN)/python -m tests.bench.run $(BENCH)
+
+IMAGE ?= raywarden
+# The first that answers. A docker command may have no daemon.
+ENGINE ?= $(shell for each in docker podman buildah; do $$each info >/dev/null 2>&1 && echo $$each && break; done)
+image:
+	$(or $(ENGINE),$(error make image needs docker, podman or buildah)) build --file infra/Dockerfile \
+		--tag $(IMAGE) $(if $(BASE),--build-arg BASE=$(BASE)) .
+
+rules: .venv/.dev
+	$(BIN)/python -m tests.support.generate_rules
 
 events: .venv/.dev
 	$(BIN)/python -m tests.support.capture_events

@@ -1,4 +1,4 @@
-# No image is published. Build one from the repository's root: docker build -f infra/Dockerfile .
+# No image is published. Build one: make image IMAGE=REPOSITORY:0.1.0
 image:
   repository: registry.example/raywarden
   # The chart's appVersion by default.

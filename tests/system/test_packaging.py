@@ -1,9 +1,8 @@
-"""The product as it is shipped: a wheel, a git URL, and the image's install steps."""
+"""The product as it is shipped: a wheel and a git URL. tests/image has the image."""
 
 import json
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -12,19 +11,10 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-import urllib3
-import yaml
 
 from raywarden.sandbox.files import ROOT
-from raywarden.sandbox.processes import LOOPBACK, Process, free_port, is_listening, wait_for
+from raywarden.sandbox.processes import Process, is_listening, wait_for
 from raywarden.sandbox.real.tools import find_tool
-
-BOTH_FAMILIES = """
-import os
-from raywarden.sandbox.processes import is_listening, wait_for
-for host in ("::1", "127.0.0.1"):
-    wait_for(lambda: is_listening(int(os.environ["PORT"]), host), host)
-"""
 
 
 def run(*command, **options):
@@ -69,73 +59,6 @@ def test_an_installed_copy_runs_the_demo_and_the_trial(tmp_path, origin, manual)
     # This one reads the bundled manifests.
     run(*command, cwd=tmp_path)
     assert manual.claims()
-
-
-def test_the_images_install_steps_give_functions_that_start(tmp_path, bare):
-    """No container engine is needed: each COPY and RUN is replayed in a clean environment."""
-    context, app = copy_of_the_project(tmp_path / "context"), tmp_path / "app"
-    venv.create(tmp_path / "venv", with_pip=True)
-    app.mkdir()
-    path = f"{tmp_path / 'venv/bin'}:{os.defpath}"
-    steps = re.findall(r"^([A-Z]+) (.*)$", (ROOT / "infra/Dockerfile").read_text(), re.MULTILINE)
-    admitted = (ROOT / ".dockerignore").read_text().split()
-    for instruction, rest in steps:
-        if instruction == "COPY":
-            *sources, target = rest.split()
-            for name in sources:
-                assert f"!{name.partition('/')[0]}" in admitted
-                (shutil.copytree if (context / name).is_dir() else shutil.copy)(
-                    context / name, app / target
-                )
-        elif instruction == "RUN":
-            # The bytecode of this machine's standard library is not the test's to write.
-            cache = {"PYTHONPYCACHEPREFIX": str(tmp_path / "pyc")} if "compileall" in rest else {}
-            run("sh", "-c", rest, cwd=app, env=os.environ | {"PATH": path} | cache)
-    image = dict(steps)
-    assert re.fullmatch(r"[1-9][0-9]*:[1-9][0-9]*", image["USER"])
-    assert list((tmp_path / "venv").rglob("raywarden/cleanup/__pycache__/*.pyc"))
-    assert run(tmp_path / "venv/bin/pip", "check").startswith("No broken requirements")
-
-    variables = dict(pair.split("=") for pair in shlex.split(image["ENV"])) | {
-        "HOME": str(tmp_path),
-        "PATH": path,
-    }
-    rendered = yaml.safe_load_all(bare.plane.kubectl("kustomize", ROOT / "infra/overlays/sandbox"))
-    for service in (each for each in rendered if each["kind"] == "Service"):
-        container, port = service["spec"]["template"]["spec"]["containers"][0], free_port()
-        env = variables | {
-            each["name"]: each["value"] for each in container["env"] if "value" in each
-        }
-        env |= {"HOST": LOOPBACK, "PORT": str(port), "KUBECONFIG": str(bare.plane.kubeconfig)}
-        process = Process(json.loads(image["CMD"]), tmp_path / "function.log", env, app)
-        process.start()
-        try:
-            process.wait_until(lambda port=port: is_listening(port))
-            probe = container["readinessProbe"]["httpGet"]["path"]
-            assert (
-                urllib3.request("GET", f"http://{LOOPBACK}:{port}{probe}", timeout=30).status == 200
-            )
-        finally:
-            process.kill()
-    # With no address given it listens on every one, so only where no network can reach it.
-    del env["HOST"]
-    client = shlex.join([sys.executable, "-c", BOTH_FAMILIES])
-    script = f"{shlex.join(json.loads(image['CMD']))} & exec {client}"
-    settings = [f"{name}={value}" for name, value in env.items()]
-    run(
-        sys.executable,
-        "-m",
-        "tests.support.isolated",
-        "env",
-        "-C",
-        app,
-        *settings,
-        "sh",
-        "-c",
-        script,
-        cwd=ROOT,
-    )
-    assert "Exit codes" in run("raywarden", "purge", "--help", env=variables)
 
 
 def test_the_sandbox_command_publishes_its_addresses_and_ends_every_child(tmp_path):

@@ -1,4 +1,4 @@
-# The chart, from your copy of this repository. Flux itself has not been run with it.
+# Your copy of this repository, with your image named in infra/overlays/default.
 apiVersion: source.toolkit.fluxcd.io/v1
 kind: GitRepository
 metadata: {name: raywarden, namespace: flux-system}
@@ -7,20 +7,28 @@ spec:
   ref: {branch: main}
   interval: 1h
 ---
-apiVersion: helm.toolkit.fluxcd.io/v2
-kind: HelmRelease
+# Flux tries everything in a dry run first, and Serving's dry run needs a function's account.
+# So this makes the accounts, once. Remove it together with the next.
+apiVersion: kustomize.toolkit.fluxcd.io/v1
+kind: Kustomization
+metadata: {name: raywarden-accounts, namespace: flux-system}
+spec:
+  sourceRef: {kind: GitRepository, name: raywarden}
+  path: ./infra/overlays/default
+  interval: 1h
+  prune: false
+  patches:
+    - target: {name: ".*"}
+      patch: "{kind: Any, metadata: {name: any, annotations: {kustomize.toolkit.fluxcd.io/ssa: Ignore}}}"
+    - target: {kind: "Namespace|ServiceAccount"}
+      patch: "{kind: Any, metadata: {name: any, annotations: {kustomize.toolkit.fluxcd.io/ssa: IfNotPresent}}}"
+---
+apiVersion: kustomize.toolkit.fluxcd.io/v1
+kind: Kustomization
 metadata: {name: raywarden, namespace: flux-system}
 spec:
-  releaseName: raywarden
-  targetNamespace: raywarden-system
-  storageNamespace: raywarden-system
-  install: {createNamespace: true}
+  dependsOn: [{name: raywarden-accounts}]
+  sourceRef: {kind: GitRepository, name: raywarden}
+  path: ./infra/overlays/default
   interval: 1h
-  chart:
-    spec:
-      chart: ./infra
-      reconcileStrategy: Revision
-      sourceRef: {kind: GitRepository, name: raywarden}
-  values:
-    image:
-      repository: registry.example/raywarden
+  prune: true
