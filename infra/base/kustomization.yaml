@@ -22,6 +22,7 @@ resources:
   - own-job-policy.yaml
   - worker-group-policy.yaml
   - broker.yaml
+  - checkpoints.yaml
   - probe.yaml
   - scan.yaml
   - services.yaml
@@ -36,3 +37,9 @@ configMapGenerator:
     literals:
       - RAYWARDEN_NAMESPACE=raywarden-system
       - RAYWARDEN_IMAGE=raywarden
+    options:
+      # Each change gives it a new name. The earlier revisions still start from the earlier one.
+      annotations:
+        argocd.argoproj.io/sync-options: Prune=false
+        argocd.argoproj.io/compare-options: IgnoreExtraneous
+        kustomize.toolkit.fluxcd.io/prune: disabled

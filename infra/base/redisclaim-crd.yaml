@@ -17,6 +17,9 @@ spec:
     - name: v1alpha1
       served: true
       storage: true
+      # Kubernetes 1.30 ignores this.
+      selectableFields:
+        - jsonPath: .spec.storageNamespace
       additionalPrinterColumns:
         - {name: Cluster-Namespace, type: string, jsonPath: .spec.cluster.namespace}
         - {name: Cluster, type: string, jsonPath: .spec.cluster.name}
@@ -148,6 +151,7 @@ spec:
                 observedGeneration: {type: integer, description: When observedHead last changed.}
                 observedHead: {type: string, description: A digest of the head's part of the spec.}
                 queued: {type: boolean, description: It takes turns with others on its server.}
+                routine: {type: boolean, description: The next look may wait for others.}
                 keyTTLSeconds: {type: integer, description: Set while the keys may carry a TTL.}
                 keyTTLFailed: {type: boolean, description: The TTL could not be renewed or cleared.}
                 serviceMissingSince: {type: string, format: date-time}

@@ -30,6 +30,14 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: raywarde
 subjects:
   - {kind: ServiceAccount, name: raywarden-serve-config, namespace: raywarden-system}
 ---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: raywarden-sweep-tenant
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: raywarden-sweep-tenant}
+subjects:
+  - {kind: ServiceAccount, name: raywarden-sweep, namespace: raywarden-system}
+---
 # It outlives an uninstall, as the uninstaller does, which deletes it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

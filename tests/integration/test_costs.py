@@ -1,5 +1,6 @@
 """What things cost, in requests, writes, connections and Jobs. Time is for `make bench`."""
 
+import re
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ from contextlib import ExitStack
 import pytest
 
 from raywarden.cleanup.handler import FinalizerCleanup
+from raywarden.cleanup.observe import fleet
 from raywarden.platform import names, shares
 from raywarden.platform.eventing.bus import new_event
 from raywarden.platform.kube import api
@@ -17,8 +19,9 @@ from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.standins import operator
 from raywarden.sweep.handler import Sweep
 from raywarden.worker_groups.handler import WorkerGroupGuard
-from tests.support.in_process import context_for, deliverer, revisit, watch_event
-from tests.support.tenant import Tenant, head_container
+from tests.support.functions import running_function
+from tests.support.in_process import SETTINGS, context_for, deliverer, revisit, watch_event
+from tests.support.tenant import Tenant, head_container, post
 
 QUOTAS = api.Resource("v1", "ResourceQuota", "resourcequotas")
 
@@ -42,12 +45,14 @@ def swept(tenant):
 
 def after_the_head(tenant, deliver, name, **settings):
     """The requests of the delivery that follows the head's end, and the objects that they gave."""
-    cluster, answers = tenant.start(name, wait=False, hold_head=True, **settings), []
+    cluster, answers = tenant.start(name, wait=False, **settings), []
     deliver(name)
     tenant.delete(name)
     deliver(name)
-    tenant.end_head(cluster)
-    tenant.claim_in(cluster, "Cleaning")
+    heads = deliver.context.index(fleet.HEADS, fleet.head_entry)
+    # Unless the head went before the index was filled.
+    wait_for(lambda: not tenant.get(api.PODS, name_of(cluster.head)), "the head to go")
+    wait_for(lambda: not heads.find(cluster.storage), "the watch")
     deliver.kube.requests.clear()
 
     def around(_method, _path, send):
@@ -56,7 +61,7 @@ def after_the_head(tenant, deliver, name, **settings):
         return answer
 
     deliver.kube.around = around
-    deliver(name)
+    deliver.handle(watch_event("delete", cluster.head))
     deliver.kube.around = lambda _method, _path, send: send()
     assert (tenant.exists(cluster), cluster.keys_left) == (False, set())
     return kinds(deliver.kube.requests), answers
@@ -68,7 +73,6 @@ def unhurried(monkeypatch):
     monkeypatch.setattr("raywarden.cleanup.decide.step._LONGEST_SILENT_WAIT", 200)
     monkeypatch.setattr("raywarden.cleanup.decide.checks._ANSWER_LASTS", 200)
     monkeypatch.setattr("raywarden.platform.kube.index._SHORT_WAIT", 30)
-    monkeypatch.setattr("raywarden.platform.kube.index._LONGEST_SILENCE", 60)
 
 
 @pytest.mark.parametrize("is_pinned", [False, True])
@@ -85,10 +89,38 @@ def test_a_timely_cleanup_makes_three_writes_and_reads_no_bystander(manual, unhu
     made, seen = after_the_head(manual, deliver, "second", storage=storage)
     writes = [each for each in made if not each.startswith("GET")]
     assert writes == ["POST events", "PATCH rayclusters", "DELETE redisclaims"]
-    assert len(made) <= 11, made
+    assert len(made) <= 6, made
     # Counting the clusters shows one of them.
     assert len([name for name in seen if name.startswith(("other", "token"))]) <= 2, seen
     wait_for(lambda: not manual.all(api.VIEWS), "the views to go with their clusters")
+
+
+def test_a_cold_function_imports_none_of_what_a_cleanup_does_not_need(manual, tmp_path):
+    cluster = manual.start(wait=False)
+    deliverer(manual)()
+    manual.end_head(cluster)
+    manual.delete("ray")
+    kubeconfig = manual.box.plane.kubeconfig_for(names.SYSTEM_NAMESPACE, names.STANDALONE_ACCOUNT)
+    variables = SETTINGS | {"KUBECONFIG": str(kubeconfig), "PYTHONPROFILEIMPORTTIME": "1"}
+    with running_function("finalizer_cleanup", tmp_path, **variables) as url:
+        wait_for(lambda: post(url, revisit(manual)) and not manual.exists(cluster), "the release")
+    log = (tmp_path / "finalizer_cleanup.log").read_text()
+    imported = re.findall(r"(?m)^import time: +[0-9].*\| +(\S+)$", log)
+    assert {"kubernetes", "redis"} <= set(imported)
+    unwanted = r"google\.(auth|oauth2|api_core)|grpc|oauthlib|requests|pydantic|rich|websocket"
+    unwanted += r"|opentelemetry\.(sdk\.)?metrics\."
+    assert [each for each in imported if re.match(unwanted, each)] == []
+    assert len(set(imported)) < 900
+
+
+def test_in_a_burst_no_view_is_written_until_a_revisit_asks(manual):
+    deliver, cluster = deliverer(manual), manual.start(wait=False)
+    deliver.handle._deleting.update(range(8))
+    deliver.handle(watch_event("add", cluster.body))
+    assert (len(manual.claims()), manual.all(api.VIEWS)) == (1, [])
+    assert (Function.FINALIZER_CLEANUP, "ray") in swept(manual)
+    deliver()
+    assert len(manual.all(api.VIEWS)) == 1
 
 
 def test_an_autoscalers_step_costs_no_request_and_no_revisit(manual):

@@ -2,15 +2,21 @@
 
 import threading
 
+import msgspec
 import pytest
+import urllib3
 
+from raywarden.cleanup.observe import fleet
 from raywarden.platform.kube import api
-from raywarden.platform.kube.index import Entry, Index
+from raywarden.platform.kube.checkpoints import PATH, Handover
+from raywarden.platform.kube.index import Checkpoint, Entry, Index
+from raywarden.platform.kube.mirror import Source
 from raywarden.platform.kube.objects import name_of, namespace_of, uid_of, version_of
 from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.standins import operator
-from tests.support.in_process import WatchedKube, deliverer
-from tests.support.tenant import RESUME, from_secret, head_container
+from raywarden.sweep.handler import Sweep
+from tests.support.in_process import WatchedKube, context_for, deliverer, see_off, watch_event
+from tests.support.tenant import HOLD, RESUME, from_secret, head_container
 
 
 @pytest.fixture(params=["works", "stalls", "breaks"])
@@ -109,10 +115,9 @@ def test_imports_are_read_again_when_a_head_starts(manual, deliver):
 def test_an_index_follows_more_than_a_page_without_listing_again(manual, monkeypatch):
     monkeypatch.setattr(api, "PAGE_SIZE", 3)
     monkeypatch.setattr("raywarden.platform.kube.index._SHORT_WAIT", 30)
-    monkeypatch.setattr("raywarden.platform.kube.index._LONGEST_SILENCE", 60)
     kube = WatchedKube(manual.kube)
     index = Index(
-        kube, api.RAY_CLUSTERS, "", lambda c: Entry(namespace_of(c), uid_of(c), "", name_of(c))
+        kube, Source(api.RAY_CLUSTERS), lambda c: Entry(namespace_of(c), uid_of(c), "", name_of(c))
     )
 
     def create(name):
@@ -128,3 +133,106 @@ def test_an_index_follows_more_than_a_page_without_listing_again(manual, monkeyp
     index.reach_present(version_of(create("h")))
     assert [each.name for each in index.find(manual.namespace)] == list("bcdefgh")
     assert len(kube.requests) == 1
+
+
+@pytest.fixture
+def warm(manual):
+    """A sweep, and a replica that has yet to load anything. `lists` are those of the fleet."""
+    context = context_for(manual.box, "sweep")
+    context.bus.send = lambda _: None
+    sweep, deliver = Sweep(context), deliverer(manual)
+    deliver.context.find_checkpoints = sweep.watched.checkpoints
+    deliver.lists, pages = [], deliver.kube.pages
+
+    def counted(resource, namespace="", **how):
+        deliver.lists += [] if namespace else [resource]
+        return pages(resource, namespace, **how)
+
+    deliver.kube.pages = counted
+    return sweep, deliver
+
+
+@pytest.mark.parametrize("sharer", [None, pinned, from_a_secret, imported])
+@pytest.mark.parametrize("is_older", [False, True], ids=["after the sweep", "before it"])
+def test_a_cold_replica_starts_from_the_sweeps_index(manual, warm, monkeypatch, sharer, is_older):
+    monkeypatch.setattr("raywarden.platform.kube.index._SHORT_WAIT", 30)
+    (sweep, deliver), storage = warm, f"{manual.namespace}-ray"
+    bystander = manual.manifest("bystander", address="")
+    manual.secret("token", token="x")
+    head_container(bystander)["envFrom"] = [{"secretRef": {"name": "token"}}]
+    manual.launch(bystander, wait=False, has_state=False)
+    leaving = manual.start(wait=False, storage=storage, annotations=RESUME)
+    deliverer(manual)()
+    if sharer and is_older:
+        manual.kube.create(api.RAY_CLUSTERS, sharer(manual, storage))
+    sweep.sweep()
+    # As if the sweep's own watches had stalled at this point.
+    frozen = sweep.watched.checkpoints()
+    deliver.context.find_checkpoints = lambda: frozen
+    manual.patch(api.RAY_CLUSTERS, "bystander", {"metadata": {"labels": {"a": "b"}}})
+    manual.delete("ray")
+    if sharer and not is_older:
+        manual.kube.create(api.RAY_CLUSTERS, sharer(manual, storage))
+    manual.end_head(leaving)
+    wait_for(lambda: deliver() and not manual.exists(leaving), "the release")
+    assert (leaving.keys_left, deliver.lists) == (leaving.keys if sharer else set(), [])
+    assert [path for _, path in deliver.kube.requests if path.endswith("/token")] == []
+
+
+def test_the_handover_is_sealed_and_nothing_else_is_taken_for_it(live, tenant):
+    cluster = tenant.start(storage=f"{tenant.namespace}-confidential")
+    context = context_for(live, "finalizer-cleanup")
+    if live.knative.standalone.revision:
+        pytest.skip("one process needs no handover")
+
+    def handed_over():
+        found = Handover(context.settings, context.kube).fetch()
+        return [e for each in found.values() for e in each.entries if e.key == cluster.storage]
+
+    wait_for(lambda: len(handed_over()) == 2, "the cluster and its head")
+    sealed = urllib3.request("GET", live.knative.functions["sweep"].urls[0] + PATH, timeout=30).data
+    assert cluster.storage.encode() not in sealed
+    for forged in (b"", sealed[:-1], msgspec.msgpack.encode({"pods": Checkpoint(1, 0, [], b"")})):
+        handover = Handover(context.settings, context.kube)
+        handover._download = lambda forged=forged: forged
+        assert handover.fetch() == {}
+
+
+@pytest.mark.parametrize("change", ["retain", "a second head", "its labels"])
+def test_what_changes_while_the_head_ends_is_seen(manual, change):
+    deliver, cluster = deliverer(manual), manual.start(wait=False, hold_head=True)
+    deliver()
+    deliver.handle(watch_event("update", manual.delete("ray")))
+    head, heads = name_of(cluster.head), deliver.context.index(fleet.HEADS, fleet.head_entry)
+    if change == "its labels":
+        manual.patch(api.PODS, head, {"metadata": {"labels": None}})
+    else:
+        if change == "retain":
+            manual.annotate("ray", "raywarden.dev/cleanup", "retain")
+        else:
+            operator.create_head(manual.kube, cluster.body, finalizers=[HOLD])
+        manual.end_head(cluster)
+        # A pod that went by its last finalizer is looked up again. One without is not.
+        heads.ended.put(uid_of(cluster.head), cluster.storage)
+    wait_for(lambda: head not in [e.name for e in heads.find(cluster.storage)], "the watch")
+    deliver.handle(watch_event("delete", cluster.head))
+    assert cluster.is_intact
+
+
+@pytest.mark.parametrize("is_selectable", [True, False], ids=["1.31", "1.30"])
+def test_a_sharers_claim_is_found_without_its_labels_whatever_its_name(manual, is_selectable):
+    storage, deliver = f"a=b,c!=\\{manual.namespace}", deliverer(manual)
+    kept = manual.start(
+        "kept", wait=False, storage=storage, annotations={"raywarden.dev/cleanup": "retain"}
+    )
+    leaving = manual.start(wait=False, storage=storage, annotations=RESUME)
+    deliver("kept", "ray")
+    see_off(manual, deliver, kept)
+    path = api.CLAIMS.path(deliver.context.settings.namespace, manual.claims("kept")[0].name)
+    manual.kube.request("PATCH", path, {"metadata": {"labels": None}})
+    with pytest.MonkeyPatch.context() as patch:
+        if not is_selectable:
+            # The API server refuses this as 1.30 refuses the real one.
+            patch.setattr("raywarden.cleanup.observe.users._STORAGE_FIELD", "spec.redis")
+        see_off(manual, deliver, leaving)
+    assert (leaving.is_intact, len(deliver.context.unselectable)) == (True, not is_selectable)

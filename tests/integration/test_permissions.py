@@ -34,10 +34,18 @@ IN_A_TENANTS_NAMESPACE = {
         "controllerrevisions": "get create update",
     }
     | READS_SETTINGS,
-    "serve-config": {"rayclusters": "get", "rayservices": "get", "pods": "list"} | READS_SETTINGS,
+    "serve-config": {
+        "rayclusters": "get",
+        "rayservices": "get",
+        "pods": "list",
+        "controllerrevisions": "get create update delete",
+    }
+    | READS_SETTINGS,
     "sweep": dict.fromkeys(
-        ("rayclusters", "rayservices", "pods", "controllerrevisions", "redisclaimviews"), "list"
-    ),
+        ("rayclusters", "rayservices", "pods", "controllerrevisions", "redisclaimviews"),
+        "list watch",
+    )
+    | READS_SETTINGS,
     "audit-ingress": {},
     "pubsub-publisher": {},
 }
@@ -73,7 +81,7 @@ def test_exactly_these_rights(bare, account):
     assert at_home.get("redisclaims") == {
         "finalizer-cleanup": "get list create update delete",
         "cleanup-deadline": "get list create update",
-        "sweep": "list",
+        "sweep": "list watch",
     }.get(account)
 
 

@@ -7,6 +7,7 @@ import json
 import random
 import runpy
 import sys
+import time
 from pathlib import Path
 
 import urllib3
@@ -15,9 +16,11 @@ from functions_framework._cli import _cli
 from raywarden.cleanup.decide import checks, kuberay_hold, step
 from raywarden.cleanup.model.snapshot import Snapshot
 from raywarden.cleanup.model.steps import Succeed
-from raywarden.platform.kube.api import Kube
+from raywarden.platform.kube.api import WATCH_SLACK, Kube, KubeError
 
 FAULT_RATE = 0.02
+# Of all watches. Each lasts from 4 to 15 s.
+WATCH_FAULTS = {None: 90, "stalls": 4, "drops all": 3, "expires": 3}
 
 
 def add_faults(switch):
@@ -33,6 +36,25 @@ def add_faults(switch):
         return urllib3.HTTPResponse(body, status=status)
 
     Kube.send = send
+
+
+def add_watch_faults(switch):
+    real_changes = Kube.changes
+
+    def changes(self, *arguments, **how):
+        (fault,) = random.choices(list(WATCH_FAULTS), list(WATCH_FAULTS.values()))
+        if not (fault and switch.exists()):
+            yield from real_changes(self, *arguments, **how)
+            return
+        with switch.with_name("watch-faults").open("a") as record:
+            print(fault, file=record)
+        if fault == "expires":
+            raise KubeError(410, "injected")
+        time.sleep(how["seconds"] + WATCH_SLACK * (fault == "stalls"))
+        if fault == "stalls":
+            raise KubeError(0, "injected")
+
+    Kube.changes = changes
 
 
 def take_out(rule):
@@ -64,6 +86,7 @@ def take_out(rule):
 if __name__ == "__main__":
     controls = Path(sys.argv.pop(1))
     add_faults(controls / "faults")
+    add_watch_faults(controls / "faults")
     if (controls / "without").exists():
         take_out((controls / "without").read_text())
     if "run" in sys.argv:

@@ -186,6 +186,9 @@ def soak(box, folder, *, seed, lives, with_faults=True, kind_of=mixed, at_once=A
                 f"a life ended early: {each.exception()!r}" for each in slots if each.exception()
             ]
             check_the_end(world, trap)
+        with suppress(FileNotFoundError):
+            told = (box.directory.parent / "watch-faults").read_text().splitlines()
+            world.counts.update(f"a watch {each}" for each in told)
         return world
 
 

@@ -33,6 +33,7 @@ due for its hourly read:
   step: Schedule
   changes:
     nextAttempt: '1970-01-12T14:34:40.000000Z'
+    routine: true
 at rest:
   step: Wait
 at rest, in the sweep:

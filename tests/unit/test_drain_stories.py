@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from raywarden.platform import names
 from raywarden.platform.names import Annotation
 from raywarden.ray.cluster_state import Node, Owners
-from raywarden.worker_groups.baseline import Baseline, read_baseline
+from raywarden.worker_groups.baseline import Baseline, read_baseline, watched_digest
 from raywarden.worker_groups.consent import DRAINING
 from raywarden.worker_groups.decide import decide, needs_a_look
 from raywarden.worker_groups.holds import QUIET_FOR, RAYLET_GRACE
@@ -127,9 +127,9 @@ def test_a_timeout_names_what_it_costs_and_goes_with_its_drain_but_the_hold_is_r
     assert "Last seen on a (actors keeper; tasks train)" in story.said[-1].message
     assert story.annotations[Annotation.DRAIN_TIMEOUT] == "1h"
     story.look(1000)
-    assert needs_a_look(story.cluster, story.baseline)
+    assert needs_a_look(story.cluster, watched_digest(story.cluster), story.baseline)
     assert story.look(a=DEAD) == ["a"]
-    assert not needs_a_look(story.cluster, story.baseline)
+    assert not needs_a_look(story.cluster, watched_digest(story.cluster), story.baseline)
 
 
 @pytest.mark.parametrize(

@@ -3,28 +3,34 @@
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
+from raywarden.cleanup.decide.record import with_all_recorded
+from raywarden.cleanup.decide.step import next_step
 from raywarden.cleanup.model.claim import Claim
 from raywarden.cleanup.model.claim_body import body_of
 from raywarden.cleanup.model.history import noting_heads_ended
 from raywarden.cleanup.model.views import view_digest
 from raywarden.platform import names
-from raywarden.platform.context import Context
+from raywarden.platform.names import Function
 from raywarden.platform.redis.addresses import Address
 from raywarden.platform.settings import Settings
 from raywarden.platform.times import format_time
 from raywarden.ray.fault_tolerance import State, head_digest
 from raywarden.sandbox.standins import operator
+from raywarden.sweep import outlines
 from raywarden.sweep.decide import Revisit, Survey, Urgency
-from raywarden.sweep.handler import Sweep
+from raywarden.sweep.pace import Backlog, Pace
 from raywarden.worker_groups.baseline import Baseline, revision_holding, watched_digest
+from tests.support import snapshots
+from tests.unit.test_decide import TABLE
 
 NOW = 1_000_000
 CLEANUP, DEADLINE, GUARD = "finalizer_cleanup", "cleanup_deadline", "worker_group_guard"
 
 
-def revisited(metadata, status, *, groups=("small-group",), head="head", is_gone=False):
-    cluster = operator.cluster_manifest("team", "ray", "redis")
+def outlined(metadata, status, *, groups=("small-group",), head="head", name="ray"):
+    cluster = operator.cluster_manifest("team", name, "redis")
     cluster["metadata"] |= {
         "uid": "uid",
         "generation": 1,
@@ -42,18 +48,31 @@ def revisited(metadata, status, *, groups=("small-group",), head="head", is_gone
             True,
         )
     claim["status"]["published"] = view_digest(Claim.read(claim), Settings())
-    survey = Survey(Settings(), NOW)
-    survey.add_claim(claim)
-    survey.add_baseline(revision_holding(Baseline([], watched_digest(cluster)), cluster, None))
-    if head:
-        owner = {"kind": "RayCluster", "name": "ray", "uid": "uid"}
-        identity = {"name": "head", "namespace": "team", "uid": head}
-        survey.add_head({"metadata": identity | {"ownerReferences": [owner]}})
+    baseline = revision_holding(Baseline([], watched_digest(cluster)), cluster, None)
+    owner = {"kind": "RayCluster", "name": name, "uid": "uid"}
+    identity = {"name": "head", "namespace": "team", "uid": head, "ownerReferences": [owner]}
+    heads = [outlines.of_head({"metadata": identity})] if head else []
     cluster["metadata"] |= metadata
-    cluster["spec"]["workerGroupSpecs"] = [{"groupName": name} for name in groups]
-    if not is_gone:
+    cluster["spec"]["workerGroupSpecs"] = [{"groupName": each} for each in groups]
+    known = [outlines.of_claim(claim)], heads, [outlines.of_baseline(baseline)]
+    return outlines.of_cluster(cluster), known
+
+
+def surveyed(*fleet, now=NOW, rested=None, is_gone=False):
+    survey = Survey(Settings(), now, rested)
+    for _, known in fleet:
+        survey.add(*known)
+    for cluster, _ in () if is_gone else fleet:
         survey.add_cluster(cluster)
-    return [revisit.function for revisit in survey.finish()]
+    return [revisit.function for revisit in survey.finish()], survey.resting
+
+
+def revisited(metadata, status, *, is_gone=False, **options):
+    """The same whether or not an earlier sweep found the cluster in line."""
+    changed = outlined(metadata, status, **options)
+    found = surveyed(changed, is_gone=is_gone)[0]
+    assert surveyed(changed, is_gone=is_gone, rested=surveyed(outlined({}, {}))[1])[0] == found
+    return found
 
 
 def deleted(ago):
@@ -71,6 +90,10 @@ def deleted(ago):
         ({"annotations": {"raywarden.dev/cleanup": "retain"}}, {}, {}, [CLEANUP]),
         ({"annotations": {"unrelated": "x"}}, {}, {}, []),
         ({}, {"nextAttempt": format_time(NOW)}, {}, [CLEANUP]),
+        ({}, {"nextAttempt": format_time(NOW - 599), "routine": True}, {}, []),
+        ({}, {"nextAttempt": format_time(NOW - 600), "routine": True}, {}, [CLEANUP]),
+        ({}, {"nextAttempt": "", "routine": True}, {}, [CLEANUP]),
+        ({"labels": {}}, {"nextAttempt": format_time(NOW), "routine": True}, {}, [CLEANUP]),
         ({}, {}, {"head": "new"}, [CLEANUP]),
         ({}, {}, {"groups": ()}, [GUARD]),
         (deleted(299), {}, {}, [CLEANUP]),
@@ -102,7 +125,7 @@ def turns(*groups, now=NOW):
             claim = body_of(noting_heads_ended(draft, NOW - 60), "home")
             claim["status"] |= {"phase": "Owed", "nextAttempt": format_time(NOW - 1)} | status
             claim["status"]["published"] = view_digest(Claim.read(claim), Settings())
-            survey.add_claim(claim)
+            survey.add([outlines.of_claim(claim)])
     return [revisit.name for revisit in survey.finish()]
 
 
@@ -129,8 +152,60 @@ def test_every_claim_gets_its_turn():
     assert len({name for (name,) in sweeps}) == 5
 
 
-def test_a_service_is_revisited_before_serving_can_stop_the_pod_that_times_its_drift():
-    sweep = Sweep(Context(Settings(serve_grace=240, serve_cache_expiry=240), None, None))
-    revisit = Revisit(Urgency.SERVE, names.Function.SERVE_CONFIG, "RayService", "team", "app")
-    sent = [second for second in range(0, 100, 15) if sweep._is_due(revisit, NOW + second)]
-    assert sent == [0, 30, 60, 90]
+def test_a_cluster_at_rest_is_not_judged_again_until_its_claim_is_due(monkeypatch):
+    cluster = outlined({}, {})
+    _, rested = surveyed(cluster)
+    monkeypatch.setattr("raywarden.sweep.decide.next_step", lambda *_: 1 / 0)
+    assert surveyed(cluster, rested=rested, now=NOW + 8) == ([], rested)
+    assert surveyed(cluster, rested=rested, now=NOW + 9) == ([CLEANUP], {})
+
+
+@pytest.mark.parametrize(("count", "sent"), [(99, 0), (100, 100)])
+def test_routine_looks_go_together(count, sent):
+    due = {"nextAttempt": format_time(NOW), "routine": True}
+    fleet = [outlined({}, due, name=f"ray-{number}") for number in range(count)]
+    assert len(surveyed(*fleet)[0]) == sent
+
+
+@pytest.mark.parametrize("name", [name for name, (known, _) in TABLE.items() if known.cluster])
+def test_an_outline_leads_to_the_step_that_the_whole_cluster_does(name):
+    def step_for(cluster):
+        known = replace(TABLE[name][0], cluster=cluster, manifest=None)
+        return type(next_step(with_all_recorded(known), snapshots.NOW))
+
+    whole = TABLE[name][0].cluster
+    assert step_for(outlines.of_cluster(whole).unpacked()) is step_for(whole)
+
+
+def test_an_outline_has_a_bound():
+    cluster = operator.cluster_manifest("team", "ray", "redis")
+    marks = {f"raywarden.dev/{number}": "x" * 1000 for number in range(1000)}
+    cluster["metadata"] |= {
+        "labels": marks,
+        "annotations": marks | {names.Annotation.DRAIN: "x" * 10**5},
+    }
+    cluster["spec"]["headGroupSpec"]["rayStartParams"] = marks
+    assert len(outlines.of_cluster(cluster).packed) < 5000
+
+
+def test_a_service_is_looked_at_often_after_a_change_and_then_with_all_the_others():
+    pace = Pace(Settings())
+    revisit = Revisit(Urgency.SERVE, Function.SERVE_CONFIG, "RayService", "team", "app")
+    sent = [second for second in range(30, 1000, 15) if pace.is_due(revisit, 3000 + second)]
+    assert sent == [30, 45, 60, 75, 105, 150, 300, 600, 900]
+    assert pace.is_due(revisit._replace(version="a new head"), 4000)
+
+
+@pytest.mark.parametrize(("count", "is_queued"), [(32, False), (33, True)])
+def test_revisits_count_as_queued_until_a_probe_behind_them_is_answered(count, is_queued):
+    backlog, function = Backlog(), Function.FINALIZER_CLEANUP
+    *first, later = (Revisit(Urgency.DUE, function, "", "", str(n)) for n in range(count + 1))
+    assert backlog.follow(first) == [(function, 1)] * is_queued
+    # The first probe may have been lost.
+    assert backlog.follow([later]) == [(function, 2)] * is_queued
+    backlog.passed(Function.CLEANUP_DEADLINE, 2)
+    assert set(map(backlog.has, first)) == {is_queued}
+    backlog.passed(function, 1)
+    assert (any(map(backlog.has, first)), backlog.has(later)) == (False, is_queued)
+    backlog.passed(function, 2)
+    assert (backlog.has(later), backlog.follow([])) == (False, [])

@@ -1,9 +1,12 @@
 """The two cleanup functions. An event only says which cluster or owner to look at."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from cloudevents.http import CloudEvent
+from msgspec.structs import replace
 
 from raywarden.audit.record import AuditRecord
 from raywarden.audit.signature import Signer
@@ -11,9 +14,11 @@ from raywarden.cleanup.apply.publish import serve_request
 from raywarden.cleanup.apply.results import record_deleter
 from raywarden.cleanup.apply.store import refile
 from raywarden.cleanup.decide.step import deadline_step, record_step, urgent_step
+from raywarden.cleanup.model import Snapshot
 from raywarden.cleanup.model.jobs import ending_of
 from raywarden.cleanup.model.wishes import recorded_annotations
-from raywarden.cleanup.observe.step import claimed_names, cluster_names, observe
+from raywarden.cleanup.observe.fleet import fill_indexes
+from raywarden.cleanup.observe.step import Paused, claimed_names, cluster_names, observe
 from raywarden.cleanup.reconcile import reconcile, reconcile_owner, release_despite_dry_run
 from raywarden.cleanup.scan import Scan
 from raywarden.platform import logs, names
@@ -43,6 +48,7 @@ from raywarden.platform.kube.objects import (
     text,
     true_condition,
     uid_of,
+    version_of,
 )
 from raywarden.platform.memo import Memo
 from raywarden.platform.times import DAY
@@ -50,6 +56,8 @@ from raywarden.ray.fault_tolerance import head_digest, loses_its_volume, may_nam
 from raywarden.ray.job_attempts import Attempt, attempt_on
 
 _FINISHED = "finished"
+# This many deletions at once in one replica are a burst.
+_BURST = 8
 
 
 def _fingerprint(cluster: Obj) -> str:
@@ -81,6 +89,8 @@ class FinalizerCleanup:
         self._turns = Turns(self._can_skip)
         # By UID: each object as it was when last brought in line.
         self._handled: Memo[str] = Memo(20_000, DAY)
+        self._paused: Memo[Paused] = Memo(1000, 60)
+        self._deleting: set[int] = set()
 
     def __call__(self, event: CloudEvent) -> None:
         if namespace := departing_namespace(event.get_attributes(), event.data):
@@ -138,7 +148,7 @@ class FinalizerCleanup:
     def _take_turn(self, hint: Hint) -> None:
         def work() -> None:
             with logs.bound(cluster=f"{hint.namespace}/{hint.name}"):
-                until_fresh(lambda: self._reconcile(hint.namespace, hint.name))
+                until_fresh(lambda: self._reconcile(hint))
 
         is_done = self._turns.run((hint.namespace, hint.name), hint, work)
         if not is_done and hint.kind == "RayCluster" and hint.cause is not Cause.DELETE:
@@ -175,18 +185,37 @@ class FinalizerCleanup:
             return True
         return self._handled.get(uid) == (_FINISHED if is_leaving else _fingerprint(payload))
 
-    def _reconcile(self, namespace: str, name: str) -> None:
-        snapshot = observe(self._context, namespace, name)
+    def _reconcile(self, hint: Hint) -> None:
+        key = namespace, name = hint.namespace, hint.name
+        paused = self._paused.get(key) if hint.kind == "Pod" else None
+        self._paused.drop(key)
+        snapshot = observe(self._context, namespace, name, paused)
         uid = uid_of(snapshot.cluster)
         self._handled.drop(uid)
-        has_news = partial(self._turns.has_news, (namespace, name))
-        snapshot = reconcile(self._context, snapshot, has_news=has_news)
+        with self._counting(snapshot) as is_burst:
+            # What is put off is asked for by a revisit.
+            snapshot = replace(snapshot, is_hurried=is_burst and hint.cause is not Cause.REVISIT)
+            snapshot = reconcile(
+                self._context, snapshot, has_news=partial(self._turns.has_news, key)
+            )
+        if snapshot.waits_only_for_pods:
+            self._paused.put(key, Paused(snapshot.claims[0], version_of(snapshot.cluster)))
+            fill_indexes(self._context)
         release_despite_dry_run(self._context, namespace, name)
         is_settled = {claim.status.settled for claim in snapshot.own_claims} == {True}
         if snapshot.cluster and snapshot.is_live and not snapshot.refusal:
             self._handled.put(uid, _fingerprint(snapshot.cluster))
         elif is_settled and not snapshot.is_waiting:
             self._handled.put(uid, _FINISHED)
+
+    @contextmanager
+    def _counting(self, snapshot: Snapshot) -> Iterator[bool]:
+        if snapshot.is_waiting:
+            self._deleting.add(threading.get_ident())
+        try:
+            yield len(self._deleting) >= _BURST
+        finally:
+            self._deleting.discard(threading.get_ident())
 
     def _reconcile_owner(self, hint: Hint, visit: Callable[[Hint], None]) -> None:
         def once() -> None:

@@ -17,14 +17,15 @@ from raywarden.platform.kube.api import (
     SERVICES,
     Kube,
     KubeError,
-    Resource,
     Stale,
     connect,
 )
 from raywarden.platform.kube.environment import Lookup
-from raywarden.platform.kube.index import Entry, Index
+from raywarden.platform.kube.index import Checkpoint, Entry, Index
+from raywarden.platform.kube.mirror import Source
 from raywarden.platform.kube.objects import Obj, mapping
 from raywarden.platform.kube.service_links import service_variables
+from raywarden.platform.memo import Memo
 from raywarden.platform.names import Function, is_object_name
 from raywarden.platform.redis.visits import Visits
 from raywarden.platform.settings import Settings
@@ -44,13 +45,19 @@ class Context:
         self.kube = kube.as_dry_run() if settings.dry_run else kube
         self.recorder = Recorder(self.kube, bus)
         self.visits = Visits()
-        self._indexes: dict[Resource, Index] = {}
+        # By the resource's plural, from whoever keeps the fleet's indexes warm.
+        self.find_checkpoints: Callable[[], dict[str, Checkpoint]] = dict
+        # What this API server has lately refused to select by.
+        self.unselectable: Memo[bool] = Memo(4, 600)
+        self._indexes: dict[Source, Index] = {}
 
-    def index(
-        self, resource: Resource, labels: str, summarise: Callable[[Obj], Entry | None]
-    ) -> Index:
+    def index(self, source: Source, summarise: Callable[[Obj], Entry | None]) -> Index:
         """The same one each time. It costs nothing until it is asked."""
-        return self._indexes.setdefault(resource, Index(self.kube, resource, labels, summarise))
+        if source not in self._indexes:
+            find, plural = self.find_checkpoints, source.resource.plural
+            made = Index(self.kube, source, summarise, lambda: find().get(plural))
+            self._indexes.setdefault(source, made)
+        return self._indexes[source]
 
     def revisit(
         self, function: Function, namespace: str, name: str, kind: str = "RayCluster"

@@ -74,8 +74,16 @@ def may_name_redis(cluster: Obj, *, by_import: bool = True) -> bool:
     return is_named or (by_import and bool(entries(container, "envFrom")))
 
 
+class Outlined(Obj):
+    """A cluster whose templates have been left out, but for their digest."""
+
+    head: str
+
+
 def head_digest(cluster: Obj) -> str:
     """Changes with the part of the spec that the head's Redis settings come from."""
+    if isinstance(cluster, Outlined):
+        return cluster.head
     keys = ("gcsFaultToleranceOptions", "headGroupSpec", "rayVersion", "managedBy")
     return digest(*(dig(cluster, "spec", key) for key in keys), length=16)
 

@@ -39,11 +39,13 @@ def assemble(settings: Settings, kube: Kube) -> Dispatcher:
         return Context(settings, kube, LocalBus(dispatcher))
 
     own = context()
+    sweep = Sweep(own)
     # The answer to a probe is a write.
-    sweep = Sweep(own) if kube.dry_run else DeliveryWatch(own, Sweep(own))
-    dispatcher.subscribe(Function.SWEEP, event_endpoint(sweep))
+    probed = sweep if kube.dry_run else DeliveryWatch(own, sweep)
+    dispatcher.subscribe(Function.SWEEP, event_endpoint(probed))
     for name, handler in _HANDLERS.items():
         own = context()
+        own.find_checkpoints = sweep.watched.checkpoints
         dispatcher.subscribe(name, event_endpoint(subscriber(name, own, handler(own))))
     if settings.pubsub_topic:
         dispatcher.subscribe(Function.PUBSUB_PUBLISHER, event_endpoint(PubSubPublisher(settings)))

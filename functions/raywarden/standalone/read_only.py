@@ -14,7 +14,9 @@ class ReadOnly(Kube):
     def as_dry_run(self) -> Kube:
         return self
 
-    def send(self, method: str, path: str, body: object = None, **how: Any) -> urllib3.HTTPResponse:
+    def send(
+        self, method: str, path: str, body: object = None, **how: Any
+    ) -> urllib3.BaseHTTPResponse:
         if method != "GET":
             raise KubeError(403, f"a dry run sends no {method}")
         return super().send(method, path, body, **how)

@@ -58,10 +58,11 @@ def is_guarded(cluster: Obj) -> bool:
     return not (is_deleting(cluster) or is_managed_elsewhere(cluster))
 
 
-def needs_a_look(cluster: Obj, baseline: Baseline | None) -> bool:
+def needs_a_look(cluster: Obj, watched: str, baseline: Baseline | None) -> bool:
+    """`watched` is the whole cluster's `watched_digest`, so this one need have no groups."""
     if not is_guarded(cluster):
         return False
-    if baseline is None or baseline.watched != watched_digest(cluster):
+    if baseline is None or baseline.watched != watched:
         return True
     is_busy = baseline.is_busy or _has_holds(cluster, baseline)
     return baseline.is_settling or is_busy or bool(_marks(cluster, baseline, baseline, []))

@@ -51,7 +51,7 @@ def observe(
         if version_of(kube.get(RAY_CLUSTERS, namespace, name)) != version_of(cluster):
             raise Stale(409, "the cluster changed while it was read")
         baseline = None
-    if not needs_a_look(cluster, baseline):
+    if not needs_a_look(cluster, watched_digest(cluster), baseline):
         return Snapshot(cluster, revision, baseline, None, started), None
 
     # After a removal no pod may be missed. A look for old strays can do with the cache.

@@ -53,7 +53,7 @@ def refresh(snapshot: Snapshot, claim: Claim, now: float) -> Step:
 
     error = expiry.error(facts)
     # The clock's fraction of a second spreads a fleet's claims over twelve minutes.
-    interval = HOUR * (0.8 + 0.2 * (now % 1))
+    interval = hourly = HOUR * (0.8 + 0.2 * (now % 1))
     if claim.status.key_ttl or policy.key_ttl:
         longest = 60 if error else min(interval, (claim.status.key_ttl or HOUR) / 6)
         interval = growing_interval(claim.time_in_phase(now), most=longest)
@@ -69,7 +69,9 @@ def refresh(snapshot: Snapshot, claim: Claim, now: float) -> Step:
     noted = claim.having(key_ttl_failed=bool(error)).with_error(
         error or str(snapshot.problem or risk)
     )
-    return steps.Schedule(noted.due_at(now + preflight.interval(snapshot, claim, now, interval)))
+    interval = preflight.interval(snapshot, claim, now, interval)
+    is_routine = interval == hourly and not (claim.status.key_ttl or policy.key_ttl)
+    return steps.Schedule(noted.due_at(now + interval).having(routine=is_routine))
 
 
 def _meet_peers(

@@ -149,7 +149,8 @@ def _advance(snapshot: Snapshot, claims: list[Claim], now: float) -> Step | None
             continue
         # A deletion that ends within seconds is not worth showing, or its write.
         is_brief = claim.status.phase is Phase.CLEANING and not claim.status.is_wait_reported
-        if not is_brief and claim.status.published != view_digest(claim, snapshot.settings):
+        can_wait = is_brief or snapshot.is_hurried
+        if not can_wait and claim.status.published != view_digest(claim, snapshot.settings):
             return steps.Publish(claim)
         if claim.is_unsaved:
             return steps.Store(claim)
@@ -158,9 +159,8 @@ def _advance(snapshot: Snapshot, claims: list[Claim], now: float) -> Step | None
 
 def _announce_wait(snapshot: Snapshot, now: float) -> Step | None:
     has_lasted = now - (deleted_at(snapshot.cluster) or now) >= _LONGEST_SILENT_WAIT
-    if not (snapshot.is_waiting and has_lasted and now < snapshot.deadline) or _is_on_course(
-        snapshot, now
-    ):
+    is_news = snapshot.is_waiting and has_lasted and now < snapshot.deadline
+    if not is_news or snapshot.is_hurried or _is_on_course(snapshot, now):
         return None
     is_told = any(claim.status.is_wait_reported for claim in snapshot.own_claims)
     for claim in (each for each in snapshot.own_claims if not each.status.is_wait_reported):

@@ -199,7 +199,9 @@ class Claim(Struct, frozen=True):
         return self.status.last_error and (self.status.public_error or self.status.last_error)
 
     def due_at(self, instant: float) -> Self:
-        return self.having(next_attempt=format_time(instant, precise=True), queued=False)
+        return self.having(
+            next_attempt=format_time(instant, precise=True), queued=False, routine=False
+        )
 
 
 def claim_name(cluster: Obj, state: State) -> str:

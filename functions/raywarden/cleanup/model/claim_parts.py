@@ -155,6 +155,8 @@ class Status(Stored, frozen=True):
     next_attempt: str = ""
     # That attempt waits until the server answers, or has room for a Job.
     queued: bool = False
+    # Nothing calls for the next look but the hour, so it may wait for others.
+    routine: bool = False
     deleted_by: str = ""
     route: str = ""
     # Waiting cannot help, and a Warning is due before the cluster's release.

@@ -13,7 +13,7 @@ from raywarden.cleanup.model.history import own_heads
 from raywarden.cleanup.model.jobs import JobReport, NoJob, ProbeJob, recent_job_names
 from raywarden.cleanup.model.policy import Policy, decide_policy
 from raywarden.cleanup.model.sharers import Sharer, User
-from raywarden.cleanup.model.steps import Report, Step
+from raywarden.cleanup.model.steps import DeletePods, Report, Step
 from raywarden.cleanup.model.wishes import recorded_annotations
 from raywarden.platform import names
 from raywarden.platform.kube.environment import Unreadable
@@ -112,6 +112,8 @@ class Snapshot(Struct, frozen=True):
     has_namesakes: bool | None = None
     # Why the API server would not store a claim.
     refusal: str = ""
+    # Many deletions are waiting, so what only informs is left for later.
+    is_hurried: bool = False
     learnt: dict[str, Facts] = {}
     done: frozenset[tuple[object, ...]] = frozenset()
 
@@ -128,6 +130,18 @@ class Snapshot(Struct, frozen=True):
         """Deleted, and held by a finalizer that is raywarden's to remove."""
         is_ours = self.own_claims or is_our_business(self.cluster or {}, self.settings)
         return bool(is_deleting(self.cluster) and is_held(self.cluster) and is_ours)
+
+    @property
+    def waits_only_for_pods(self) -> bool:
+        """With one claim, and no pod but its own, which have all been told to go."""
+        if not (self.is_waiting and len(self.claims) == len(self.own_claims) == 1):
+            return False
+        is_asked = DeletePods().identity in self.done or all(map(is_deleting, self.pods))
+        are_plain = self.owned_pods == list(self.pods) and not any(
+            map(kuberay_job.is_its_pod, self.pods)
+        )
+        claim = self.claims[0]
+        return bool(is_asked and are_plain and claim.spec.head_pods and not claim.is_unsaved)
 
     @property
     def needs_claim(self) -> bool:

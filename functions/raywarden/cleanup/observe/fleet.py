@@ -2,7 +2,7 @@
 
 It is read from each spec, so no label that a tenant can write hides a cluster.
 
-A paged list fills a replica's index at its first deletion, and a watch keeps it current. Before
+A replica's index starts from the sweep's, or else from a list, and a watch keeps it current. Before
 each answer the watch must have seen the deleted cluster's latest change, and as many clusters as
 the API server now counts; or, once that cluster is gone, the present resourceVersion. For heads it
 is the latest change of the cluster, or else of its claim. After 6 s without that, the objects are
@@ -15,6 +15,7 @@ A storage namespace from a Secret or a ConfigMap is read for each answer.
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
+from typing import Any
 
 import msgspec
 
@@ -24,7 +25,8 @@ from raywarden.platform import names
 from raywarden.platform.context import Context
 from raywarden.platform.kube.api import PODS, RAY_CLUSTERS
 from raywarden.platform.kube.environment import Environment, Lookup, Unreadable
-from raywarden.platform.kube.index import Entry, Index
+from raywarden.platform.kube.index import Entry, Filed
+from raywarden.platform.kube.mirror import Source
 from raywarden.platform.kube.objects import (
     Obj,
     entries,
@@ -47,7 +49,10 @@ from raywarden.ray.head_settings import Head
 
 # Keys for what a spec alone does not tell. No storage namespace holds an '@'.
 _IN_A_SECRET = "@secret"
-_PERHAPS_IMPORTED = "@import"
+PERHAPS_IMPORTED = "@import"
+
+CLUSTERS = Source(RAY_CLUSTERS, watch_lasts=4)
+HEADS = Source(PODS, names.HEAD_SELECTOR, watch_lasts=4)
 
 
 class _NotInTheSpec(Exception):
@@ -57,10 +62,10 @@ class _NotInTheSpec(Exception):
 def read_users(context: Context, snapshot: Snapshot, claim: Claim) -> tuple[User, ...]:
     """Besides the claim's own cluster. One whose settings cannot be read counts by its claims."""
     own = snapshot.cluster_of(claim)
-    clusters = context.index(RAY_CLUSTERS, "", _summarise_cluster)
+    clusters = context.index(CLUSTERS, cluster_entry)
     clusters.reach_present(version_of(own))
     # A head may have outlived its cluster or an edit of it, or have been restored without it.
-    heads = context.index(PODS, names.HEAD_SELECTOR, _summarise_head)
+    heads = context.index(HEADS, head_entry)
     heads.reach(version_of(own or claim.stored) or "0")
     lookup_in, users = cache(context.lookup), list[User]()
     for resource, index in ((RAY_CLUSTERS, clusters), (PODS, heads)):
@@ -72,6 +77,19 @@ def read_users(context: Context, snapshot: Snapshot, claim: Claim) -> tuple[User
             if obj := context.kube.get(resource, entry.namespace, entry.name):
                 users += _as_user(context, obj, claim, lookup_in(entry.namespace))
     return tuple(users)
+
+
+def fill_indexes(context: Context) -> None:
+    context.index(CLUSTERS, cluster_entry).fill()
+    context.index(HEADS, head_entry).fill()
+
+
+def has_seen_heads_end(context: Context, claim: Claim) -> bool:
+    """Whether the watch saw each recorded head go, and shows no other that might be the claim's."""
+    heads, spec = context.index(HEADS, head_entry), claim.spec
+    ended = {heads.ended.get(head.uid) for head in spec.head_pods}
+    is_over = heads.is_live and ended == {spec.storage_namespace}
+    return is_over and not heads.find(spec.storage_namespace)
 
 
 def _as_user(context: Context, obj: Obj, claim: Claim, lookup: Lookup) -> Iterator[User]:
@@ -91,25 +109,28 @@ def _as_user(context: Context, obj: Obj, claim: Claim, lookup: Lookup) -> Iterat
                 yield User(cluster, state, heads)
 
 
-def _importers(index: Index, lookup_in: Callable[[str], Lookup]) -> Iterator[Entry]:
+def _importers(index: Filed[Any], lookup_in: Callable[[str], Lookup]) -> Iterator[Entry]:
     """Most import something else. They are asked again when their head next starts."""
-    for entry in index.find(_PERHAPS_IMPORTED):
-        imported = Environment(msgspec.json.decode(entry.detail), {}, lookup_in(entry.namespace))
-        try:
-            names_redis = imported.get(ADDRESS_VARIABLE) is not None
-        except Unreadable:
-            names_redis = False
-        if names_redis:
+    for entry in index.find(PERHAPS_IMPORTED):
+        if imports_redis(entry, lookup_in(entry.namespace)):
             yield entry
         else:
             index.dismiss(entry)
 
 
-def _summarise_cluster(cluster: Obj) -> Entry | None:
+def imports_redis(entry: Entry, lookup: Lookup) -> bool:
+    try:
+        imported = Environment(msgspec.json.decode(entry.detail), {}, lookup)
+        return imported.get(ADDRESS_VARIABLE) is not None
+    except Unreadable:
+        return False
+
+
+def cluster_entry(cluster: Obj) -> Entry | None:
     return _summarise(cluster, cluster)
 
 
-def _summarise_head(pod: Obj) -> Entry | None:
+def head_entry(pod: Obj) -> Entry | None:
     return _summarise(pod, cluster_behind(pod))
 
 
@@ -123,7 +144,7 @@ def _summarise(obj: Obj, cluster: Obj) -> Entry | None:
         return None
     except _NotInTheSpec:
         is_named = uses_redis(cluster) or may_name_redis(cluster, by_import=False)
-        key = _IN_A_SECRET if is_named else _PERHAPS_IMPORTED
+        key = _IN_A_SECRET if is_named else PERHAPS_IMPORTED
         statuses = entries(obj, "status", "containerStatuses")
         starts = [text(each, "state", "running", "startedAt") for each in statuses]
         imports = entries(first_container(head_pod_spec(cluster)), "envFrom")

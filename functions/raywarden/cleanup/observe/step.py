@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 from itertools import islice
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -12,8 +13,8 @@ from raywarden.cleanup.model.claim_body import owner_selector
 from raywarden.cleanup.model.jobs import JobReport, ProbeJob, ending_of, judge_job, probe_job_name
 from raywarden.cleanup.model.snapshot import RedisService
 from raywarden.cleanup.observe.credentials import Keyring, sign_in
-from raywarden.cleanup.observe.fleet import read_users
-from raywarden.cleanup.observe.lookups import look_up, with_pods
+from raywarden.cleanup.observe.fleet import has_seen_heads_end, read_users
+from raywarden.cleanup.observe.lookups import look_up, with_cluster, with_pods
 from raywarden.cleanup.observe.manifest import selector_digest, with_manifest, with_namespaces
 from raywarden.cleanup.observe.users import has_namesakes, with_peers, with_sharers
 from raywarden.cleanup.routes.direct import DIRECT_FAILURES, Session
@@ -50,10 +51,28 @@ from raywarden.ray.head_settings import Head
 from raywarden.ray.kuberay_job import KubeRayJob, Stage
 
 
-def observe(context: Context, namespace: str, name: str) -> Snapshot:
-    snapshot = with_pods(context, look_up(context, namespace, name))
+class Paused(NamedTuple):
+    """A deletion that waited for nothing but its head, and the version of its cluster then."""
+
+    claim: Claim
+    version: str
+
+
+def observe(context: Context, namespace: str, name: str, paused: Paused | None = None) -> Snapshot:
+    resumed = paused and _resume(context, paused)
+    snapshot = resumed or with_pods(context, look_up(context, namespace, name))
     snapshot = with_all_recorded(with_manifest(context, with_namespaces(context, snapshot)))
     return replace(snapshot, kuberay=_kuberay_job(context, snapshot))
+
+
+def _resume(context: Context, paused: Paused) -> Snapshot | None:
+    """The claim is taken as from any cache: a purge confirms it, and a write is guarded."""
+    if not has_seen_heads_end(context, paused.claim):
+        return None
+    ref = paused.claim.spec.cluster
+    known = Snapshot(context.settings, ref.namespace, ref.name, claims=(paused.claim,))
+    snapshot = with_cluster(context, known)
+    return snapshot if version_of(snapshot.cluster) == paused.version else None
 
 
 def read(

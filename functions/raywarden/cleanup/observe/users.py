@@ -29,9 +29,16 @@ from raywarden.cleanup.observe.lookups import look_up, with_cluster, with_pods
 from raywarden.cleanup.observe.manifest import draft_claim
 from raywarden.cleanup.routes.direct import DIRECT_FAILURES
 from raywarden.platform.context import Context
-from raywarden.platform.kube.api import CLAIMS, Stale
+from raywarden.platform.kube.api import CLAIMS, KubeError, Stale, field_is
 from raywarden.platform.kube.environment import Unreadable
-from raywarden.platform.kube.objects import created_at, is_deleting, is_owned_by, uid_of, version_of
+from raywarden.platform.kube.objects import (
+    Obj,
+    created_at,
+    is_deleting,
+    is_owned_by,
+    uid_of,
+    version_of,
+)
 from raywarden.platform.redis.addresses import Address
 from raywarden.platform.settings import RouteChoice
 from raywarden.ray.fault_tolerance import State, uses_redis
@@ -41,6 +48,7 @@ from raywarden.ray.pods import list_pods
 
 # For a cluster whose address cannot be read. It may be any server, and is never dialled.
 _ANYWHERE = Address("unknown.invalid", 6379)
+_STORAGE_FIELD = "spec.storageNamespace"
 
 
 def read_peers(context: Context, claim: Claim, *, confirms: bool = False) -> tuple[Claim, ...]:
@@ -49,14 +57,7 @@ def read_peers(context: Context, claim: Claim, *, confirms: bool = False) -> tup
     `confirms` proves without a write that the claim was read as it now stands, as were the others.
     """
     spec = claim.spec
-    kube, home = context.kube, context.settings.namespace
-    labels = storage_selector(spec.storage_namespace)
-    # First, or one that gets its labels back in between would be in neither list.
-    bodies = kube.cached_after(CLAIMS, claim.stored, labels=UNFILED, namespace=home)
-    if confirms:
-        bodies += kube.scan(CLAIMS, home, labels=labels)
-    else:
-        bodies += kube.cached_after(CLAIMS, claim.stored, labels=labels, namespace=home)
+    bodies = _on_storage(context, claim, is_consistent=confirms)
     found = {each.name: each for each in map(Claim.read, bodies)}
     own = found.get(claim.name)
     if confirms and not (own and version_of(own.stored) == version_of(claim.stored)):
@@ -65,6 +66,25 @@ def read_peers(context: Context, claim: Claim, *, confirms: bool = False) -> tup
         each for each in found.values() if each.spec.storage_namespace == spec.storage_namespace
     )
     return tuple(peer for peer in alike if may_share(claim, peer))
+
+
+def _on_storage(context: Context, claim: Claim, *, is_consistent: bool) -> list[Obj]:
+    kube, home, storage = context.kube, context.settings.namespace, claim.spec.storage_namespace
+
+    def select(labels: str = "", fields: str = "") -> list[Obj]:
+        if is_consistent and labels != UNFILED:
+            return list(kube.scan(CLAIMS, home, labels=labels, fields=fields))
+        return kube.cached_after(CLAIMS, claim.stored, labels=labels, fields=fields, namespace=home)
+
+    if not context.unselectable.get(_STORAGE_FIELD):
+        try:
+            return select(fields=field_is(_STORAGE_FIELD, storage))
+        except KubeError as error:
+            if error.status != 400:
+                raise
+            context.unselectable.put(_STORAGE_FIELD, True)
+    # On Kubernetes 1.30. In this order, or one that gets its labels back would be in neither list.
+    return select(UNFILED) + select(storage_selector(storage))
 
 
 def with_peers(context: Context, snapshot: Snapshot, claim: Claim) -> Snapshot:

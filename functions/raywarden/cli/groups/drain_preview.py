@@ -61,7 +61,7 @@ def _list(context: Context, path: str, state: str, token: str) -> list[Obj]:
     headers = {"x-ray-authorization": f"Bearer {token}"} if token else {}
     try:
         response = context.kube.send(
-            "GET", path, query=query | {"limit": str(_LIMIT)}, headers=headers, stream=True
+            "GET", path, query=query | {"limit": str(_LIMIT)}, headers=headers, stream_for=20
         )
         with response:
             body = response.read(LARGEST_REPLY)

@@ -10,7 +10,6 @@ from typing import Any
 
 import click
 import msgspec
-from kubernetes import config
 
 from raywarden.cleanup.model.claim import Claim
 from raywarden.platform import logs, names
@@ -23,6 +22,7 @@ from raywarden.platform.kube.api import (
     VIEWS,
     Kube,
     KubeError,
+    config,
     connect,
 )
 from raywarden.platform.kube.knative import KNATIVE_SERVICES
@@ -97,7 +97,7 @@ class Connection:
         return namespace_of(self.config_map or self.read_config_map()) or names.SYSTEM_NAMESPACE
 
     def read_config_map(self) -> Obj | None:
-        home = os.environ.get("RAYWARDEN_NAMESPACE")
+        home = os.environ.get("RAYWARDEN_NAMESPACE") or namespace_of(self.workload)
         # Kustomize gives it a new name with each change, so the one in use is the sweep's.
         container = first_container(mapping(self.workload, "spec", "template", "spec"))
         with suppress(KubeError):

@@ -38,6 +38,7 @@ class DeliveryWatch:
         elif not is_for(Function.SWEEP, event):
             logs.debug("not an event for this function")
         elif probe := probes.read_probe(event):
+            self._sweep(event)
             self._note(probe.request, probe.reached or Function.SWEEP)
         else:
             try:

@@ -6,7 +6,7 @@ which Knative's broker turns into a 502, and answers a batch with a 500.
 
 import io
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import flask
 from cloudevents.http import CloudEvent
@@ -24,6 +24,8 @@ _DEAD_LETTER_PATH = "/dead-letters"
 
 Endpoint = Callable[[flask.Request], flask.Response]
 EventHandler = Callable[[CloudEvent], None]
+# By path, what a GET gives.
+Pages = Mapping[str, Callable[[], bytes]]
 
 
 class Rejected(Exception):
@@ -32,7 +34,7 @@ class Rejected(Exception):
         self.status = status
 
 
-def event_endpoint(handle: EventHandler) -> Endpoint:
+def event_endpoint(handle: EventHandler, pages: Pages | None = None) -> Endpoint:
     def receive(request: flask.Request) -> None:
         event = parse_event(dict(request.headers), read_body(request, EVENT.size))
         if request.path == _DEAD_LETTER_PATH and not event.get("knativeerrorcode"):
@@ -40,7 +42,7 @@ def event_endpoint(handle: EventHandler) -> Endpoint:
         with logs.bound(event=str(event["id"])[:100]):
             handle(event)
 
-    return endpoint(receive)
+    return endpoint(receive, pages)
 
 
 def read_body(request: flask.Request, limit: int, way_out: str = SEND_LESS) -> bytes:
@@ -61,10 +63,10 @@ def read_body(request: flask.Request, limit: int, way_out: str = SEND_LESS) -> b
     raise Oversized(TooLong(limit), way_out)
 
 
-def endpoint(receive: Callable[[flask.Request], None]) -> Endpoint:
+def endpoint(receive: Callable[[flask.Request], None], pages: Pages | None = None) -> Endpoint:
     def answer(request: flask.Request) -> flask.Response:
         if request.method != "POST":
-            return _observe(request)
+            return _observe(request, pages or {})
         started = time.monotonic()
         with budget.scope():
             status, reason = _outcome(receive, request)
@@ -74,12 +76,18 @@ def endpoint(receive: Callable[[flask.Request], None]) -> Endpoint:
     return answer
 
 
-def _observe(request: flask.Request) -> flask.Response:
+def _observe(request: flask.Request, pages: Pages) -> flask.Response:
     if request.method in ("GET", "HEAD") and not request.content_length:
         if request.path == "/healthz":
             return flask.Response("ok\n", mimetype="text/plain")
         if request.path == "/metrics":
             return flask.Response(metrics.exposition(), content_type="text/plain; version=0.0.4")
+        if page := pages.get(request.path):
+            try:
+                return flask.Response(page(), content_type="application/octet-stream")
+            except Unavailable as error:
+                logs.info(f"cannot serve {request.path}: {error}")
+                return _refusal(503, "a dependency failed; try again")
     return _refusal(405, "POST an event, or GET /healthz or /metrics")
 
 

@@ -7,19 +7,20 @@ import json
 import logging
 import math
 import os
+import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, cast
 from urllib.parse import quote, urlencode
 
 import msgspec
 import urllib3
-from kubernetes import client, config
 
 from raywarden.platform import logs
 from raywarden.platform.errors import Unavailable
+from raywarden.platform.imports import deferring
 from raywarden.platform.kube.objects import (
     Obj,
     entries,
@@ -31,6 +32,16 @@ from raywarden.platform.kube.objects import (
     version_of,
 )
 from raywarden.platform.kube.pages import Page, decoded_items
+
+# A third of a cold start. Only a kubeconfig with an auth-provider needs the first three.
+with deferring(
+    "kubernetes",
+    *("google.auth.transport.requests", "oauthlib.oauth2", "requests_oauthlib", "yaml"),
+    *("kubernetes.client.api_client", "kubernetes.dynamic", "kubernetes.stream"),
+):
+    from kubernetes import config as config
+    from kubernetes.client.configuration import Configuration
+    from kubernetes.client.rest import RESTClientObject
 
 # It warns of each retry in plain text. A request that fails for good is reported by its caller.
 logging.getLogger("urllib3").setLevel(logging.ERROR)
@@ -44,6 +55,8 @@ _TIMEOUT = urllib3.Timeout(connect=3, read=20)
 _RETRIES = urllib3.Retry(total=1, redirect=False, respect_retry_after_header=False)
 _JSON = "application/json"
 METADATA_ONLY = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+# How long after a watch was to end its silence counts as a stall.
+WATCH_SLACK = 2
 
 
 class _PatientRetry(urllib3.Retry):
@@ -130,8 +143,13 @@ class NamespaceGone(KubeError):
     """A write into a namespace that does not exist. One removed by force leaves objects behind."""
 
 
+class Client(NamedTuple):
+    configuration: Configuration
+    pool: urllib3.PoolManager
+
+
 def connect(kubeconfig: str | None = None, context: str | None = None) -> "Kube":
-    configuration = client.Configuration()
+    configuration = Configuration()
     configuration.connection_pool_maxsize = 64
     kubeconfig = kubeconfig or os.environ.get("KUBECONFIG")
     try:
@@ -144,13 +162,11 @@ def connect(kubeconfig: str | None = None, context: str | None = None) -> "Kube"
         known = isinstance(error, config.ConfigException | OSError)
         cause = error if known else "it is not a valid kubeconfig"
         raise KubeError(0, f"cannot load the Kubernetes configuration: {cause}") from None
-    return Kube(client.ApiClient(configuration))
+    return Kube(Client(configuration, RESTClientObject(configuration).pool_manager))
 
 
 class Kube:
-    def __init__(
-        self, api: client.ApiClient, *, dry_run: bool = False, is_patient: bool = False
-    ) -> None:
+    def __init__(self, api: Client, *, dry_run: bool = False, is_patient: bool = False) -> None:
         self.api = api
         self._is_patient = is_patient
         self.dry_run = dry_run
@@ -168,8 +184,9 @@ class Kube:
         *,
         query: dict[str, str] | None = None,
         headers: dict[str, str] | None = None,
-        stream: bool = False,
-    ) -> urllib3.HTTPResponse:
+        stream_for: float = 0,
+    ) -> urllib3.BaseHTTPResponse:
+        """With `stream_for`, the body is left unread, and may be silent for that long."""
         configuration = self.api.configuration
         signed, signed_at = self._signature
         # The client sets itself up anew each time that it is asked. It renews a token early.
@@ -177,21 +194,20 @@ class Kube:
             signed = {auth["key"]: auth["value"] for auth in configuration.auth_settings().values()}
             self._signature = signed, time.monotonic()
         try:
-            response: urllib3.HTTPResponse = self.api.rest_client.pool_manager.request(
+            return self.api.pool.request(
                 method,
                 configuration.host + path + (f"?{urlencode(query)}" if query else ""),
                 body=None if body is None else _compact(body),
                 headers={"User-Agent": "raywarden"} | (headers or {}) | signed,
-                timeout=_TIMEOUT,
+                timeout=urllib3.Timeout(connect=3, read=stream_for) if stream_for else _TIMEOUT,
                 retries=_PATIENT_RETRIES if self._is_patient else _RETRIES,
                 redirect=False,
-                preload_content=not stream,
+                preload_content=not stream_for,
             )
         except urllib3.exceptions.HTTPError as error:
             cause = type(getattr(error, "reason", None) or error).__name__
             message = f"the API server at {configuration.host} did not answer ({cause})"
             raise KubeError(0, message) from None
-        return response
 
     def request(
         self,
@@ -259,22 +275,38 @@ class Kube:
         is_told = others or not text(page, "metadata", "continue")
         return version_of(page), len(entries(page, "items")) + others if is_told else None
 
+    def present(self, resource: Resource, namespace: str) -> int:
+        """The present resourceVersion, from a list that can hold nothing."""
+        query = {"fieldSelector": "metadata.name=-"}
+        return int(version_of(self.request("GET", resource.path(namespace), query=query)))
+
     def changes(
-        self, resource: Resource, namespace: str = "", *, labels: str, since: str, seconds: int
+        self,
+        resource: Resource,
+        namespace: str = "",
+        *,
+        labels: str,
+        since: str,
+        seconds: int,
+        metadata_only: bool = False,
     ) -> Iterator[tuple[str, Obj]]:
         """One watch, with its bookmarks."""
         query = {"watch": "true", "labelSelector": labels, "resourceVersion": since}
         query |= {"allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
+        headers = {"Accept": METADATA_ONLY.replace("List;", ";") if metadata_only else _JSON}
+        path, identity = resource.path(namespace), _identity(resource)
         try:
-            response = self.send("GET", resource.path(namespace), query=query, stream=True)
+            response = self.send(
+                "GET", path, query=query, headers=headers, stream_for=seconds + WATCH_SLACK
+            )
             # Its own `with` raises for an answer that has already ended.
             with closing(response):
                 if response.status != 200:
                     raise KubeError(response.status, f"the watch was answered {response.status}")
-                for event in map(msgspec.json.decode, response):
+                for event in map(msgspec.json.decode, cast(Iterable[bytes], response)):
                     if event["type"] == "ERROR":
                         raise KubeError(410, text(event, "object", "message"))
-                    yield event["type"], event["object"]
+                    yield event["type"], event["object"] | identity
         except (urllib3.exceptions.HTTPError, OSError, msgspec.DecodeError) as error:
             raise KubeError(0, f"the watch broke off ({type(error).__name__})") from None
 
@@ -309,11 +341,18 @@ class Kube:
         return list(self.scan(resource, namespace, labels=labels))
 
     def cached_after(
-        self, resource: Resource, written: Obj, *, labels: str, namespace: str = ""
+        self,
+        resource: Resource,
+        written: Obj,
+        *,
+        labels: str,
+        fields: str = "",
+        namespace: str = "",
     ) -> list[Obj]:
         """From the watch cache, once that has caught up with `written`, which is of this type."""
         query = {
             "labelSelector": labels,
+            "fieldSelector": fields,
             "resourceVersion": version_of(written) or "0",
             "resourceVersionMatch": "NotOlderThan",
         }
@@ -369,6 +408,11 @@ class Kube:
         else:
             logs.debug(action)
         return self.dry_run
+
+
+def field_is(field: str, value: str) -> str:
+    """A field selector, in which the value stays text."""
+    return field + "=" + re.sub(r"[\\,=]", r"\\\g<0>", value)
 
 
 def _compact(body: object) -> bytes:

@@ -1,46 +1,66 @@
-"""A few words about each object of one kind, kept current by a watch.
+"""A mirror whose objects are found by a key.
 
 No answer is taken on trust: the asker says how recent it must be, and the objects are listed
-again, a page at a time, unless the watch shows that it has come that far.
+again, a page at a time, unless the watch shows that it has come that far. In place of its first
+list, an index can start from another's checkpoint.
 """
 
+import hashlib
 import threading
 import time
-import weakref
 from collections.abc import Callable
+from typing import TypeVar
 
+import msgspec
 from msgspec import Struct
 
-from raywarden.platform import logs
-from raywarden.platform.kube.api import PAGE_SIZE, Kube, KubeError, Resource
-from raywarden.platform.kube.objects import Obj, uid_of, version_of
+from raywarden.platform.kube.api import PAGE_SIZE, WATCH_SLACK, Kube
+from raywarden.platform.kube.mirror import Mirror, Source
+from raywarden.platform.kube.objects import Obj, dig, finalizers_of, uid_of
+from raywarden.platform.memo import Memo
 
-# The API server says how far a quiet watch has come only shortly before that watch ends.
-_WATCH_LASTS = 4
-_LONGEST_SILENCE = _WATCH_LASTS + 2
-# Where one page holds every object, a list is quicker than waiting for that.
+T = TypeVar("T")
+
+# Where one page holds every object, a list is quicker than waiting for a quiet watch.
 _SHORT_WAIT = 0.15
 
 
-class Entry(Struct, frozen=True):
+class Entry(Struct, frozen=True, array_like=True, gc=False):
     key: str
     uid: str
     namespace: str
     name: str
     detail: bytes = b""
 
+    @property
+    def fingerprint(self) -> bytes:
+        return hashlib.blake2b(msgspec.msgpack.encode(self), digest_size=12).digest()
 
-class Index:
+
+class Checkpoint(Struct, frozen=True):
+    """`count` is of all objects. `dismissed` holds fingerprints, one after another."""
+
+    version: int
+    count: int
+    entries: list[Entry]
+    dismissed: bytes
+
+
+class Filed(Mirror[T]):
+    """Each summary may have an entry."""
+
     def __init__(
-        self, kube: Kube, resource: Resource, labels: str, summarise: Callable[[Obj], Entry | None]
+        self,
+        kube: Kube,
+        source: Source,
+        summarise: Callable[[Obj], T | None],
+        entry_of: Callable[[T], Entry | None],
+        on_stall: Callable[[], None] | None = None,
     ) -> None:
-        self._kube, self._resource, self._labels = kube, resource, labels
-        self._summarise = summarise
-        self._entries: dict[str, Entry | None] = {}
+        super().__init__(kube, source, summarise, on_stall)
+        self._entry_of = entry_of
         self._by_key: dict[str, set[Entry]] = {}
-        self._version = 0
-        self._is_watched, self._heard_at = False, 0.0
-        self._changed, self._listing = threading.Condition(), threading.Lock()
+        self._dismissed: dict[str, bytes] = {}
 
     def find(self, *keys: str) -> list[Entry]:
         with self._changed:
@@ -48,67 +68,28 @@ class Index:
         return sorted(found, key=lambda entry: (entry.namespace, entry.name))
 
     def dismiss(self, entry: Entry) -> None:
-        """It is not found again until its summary changes."""
+        """It is not found again until it changes."""
         with self._changed:
-            self._unfile(entry)
+            if entry == self._entry(entry.uid):
+                self._unfile(entry)
+                self._dismissed[entry.uid] = entry.fingerprint
 
-    def reach(self, version: str) -> None:
-        """Returns once it is no older than this resourceVersion, of any kind of object."""
-        if self._is_live() and self._version < int(version):
-            # Has the API server's own cache move on, which the watch then reports.
-            self._kube.census(self._resource, self._labels)
-        self._await(lambda: self._is_live() and self._version >= int(version))
-
-    def reach_present(self, latest_known: str = "") -> None:
-        """Returns once it is no older than this call.
-
-        On a quiet watch that takes seconds to show. With `latest_known`, an object's version, it
-        is enough to have seen that change and to hold as many objects as there are now.
-        """
-        present, count = self._kube.census(self._resource, self._labels)
-
-        def is_current() -> bool:
-            has_seen = bool(latest_known) and self._version >= int(latest_known)
-            is_whole = has_seen and self._is_live() and len(self._entries) == count
-            return is_whole or self._version >= int(present)
-
-        self._await(is_current)
-
-    def _is_live(self) -> bool:
-        return self._is_watched and time.monotonic() - self._heard_at < _LONGEST_SILENCE
-
-    def _await(self, is_current: Callable[[], bool]) -> None:
+    def checkpoint(self) -> Checkpoint | None:
         with self._changed:
-            patience = _LONGEST_SILENCE if len(self._entries) > PAGE_SIZE else _SHORT_WAIT
-            self._changed.wait_for(lambda: is_current() or not self._is_live(), patience)
-            if is_current():
-                return
-        # One list at a time, which may well do for those who wait behind it.
-        with self._listing:
-            if not is_current():
-                self._list()
+            entries = [entry for alike in self._by_key.values() for entry in alike]
+            dismissed = b"".join(self._dismissed.values())
+            found = Checkpoint(self._version, self._count, entries, dismissed)
+            return found if self.is_live else None
 
-    def _list(self) -> None:
-        listed: dict[str, Entry | None] = {}
-        version = 0
-        for as_of, items in self._kube.pages(self._resource, labels=self._labels):
-            version = int(as_of)
-            listed |= {uid_of(obj): self._summarise(obj) for obj in items}
-        with self._changed:
-            if version > self._version or not self._is_watched:
-                for uid in self._entries.keys() - listed.keys():
-                    self._unfile(self._entries.pop(uid))
-                for uid, entry in listed.items():
-                    self._put(uid, entry)
-                self._version = version
-            if not self._is_watched:
-                self._is_watched, self._heard_at = True, time.monotonic()
-                threading.Thread(target=_follow, args=(weakref.ref(self),), daemon=True).start()
-            self._changed.notify_all()
+    def _entry(self, uid: str) -> Entry | None:
+        summary = self._held.get(uid)
+        return None if summary is None else self._entry_of(summary)
 
-    def _put(self, uid: str, entry: Entry | None) -> None:
-        earlier, self._entries[uid] = self._entries.get(uid), entry
-        if entry != earlier:
+    def _put(self, uid: str, summary: T | None) -> None:
+        earlier = self._entry(uid)
+        super()._put(uid, summary)
+        if (entry := self._entry(uid)) != earlier:
+            self._dismissed.pop(uid, None)
             self._unfile(earlier)
             if entry:
                 self._by_key.setdefault(entry.key, set()).add(entry)
@@ -119,38 +100,89 @@ class Index:
             if not alike:
                 del self._by_key[entry.key]
 
-    def _watch_once(self) -> bool:
-        """False once the watch has broken. The next question then lists, and starts another."""
-        how = {"labels": self._labels, "since": str(self._version)}
-        try:
-            for change, obj in self._kube.changes(self._resource, seconds=_WATCH_LASTS, **how):
-                self._note(change, obj)
-        except Exception as error:
-            cause = error if isinstance(error, KubeError) else type(error).__name__
-            logs.debug(f"the watch of {self._resource.plural} has ended: {cause}")
+
+class Index(Filed[Entry]):
+    def __init__(
+        self,
+        kube: Kube,
+        source: Source,
+        summarise: Callable[[Obj], Entry | None],
+        find_checkpoint: Callable[[], Checkpoint | None] = lambda: None,
+    ) -> None:
+        super().__init__(kube, source, summarise, lambda entry: entry)
+        self._find_checkpoint = find_checkpoint
+        self._dismissed_elsewhere = b""
+        self._listing = threading.Lock()
+        # By UID, the keys of the last objects that the watch has seen end.
+        self.ended: Memo[str] = Memo(2000, 60)
+
+    def fill(self) -> None:
+        self._resume()
+        self._await(lambda: self.is_live)
+
+    def reach(self, version: str) -> None:
+        """Returns once it is no older than this resourceVersion, of any kind of object."""
+        self._resume()
+        if self.is_live and self._version < int(version):
+            # Has the API server's own cache move on, which the watch then reports.
+            self._kube.present(self.source.resource, "default")
+        self._await(lambda: self.is_live and self._version >= int(version))
+
+    def reach_present(self, latest_known: str = "") -> None:
+        """Returns once it is no older than this call.
+
+        On a quiet watch that takes seconds to show. With `latest_known`, an object's version, it
+        is enough to have seen that change and to hold as many objects as there are now.
+        """
+        self._resume()
+        present, count = self._kube.census(self.source.resource, self.source.labels)
+
+        def is_current() -> bool:
+            has_seen = bool(latest_known) and self._version >= int(latest_known)
+            is_whole = has_seen and self.is_live and self._count == count
+            return is_whole or self._version >= int(present)
+
+        self._await(is_current)
+
+    def _resume(self) -> None:
+        self._asked_at = time.monotonic()
+        if self.is_live:
+            return
+        with self._listing:
+            found = None if self.is_live else self._find_checkpoint()
             with self._changed:
-                self._is_watched = False
-                self._changed.notify_all()
-            return False
-        self._heard_at = time.monotonic()
-        return True
+                # An answer that has been given must not become older.
+                if found and found.version >= self._version:
+                    self._dismissed_elsewhere = b""
+                    entries = {entry.uid: entry for entry in found.entries}
+                    self._start_from(entries, found.version, found.count)
+                    self._dismissed_elsewhere = found.dismissed
 
-    def _note(self, change: str, obj: Obj) -> None:
-        exists = change in ("ADDED", "MODIFIED")
-        entry, version = self._summarise(obj) if exists else None, int(version_of(obj))
+    def _await(self, is_current: Callable[[], bool]) -> None:
+        self._asked_at = time.monotonic()
         with self._changed:
-            self._heard_at = time.monotonic()
-            # A list may have overtaken the watch.
-            if version > self._version:
-                if exists:
-                    self._put(uid_of(obj), entry)
-                elif change == "DELETED":
-                    self._unfile(self._entries.pop(uid_of(obj), None))
-                self._version = version
-            self._changed.notify_all()
+            is_large = self._count > PAGE_SIZE
+            patience = self.source.watch_lasts + WATCH_SLACK if is_large else _SHORT_WAIT
+            self._changed.wait_for(lambda: is_current() or not self.is_live, patience)
+            if is_current():
+                return
+        # One list at a time, which may well do for those who wait behind it.
+        with self._listing:
+            if not is_current():
+                # Or the watch could overtake the list, which would then set it back.
+                self._end(self._watch)
+                self.load()
 
+    def _put(self, uid: str, summary: Entry | None) -> None:
+        is_new = summary is not None and summary != self._held.get(uid)
+        super()._put(uid, summary)
+        known = self._dismissed_elsewhere
+        if is_new and summary and known and summary.fingerprint in known:
+            self._unfile(summary)
 
-def _follow(find_index: "weakref.ref[Index]") -> None:
-    """For as long as anybody else holds the index."""
-    while (index := find_index()) and index._watch_once():
-        del index
+    def _remove(self, obj: Obj) -> None:
+        # A watch says the same of an object that has only lost its label.
+        is_over = dig(obj, "metadata", "deletionGracePeriodSeconds") == 0 and not finalizers_of(obj)
+        if is_over and (entry := self._held.get(uid_of(obj))):
+            self.ended.put(entry.uid, entry.key)
+        super()._remove(obj)

@@ -72,7 +72,6 @@ class Watch:
             self._version = self._latest_version()
             if self._on_gap and not self._stopped.is_set():
                 self._on_gap()
-        # It ends before the client's read timeout would.
         for kind, obj in self._kube.changes(
             self._resource, self._namespace, labels=self._labels, since=self._version, seconds=15
         ):
