@@ -1,5 +1,6 @@
 """What the benchmarks share."""
 
+import os
 import queue
 import statistics
 import subprocess
@@ -22,15 +23,16 @@ from tests.support.tenant import Cluster
 
 HERE = Path(__file__).parent
 KINDS = {"default": False, "pinned": True}
+WAYS = {"through the bus": False, "standalone": True}
 
 
 OPTIONAL = frozenset({"audit-ingress", "pubsub-publisher"})
 FUNCTIONS = frozenset({"Service", "Trigger", "ApiServerSource", "PingSource"})
 
 
-def default_install(folder, without=OPTIONAL):
+def default_install(folder, without=OPTIONAL, **options):
     """As `deploy.sh` installs it: no optional component, and a sweep every 15 s."""
-    return open_sandbox(folder, tuning=Tuning(sweep_period=15), without=without)
+    return open_sandbox(folder, tuning=Tuning(sweep_period=15), without=without, **options)
 
 
 def control_plane_alone(folder):
@@ -145,11 +147,44 @@ def kopf_operator(tenant, folder):
         process.kill()
 
 
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def worker_of(pid):
+    """A function's, which holds all that its parent loaded. `raywarden run` has none."""
+    return next(iter(Path(f"/proc/{pid}/task/{pid}/children").read_text().split()), pid)
+
+
+@contextmanager
+def cpu_noted(box, measure):
+    def read():
+        running = [pid for each in box.knative.functions.values() for pid in each.processes]
+        return {
+            "the API server": cpu_seconds(box.plane.api_server.pid),
+            "etcd": cpu_seconds(box.plane.etcd.pid),
+            "the controllers": cpu_seconds(box.plane.controller_manager.pid),
+            "raywarden": sum(cpu_seconds(worker_of(pid)) for pid in {each.pid for each in running}),
+            "the stand-ins": cpu_seconds(os.getpid()),
+        }
+
+    before = read()
+    yield
+    spent = (f"{name} {seconds - before[name]:.1f} s" for name, seconds in read().items())
+    note(f"CPU time, {measure}", ", ".join(spent))
+
+
+def api_metric(box, name, **labels):
+    lines = box.kube.send("GET", "/metrics").data.decode().splitlines()
+    wanted = [f"{name}{{", *(f'{key}="{value}"' for key, value in labels.items())]
+    return sum(float(line.split()[-1]) for line in lines if all(each in line for each in wanted))
+
+
 def mebibytes(pid, field="VmRSS"):
     status = Path(f"/proc/{pid}/status").read_text()
     return int(status.partition(f"{field}:")[2].split()[0]) / 1024
 
 
 def memory_of(pid, field="VmRSS"):
-    """Of a function's worker, which holds all that its parent loaded."""
-    return mebibytes(Path(f"/proc/{pid}/task/{pid}/children").read_text().split()[0], field)
+    return mebibytes(worker_of(pid), field)

@@ -2,14 +2,17 @@
 
 import itertools
 import time
+from contextlib import nullcontext
 
 from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import dig, finalizers_of, name_of
 from raywarden.sandbox.processes import wait_for
 from tests.bench.common import (
     KINDS,
+    WAYS,
     both_kinds,
     control_plane_alone,
+    cpu_noted,
     create_cluster,
     default_install,
     deletions,
@@ -72,9 +75,17 @@ def delete_all(tenant, count, is_quiet, is_pinned=False):
     end_heads(tenant)
     wait_for(are_held, "quiet", 900)
     gone, watch = deletions(tenant)
-    started = time.perf_counter()
-    tenant.kube.request("DELETE", api.RAY_CLUSTERS.path(tenant.namespace), accept=api.METADATA_ONLY)
-    took = max(gone.get(timeout=600) for _ in clusters) - started
+    kind = "pinned" if is_pinned else "default"
+    whose = "raywarden" if tenant.box.knative.functions else "kopf"
+    with (
+        cpu_noted(tenant.box, f"{count:,} at once, {kind}, {whose}")
+        if count > 100
+        else nullcontext()
+    ):
+        started = time.perf_counter()
+        path = api.RAY_CLUSTERS.path(tenant.namespace)
+        tenant.kube.request("DELETE", path, accept=api.METADATA_ONLY)
+        took = max(gone.get(timeout=600) for _ in clusters) - started
     watch.stop()
     assert not any(cluster.keys_left for cluster in clusters)
     wait_for(is_quiet, "quiet", 600)
@@ -90,11 +101,16 @@ def burst(folder):
         with kopf_operator(tenant, folder):
             delete_all(tenant, 10, lambda: True)
             kopf = delete_all(tenant, 1000, lambda: True)
-    with default_install(folder / "ours") as box:
-        for kind, is_pinned in KINDS.items():
-            _, few, many = (
-                delete_all(Tenant(box), count, lambda: box.broker.is_idle, is_pinned)
-                for count in (10, 100, 1000)
-            )
-            row(f"1,000 deleted at once, {kind}; 100", many, few, 11)
-            row(f"1,000 deleted at once, {kind}; kopf", many, kopf, 1.75)
+    for way, is_alone in WAYS.items():
+        with default_install(folder / way, standalone=is_alone) as box:
+            for kind, is_pinned in KINDS.items():
+                _, many = (
+                    delete_all(Tenant(box), count, lambda: box.broker.is_idle, is_pinned)
+                    for count in (10, 1000)
+                )
+                row(
+                    f"1,000 deleted at once, {kind}, {way}; kopf",
+                    many,
+                    kopf,
+                    2.5 if is_pinned else 2,
+                )

@@ -1,7 +1,8 @@
-"""A fleet as large installs have them: big objects, few of them fault-tolerant, never at rest."""
+"""A fleet as large installs have them: big objects, and few of them fault-tolerant."""
 
 import itertools
 import json
+import os
 import random
 import time
 from contextlib import ExitStack
@@ -10,6 +11,7 @@ from functools import partial
 import yaml
 
 from raywarden.platform.kube import api
+from raywarden.platform.kube.knative import KNATIVE
 from raywarden.platform.kube.objects import name_of
 from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import wait_for
@@ -18,7 +20,9 @@ from tests.bench.common import (
     FUNCTIONS,
     KINDS,
     OPTIONAL,
+    api_metric,
     control_plane_alone,
+    cpu_noted,
     in_parallel,
     medians,
     memory_of,
@@ -31,7 +35,8 @@ from tests.soak.chaos import repeating
 from tests.support.in_process import revisit
 from tests.support.tenant import Tenant, head_container, metric
 
-_IN_A_NAMESPACE = 30
+_LARGE, _SMALL = int(os.environ.get("FLEET", "10000")), 300
+_IN_A_NAMESPACE = 25
 # Seconds between two steps of one cluster's autoscaler.
 _SCALES_EVERY = 300
 
@@ -60,16 +65,17 @@ class Fleet(InProcess):
         self.tenant.secret("tokens", HF_TOKEN="x")
         self.clusters = [*itertools.chain(*in_parallel(self._fill, range(size // _IN_A_NAMESPACE)))]
 
-    def _fill(self, _):
+    def _fill(self, part):
         tenant, made = Tenant(self.box), []
         tenant.secret("tokens", HF_TOKEN="x")
         for number in range(_IN_A_NAMESPACE):
-            is_tolerant = number % 10 == 0
+            is_tolerant = (part * _IN_A_NAMESPACE + number) % 10 == 0
             manifest = realistic(tenant.manifest(f"ray-{number}", None if is_tolerant else ""))
-            cluster = tenant.launch(manifest, wait=False, has_state=is_tolerant)
             if is_tolerant:
-                self.cleanup(revisit(tenant, cluster.name))
-            made.append((tenant.namespace, cluster.name))
+                self.cleanup(revisit(tenant, tenant.launch(manifest, wait=False).name))
+            else:
+                operator.create_head(tenant.kube, tenant.kube.create(api.RAY_CLUSTERS, manifest))
+            made.append((tenant.namespace, name_of(manifest)))
         return made
 
     def autoscaling(self, failures):
@@ -85,68 +91,108 @@ class Fleet(InProcess):
 
         return repeating(itertools.repeat(_SCALES_EVERY / self.size), step, failures)
 
-    def start_functions(self):
-        rendered = self.box.plane.kubectl("kustomize", ROOT / "infra/overlays/sandbox")
-        found = (each for each in yaml.safe_load_all(rendered) if name_of(each) not in OPTIONAL)
-        self.box.plane.apply([each for each in found if each["kind"] in FUNCTIONS])
-        knative = self.box.knative
+    def _apply(self, overlay, is_wanted):
+        rendered = self.box.plane.kubectl("kustomize", ROOT / "infra/overlays" / overlay)
+        self.box.plane.apply(list(filter(is_wanted, yaml.safe_load_all(rendered))))
+
+    def start_functions(self, *without):
+        left_out, knative = {*OPTIONAL, *without}, self.box.knative
+        self._apply("sandbox", lambda m: m["kind"] in FUNCTIONS and name_of(m) not in left_out)
         wait_for(lambda: "sweep" in knative.functions and knative.is_ready, "the functions", 180)
 
-    def peak_memory(self):
-        """Of each function's processes, from a start that finds twenty deletions to do."""
+    def go_standalone(self):
+        box, wanted = self.box, ("Role", "RoleBinding", "ClusterRoleBinding", "Deployment")
+        for resource in reversed(KNATIVE):
+            for each in box.kube.scan(resource):
+                box.kube.delete(resource, each)
+            wait_for(lambda r=resource: not list(box.kube.scan(r)), "the functions to stop")
+        self._apply("sandbox-standalone", lambda each: each["kind"] in wanted)
+        wait_for(lambda: box.knative.standalone.revision and box.knative.is_ready, "it", 180)
+
+    def settle(self):
+        """The first sweep finds no baseline at all."""
+        name = "raywarden_last_sweep_timestamp_seconds"
+        for _ in range(2):
+            now = time.time()
+            wait_for(lambda t=now: time.sleep(1) or self.of_the_sweep(name) > t, "a sweep", 900)
+            wait_for(lambda: time.sleep(1) or self.box.broker.is_idle, "the revisits", 1800)
+
+    def first_deletion(self):
+        return sum(self.deliveries(self.replica(), is_pinned=False))
+
+    def peak_memory(self, start):
+        """Of each function's processes. `start` starts those that are to do twenty deletions."""
         doomed = [self.add(is_pinned=number % 2) for number in range(20)]
-        self.start_functions()
+        start()
         in_parallel(lambda cluster: self.tenant.delete(cluster.name), doomed)
         for cluster in doomed:
             self.tenant.wait_until_gone(cluster, 300)
             assert not cluster.keys_left
-        # The first sweep finds no baseline at all. The one that is timed finds the fleet at rest.
-        for _ in range(2):
-            self._await_a_sweep()
-            wait_for(lambda: self.box.broker.is_idle, "the revisits", 900)
-        functions = self.box.knative.functions
-        return {name: self.peak_of(each) for name, each in functions.items()}
+        self.settle()
+        functions = self.box.knative.functions.items()
+        return {name: memory_of(each.processes[0].pid, "VmHWM") for name, each in functions}
 
-    def peak_of(self, function):
-        return memory_of(function.processes[0].pid, "VmHWM")
-
-    def _await_a_sweep(self):
-        now, name = time.time(), "raywarden_last_sweep_timestamp_seconds"
-        wait_for(lambda: time.sleep(1) or self.of_the_sweep(name) > now, "a sweep", 900)
+    def bytes_listed(self):
+        return api_metric(self.box, "apiserver_response_sizes_sum", verb="LIST")
 
     def of_the_sweep(self, name):
         return metric(self.box.knative.functions["sweep"].urls[0], name)
 
 
-def fleet(folder):
-    """Two control planes, so that the two sizes can take turns.
+def _quiet_minute(*fleets, one_cluster):
+    before = [each.bytes_listed() for each in fleets]
+    with ExitStack() as stack:
+        for each in fleets:
+            stack.enter_context(cpu_noted(each.box, f"a quiet minute among {each.size:,}"))
+        time.sleep(60)
+    for each, earlier in zip(fleets, before, strict=True):
+        share = (each.bytes_listed() - earlier) / (each.size * one_cluster)
+        measure = f"Bytes listed in a quiet minute among {each.size:,}, in lists of the fleet"
+        note(measure, f"{share:.2g}", verdict(share, 0.1))
 
-    One cleanup 30 times. Each namespace has 30 clusters with a head pod, and each is scaled every
-    five minutes. Memory is the peak resident size of a function's worker, from its start through 20
-    deletions at once and two sweeps.
+
+def fleet(folder):
+    """Two control planes, so that the two sizes can take turns. `FLEET` sets the larger.
+
+    Each cluster has a head pod. Outside the quiet minute, each is scaled every five minutes. A
+    first deletion is both deliveries to a new handler, 15 times; a later cleanup the second, 30
+    times. Memory is a process's peak resident size, from its start through 20 deletions at once.
     """
     failures = []
     with control_plane_alone(folder / "many") as box, ExitStack() as stack:
-        many = Fleet(box, 3000)
+        many = Fleet(box, _LARGE)
         size = len(json.dumps(box.kube.get(api.RAY_CLUSTERS, *many.clusters[0]), separators=",:"))
         note("A cluster of that fleet", f"{size / 1000:.0f} KB")
-        stack.enter_context(many.autoscaling(failures))
+        many.start_functions("finalizer-cleanup")
         with control_plane_alone(folder / "few") as other:
-            few = Fleet(other, 300)
+            few = Fleet(other, _SMALL)
+            few.start_functions("finalizer-cleanup")
+            for each in (many, few):
+                each.settle()
+            _quiet_minute(many, few, one_cluster=size)
+            took = many.of_the_sweep("raywarden_sweep_duration_seconds")
+            note(f"A sweep of {_LARGE:,} at rest", f"{took:.2f} s")
+            stack.enter_context(many.autoscaling(failures))
             with few.autoscaling(failures):
-                for kind, is_pinned in KINDS.items():
-                    first = many.one_cleanup(is_pinned)
-                    took = medians(
-                        30,
-                        few=partial(few.one_cleanup, is_pinned),
-                        many=partial(many.one_cleanup, is_pinned),
-                    )
-                    measure = f"One cleanup among 3,000, {kind}; among 300"
-                    row(measure, took["many"], took["few"], 1.3)
-                    note(f"A process's first among 3,000, {kind}", f"{first:.1f} s")
-        peaks = many.peak_memory()
+                _compare(many, few)
+        peaks = many.peak_memory(many.start_functions)
         name = max(peaks, key=peaks.get)
-        measure = "Peak memory of any function among 3,000, with 20 deletions"
+        measure = f"Peak memory of any function among {_LARGE:,}"
         note(measure, f"{peaks[name]:.0f} MiB, {name}", verdict(peaks[name], 160))
-        note("A sweep of 3,000", f"{many.of_the_sweep('raywarden_sweep_duration_seconds'):.1f} s")
+        # Its own handler would otherwise race the one that makes the twenty.
+        for each in box.knative.functions.values():
+            each.pause()
+        peak = max(many.peak_memory(many.go_standalone).values())
+        note("The same in standalone mode", f"{peak:.0f} MiB", verdict(peak, 160))
     assert not failures, failures
+
+
+def _compare(many, few):
+    among = f"among {many.size:,}; among {few.size}"
+    took = medians(15, few=few.first_deletion, many=many.first_deletion)
+    row(f"A replica's first deletion {among}", took["many"], took["few"], 1.5)
+    for kind, is_pinned in KINDS.items():
+        took = medians(
+            30, few=partial(few.one_cleanup, is_pinned), many=partial(many.one_cleanup, is_pinned)
+        )
+        row(f"A later cleanup, {kind}, {among}", took["many"], took["few"], 1.2)

@@ -17,9 +17,12 @@ from raywarden.sandbox.standins import operator
 from tests.bench.common import (
     HERE,
     KINDS,
+    OPTIONAL,
+    api_metric,
     both_kinds,
     control_plane_alone,
     create_cluster,
+    default_install,
     end_heads,
     kopf_operator,
     medians,
@@ -34,7 +37,7 @@ from tests.support.command import started_afresh
 from tests.support.functions import function_process, running_function
 from tests.support.in_process import SETTINGS, context_for, revisit, watch_event
 from tests.support.servers import Servers
-from tests.support.tenant import Tenant, post
+from tests.support.tenant import Tenant, let_it_act, post
 
 EMPTY = str(HERE / "empty_function.py")
 _KOPF_FINALIZER = "kopf.zalando.org/KopfFinalizerMarker"
@@ -47,13 +50,7 @@ def variables_for(box):
 
 def reads_of_ours(box):
     """Every visit starts with a list of claims, which nothing else here makes."""
-    lines = box.kube.send("GET", "/metrics").data.decode().splitlines()
-    counted = (
-        line
-        for line in lines
-        if line.startswith("apiserver_request_total") and "redisclaims" in line
-    )
-    return sum(float(line.split()[-1]) for line in counted if 'verb="LIST"' in line)
+    return api_metric(box, "apiserver_request_total", resource="redisclaims", verb="LIST")
 
 
 def idle_update(folder):
@@ -89,8 +86,11 @@ def until(condition):
 
 
 def cold_start(folder):
-    """From starting the process to the answer to its first event, 15 times. Ours is a cleanup."""
-    with control_plane_alone(folder) as box:
+    """From starting the process to the answer to its first event, 15 times. Ours is a cleanup,
+    with a sweep running, whose index it starts from.
+    """
+    with default_install(folder, OPTIONAL | {"finalizer-cleanup", "ApiServerSource"}) as box:
+        let_it_act(box, 1)
         tenant, numbers, sizes = Tenant(box), itertools.count(), []
         adopt = FinalizerCleanup(context_for(box, "finalizer-cleanup"))
         variables = variables_for(box)
@@ -135,7 +135,7 @@ def cold_start(folder):
         took = medians(15, empty=empty, kopf=kopf, **both_kinds(ours))
         for kind in KINDS:
             measure = f"Cold start to a finished cleanup, {kind}"
-            row(f"{measure}; an empty function", took[kind], took["empty"], 3)
+            row(f"{measure}; an empty function", took[kind], took["empty"], 2.5)
             row(f"{measure}; kopf", took[kind], took["kopf"], 1)
         note("Resident after that cleanup", f"{max(sizes):.0f} MiB", verdict(max(sizes), 85))
 

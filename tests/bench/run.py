@@ -12,12 +12,12 @@ BENCHMARKS = {
     each.__name__: each
     for each in (
         kuberay.kuberay,
+        kuberay.serving,
         deletion.latency,
         scale.cleanup,
         deletion.burst,
         fleet.fleet,
         standalone.standalone_latency,
-        standalone.standalone_fleet,
         backlog.backlog,
         backlog.slow_server,
         process.full_redis,

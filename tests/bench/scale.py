@@ -7,6 +7,7 @@ import os
 from raywarden.cleanup.handler import FinalizerCleanup
 from raywarden.platform import names
 from raywarden.platform.kube import api
+from raywarden.platform.kube.checkpoints import Handover
 from raywarden.platform.kube.objects import name_of, reference
 from raywarden.platform.settings import Settings
 from raywarden.sandbox.processes import wait_for
@@ -32,7 +33,12 @@ class InProcess:
     def __init__(self, box, shape=None):
         """`shape` may change each cluster's manifest."""
         self.tenant, self._shape, self._numbers = Tenant(box), shape, itertools.count()
-        self.cleanup = FinalizerCleanup(context_for(box, "finalizer-cleanup", watched=False))
+        self.cleanup = self.replica()
+
+    def replica(self):
+        context = context_for(self.tenant.box, "finalizer-cleanup", watched=False)
+        context.find_checkpoints = Handover(context.settings, context.kube).fetch
+        return FinalizerCleanup(context)
 
     def add(self, *, is_pinned=False):
         name = f"ray-{next(self._numbers)}"
@@ -43,15 +49,19 @@ class InProcess:
 
     def one_cleanup(self, is_pinned):
         """The delivery that follows the head's end, which does all that the bare calls do."""
+        return self.deliveries(self.cleanup, is_pinned)[1]
+
+    def deliveries(self, handler, is_pinned):
+        """How long those of the deletion and of the head's end take."""
         tenant, cluster = self.tenant, self.add(is_pinned=is_pinned)
-        tenant.delete(cluster.name)
-        self.cleanup(revisit(tenant, cluster.name))
+        deleted = watch_event("update", tenant.delete(cluster.name))
+        first = timed(lambda: handler(deleted))
         wait_for(lambda: not tenant.get(api.PODS, name_of(cluster.head)), "the head to go")
-        event = watch_event("delete", cluster.head)
-        took = timed(lambda: self.cleanup(event))
+        ended = watch_event("delete", cluster.head)
+        second = timed(lambda: handler(ended))
         assert not tenant.exists(cluster)
         assert not cluster.keys_left
-        return took
+        return first, second
 
     def bare_calls(self):
         tenant, kube = self.tenant, self.tenant.kube
@@ -81,7 +91,12 @@ def cleanup(folder):
         inside = InProcess(box)
         took = medians(60, bare=inside.bare_calls, **both_kinds(inside.one_cleanup))
         for kind in KINDS:
-            row(f"One cleanup in the function, {kind}; the bare calls", took[kind], took["bare"], 2)
+            row(
+                f"One cleanup in the function, {kind}; the bare calls",
+                took[kind],
+                took["bare"],
+                1.8,
+            )
 
 
 def serve_cache(folder):
