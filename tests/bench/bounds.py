@@ -16,6 +16,7 @@ from raywarden.platform.redis.addresses import Address
 from raywarden.platform.redis.credentials import Credentials
 from raywarden.platform.redis.server import open_server
 from raywarden.platform.settings import Settings
+from raywarden.platform.startup import calm_the_collector
 from raywarden.ray import redis_state
 from raywarden.serve import dashboard
 from raywarden.serve.config import CONFIG, parse_config
@@ -113,6 +114,7 @@ def growth(folder):
         "The files of `diff`": files,
         "A state's keys": keys,
     }
+    calm_the_collector()
     with Servers(folder) as servers:
         for name, make in inputs.items():
             usual, tenfold = make(1), make(10)

@@ -1,5 +1,6 @@
 """What every function does before it serves."""
 
+import gc
 import os
 import sys
 
@@ -16,4 +17,11 @@ def load_settings() -> Settings:
     logs.configure(settings.log_level)
     for variable in unknown_variables(os.environ):
         logs.warning(f"{variable} is not a setting, and is ignored")
+    calm_the_collector()
     return settings
+
+
+def calm_the_collector() -> None:
+    """What has been imported stays. Without this, decoding a large input walks it many times."""
+    gc.freeze()
+    gc.set_threshold(10_000)

@@ -119,7 +119,8 @@ class Snapshot(Struct, frozen=True):
 
     @property
     def own_claims(self) -> list[Claim]:
-        return [claim for claim in self.claims if self.cluster_of(claim)]
+        uid = uid_of(self.cluster)
+        return [claim for claim in self.claims if self.cluster and claim.spec.cluster.uid == uid]
 
     @property
     def is_live(self) -> bool:

@@ -22,9 +22,14 @@ def dig(value: object, *path: str) -> Any:
     return value
 
 
-def text(value: object, *path: str) -> str:
-    found = dig(value, *path)
-    return found if isinstance(found, str) else ""
+def text(value: Any, *path: str) -> str:
+    # Not by `dig`, since one cleanup calls this a thousand times.
+    try:
+        for key in path:
+            value = value.get(key)
+    except AttributeError:
+        return ""
+    return value if isinstance(value, str) else ""
 
 
 def integer(value: object, *path: str) -> int:

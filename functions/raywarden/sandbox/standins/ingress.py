@@ -6,6 +6,7 @@ It passes each request on by its Host, as the KIngresses say: to the activator o
 import asyncio
 import random
 import threading
+import time
 from collections.abc import Coroutine
 from contextlib import suppress
 from functools import partial
@@ -14,7 +15,7 @@ from typing import Any
 import aiohttp
 from aiohttp import web
 
-from raywarden.platform.kube.api import SERVICES, Kube, KubeError, Resource
+from raywarden.platform.kube.api import SERVICES, Gone, Kube, Resource
 from raywarden.platform.kube.objects import (
     Obj,
     entries,
@@ -26,6 +27,7 @@ from raywarden.platform.kube.objects import (
     text,
 )
 from raywarden.platform.kube.watch import Watch
+from raywarden.platform.times import format_time
 from raywarden.sandbox.node.pod_network import REVISION_LABEL
 from raywarden.sandbox.real.knative_release import SERVING
 from raywarden.sandbox.standins.service_proxy import ENDPOINTS, Address, ready_addresses
@@ -91,13 +93,14 @@ class Ingress:
             return
         balancer = {"ingress": [{"domainInternal": f"{_NAME}.{SERVING}.svc.cluster.local"}]}
         kinds = ("Ready", "LoadBalancerReady", "NetworkConfigured")
+        met = {"status": "True", "lastTransitionTime": format_time(time.time())}
         status = {
             "observedGeneration": generation_of(ingress),
-            "conditions": [{"type": each, "status": "True"} for each in kinds],
+            "conditions": [met | {"type": each} for each in kinds],
             "publicLoadBalancer": balancer,
             "privateLoadBalancer": balancer,
         }
-        with suppress(KubeError):
+        with suppress(Gone):
             path = _INGRESSES.path(namespace_of(ingress), name_of(ingress))
             self._kube.request("PATCH", f"{path}/status", {"status": status})
 
