@@ -92,12 +92,12 @@ def note(measure, figure, target=""):
     print(f"| {measure} | {figure} | | | {target} |", flush=True)
 
 
-def create_cluster(tenant, name, *, is_pinned=False, finalizers=(), has_head=False, shape=None):
-    """A pinned one always has a head: state that none of its own wrote is watched first."""
+def create_cluster(tenant, name, *, is_pinned=False, finalizers=(), has_head=True, shape=None):
+    """State that no head of its own wrote is watched for seconds before a purge."""
     manifest = tenant.manifest(name, storage=f"{tenant.namespace}-{name}" if is_pinned else "")
     manifest = shape(manifest) if shape else manifest
     manifest["metadata"]["finalizers"] = list(finalizers)
-    if has_head or is_pinned:
+    if has_head:
         return tenant.launch(manifest, wait=False)
     body, client = tenant.kube.create(api.RAY_CLUSTERS, manifest), tenant.box.redis.client
     storage = operator.storage_of(body)

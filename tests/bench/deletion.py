@@ -93,8 +93,8 @@ def delete_all(tenant, count, is_quiet, is_pinned=False):
 
 
 def burst(folder):
-    """From one `deletecollection` until the last cluster is gone, once. These clusters have keys
-    and no pods; a pinned one has had a head.
+    """From one `deletecollection` until the last cluster is gone, once. These clusters have keys,
+    and their heads have ended.
     """
     with control_plane_alone(folder / "kopf") as box:
         tenant = Tenant(box)

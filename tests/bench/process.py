@@ -125,7 +125,9 @@ def cold_start(folder):
 
         def kopf():
             other = Tenant(box)
-            other.delete(create_cluster(other, "ray", finalizers=[_KOPF_FINALIZER]).name)
+            other.delete(
+                create_cluster(other, "ray", finalizers=[_KOPF_FINALIZER], has_head=False).name
+            )
             started = time.perf_counter()
             with kopf_operator(other, folder) as handled:
                 until(handled.exists)

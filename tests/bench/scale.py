@@ -42,7 +42,7 @@ class InProcess:
 
     def add(self, *, is_pinned=False):
         name = f"ray-{next(self._numbers)}"
-        how = {"is_pinned": is_pinned, "has_head": True, "shape": self._shape}
+        how = {"is_pinned": is_pinned, "shape": self._shape}
         cluster = create_cluster(self.tenant, name, **how)
         self.cleanup(revisit(self.tenant, name))
         return cluster
@@ -66,7 +66,7 @@ class InProcess:
     def bare_calls(self):
         tenant, kube = self.tenant, self.tenant.kube
         cluster = create_cluster(
-            tenant, f"bare-{next(self._numbers)}", finalizers=[names.FINALIZER]
+            tenant, f"bare-{next(self._numbers)}", finalizers=[names.FINALIZER], has_head=False
         )
         tenant.delete(cluster.name)
 

@@ -155,7 +155,7 @@ def warm(manual):
 @pytest.mark.parametrize("sharer", [None, pinned, from_a_secret, imported])
 @pytest.mark.parametrize("is_older", [False, True], ids=["after the sweep", "before it"])
 def test_a_cold_replica_starts_from_the_sweeps_index(manual, warm, monkeypatch, sharer, is_older):
-    monkeypatch.setattr("raywarden.platform.kube.index._SHORT_WAIT", 30)
+    monkeypatch.setattr("raywarden.platform.kube.index.PAGE_SIZE", 0)
     (sweep, deliver), storage = warm, f"{manual.namespace}-ray"
     bystander = manual.manifest("bystander", address="")
     manual.secret("token", token="x")

@@ -4,7 +4,7 @@ It checks promise 3 four times a second, and all six at the end. The seed fixes 
 the timing. It needs two cores to itself, or events queue for minutes and it reports a breach of
 promise 4.
 
-A release can be several of the sandbox's one-second sweeps late, since the faults hit those too.
+A release can be several of the sandbox's quick sweeps late, since the faults hit those too.
 The check of promise 1 allows one sweep of a real install, 15 s, not counting the time that the API
 server is away, and 5 s in a run without faults.
 """
@@ -49,7 +49,7 @@ AT_ONCE = 24
 
 
 @contextmanager
-def soak_sandbox(folder, kuberay=None, standalone=False):
+def soak_sandbox(folder, kuberay=None, standalone=False, sweep_period=1):
     command = [sys.executable, "-P", str(Path(__file__).with_name("entry.py")), str(folder)]
     opened = partial(open_standalone, entry=command) if standalone else open_sandbox
     with opened(
@@ -60,7 +60,7 @@ def soak_sandbox(folder, kuberay=None, standalone=False):
             "RAYWARDEN_DIRECT_HOSTS": f"{LOOPBACK},{OTHER_IP}",
         },
         kuberay=kuberay,
-        tuning=Tuning(replicas=2, command=command),
+        tuning=Tuning(replicas=2, sweep_period=sweep_period, command=command),
         without=frozenset({"pubsub-publisher", "serve-config"}),
     ) as box:
         if kuberay:
@@ -263,6 +263,7 @@ def main():
     parser.add_argument("--lives", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--at-once", type=int, default=AT_ONCE)
+    parser.add_argument("--sweep-every", type=float, default=3, help="seconds")
     parser.add_argument("--kuberay", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--standalone", action="store_true", help="two replicas of `raywarden run`")
     parser.add_argument("--dir", type=Path, help="keep the logs here")
@@ -273,7 +274,7 @@ def main():
         use_current_etcd()
         kuberay = build_kuberay(KUBERAY_VERSION) if options.kuberay else None
         how = {"seed": options.seed, "lives": options.lives, "at_once": options.at_once}
-        with soak_sandbox(folder, kuberay, options.standalone) as box:
+        with soak_sandbox(folder, kuberay, options.standalone, options.sweep_every) as box:
             world = soak(box, folder, kind_of=operated if kuberay else mixed, **how)
     print(*(f"{count:8} {what}" for what, count in sorted(world.counts.items())), sep="\n")
     print(f"The latest release came {world.latest_release:.1f} s after its deadline.")

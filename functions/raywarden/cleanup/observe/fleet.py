@@ -50,6 +50,8 @@ from raywarden.ray.head_settings import Head
 # Keys for what a spec alone does not tell. No storage namespace holds an '@'.
 _IN_A_SECRET = "@secret"
 PERHAPS_IMPORTED = "@import"
+# About forty imports.
+_LONGEST_DETAIL = 2048
 
 CLUSTERS = Source(RAY_CLUSTERS, watch_lasts=4)
 HEADS = Source(PODS, names.HEAD_SELECTOR, watch_lasts=4)
@@ -144,11 +146,12 @@ def _summarise(obj: Obj, cluster: Obj) -> Entry | None:
         return None
     except _NotInTheSpec:
         is_named = uses_redis(cluster) or may_name_redis(cluster, by_import=False)
-        key = _IN_A_SECRET if is_named else PERHAPS_IMPORTED
         statuses = entries(obj, "status", "containerStatuses")
         starts = [text(each, "state", "running", "startedAt") for each in statuses]
         imports = entries(first_container(head_pod_spec(cluster)), "envFrom")
         detail = msgspec.json.encode({"envFrom": imports, "starts": starts})
+        is_read_whole = is_named or len(detail) > _LONGEST_DETAIL
+        key, detail = (_IN_A_SECRET, b"") if is_read_whole else (PERHAPS_IMPORTED, detail)
     return Entry(key, uid_of(obj), namespace_of(obj), name_of(obj), detail)
 
 

@@ -122,10 +122,13 @@ class Index(Filed[Entry]):
 
     def reach(self, version: str) -> None:
         """Returns once it is no older than this resourceVersion, of any kind of object."""
-        self._resume()
+        is_cold = self._resume()
         if self.is_live and self._version < int(version):
-            # Has the API server's own cache move on, which the watch then reports.
-            self._kube.present(self.source.resource, "default")
+            if is_cold and self._count <= PAGE_SIZE:
+                self._end(self._watch)
+            else:
+                # Has the API server's own cache move on, which the watch then reports.
+                self._kube.present(self.source.resource, "default")
         self._await(lambda: self.is_live and self._version >= int(version))
 
     def reach_present(self, latest_known: str = "") -> None:
@@ -144,10 +147,11 @@ class Index(Filed[Entry]):
 
         self._await(is_current)
 
-    def _resume(self) -> None:
+    def _resume(self) -> bool:
+        """Whether it was cold."""
         self._asked_at = time.monotonic()
         if self.is_live:
-            return
+            return False
         with self._listing:
             found = None if self.is_live else self._find_checkpoint()
             with self._changed:
@@ -157,6 +161,7 @@ class Index(Filed[Entry]):
                     entries = {entry.uid: entry for entry in found.entries}
                     self._start_from(entries, found.version, found.count)
                     self._dismissed_elsewhere = found.dismissed
+        return True
 
     def _await(self, is_current: Callable[[], bool]) -> None:
         self._asked_at = time.monotonic()
