@@ -26,13 +26,14 @@ KINDS = {"default": False, "pinned": True}
 WAYS = {"through the bus": False, "standalone": True}
 
 
+AS_INSTALLED = Tuning(sweep_period=15, is_audited=False)
 OPTIONAL = frozenset({"audit-ingress", "pubsub-publisher"})
 FUNCTIONS = frozenset({"Service", "Trigger", "ApiServerSource", "PingSource"})
 
 
 def default_install(folder, without=OPTIONAL, **options):
     """As `deploy.sh` installs it: no optional component, and a sweep every 15 s."""
-    return open_sandbox(folder, tuning=Tuning(sweep_period=15), without=without, **options)
+    return open_sandbox(folder, tuning=AS_INSTALLED, without=without, **options)
 
 
 def control_plane_alone(folder):

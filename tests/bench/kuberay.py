@@ -19,8 +19,8 @@ from raywarden.sandbox.real.knative_release import build_knative
 from raywarden.sandbox.real.kuberay import build_kuberay
 from raywarden.sandbox.sandbox import open_sandbox
 from raywarden.sandbox.standins import operator
-from raywarden.sandbox.standins.knative import Tuning
 from tests.bench.common import (
+    AS_INSTALLED,
     FUNCTIONS,
     OPTIONAL,
     WAYS,
@@ -50,7 +50,7 @@ def beside_the_operator(folder, *, is_alone=False, cleanup="true", **options):
         open_sandbox(
             folder,
             variables={names.KUBERAY_CLEANUP_VARIABLE: cleanup},
-            tuning=Tuning(sweep_period=15),
+            tuning=AS_INSTALLED,
             without=FUNCTIONS | _POLICIES if is_alone else OPTIONAL,
             kuberay=build_kuberay(KUBERAY_VERSION),
             ray=find_ray_image(str(CURRENT / "bin/python")),

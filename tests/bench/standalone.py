@@ -1,13 +1,11 @@
 """`raywarden run`: one deletion against the bus."""
 
-from raywarden.sandbox.sandbox import open_sandbox
-from raywarden.sandbox.standins.knative import Tuning
 from tests.bench.common import KINDS, default_install, medians, row
 from tests.bench.deletion import deleting
 
 
 def standalone_latency(folder):
-    alone = open_sandbox(folder / "alone", tuning=Tuning(sweep_period=15), standalone=True)
+    alone = default_install(folder / "alone", standalone=True)
     with default_install(folder / "bus") as bus, alone as box:
         ways = {"bus": deleting(bus), "alone": deleting(box)}
         for kind, is_pinned in KINDS.items():

@@ -59,6 +59,8 @@ class Tuning:
     command: list[str] = field(default_factory=lambda: python_module("functions_framework"))
     standalone_command: list[str] = field(default_factory=lambda: python_module("raywarden"))
     host: str = LOOPBACK
+    # Whether the API server's audit events are passed on.
+    is_audited: bool = True
 
 
 class Knative:
@@ -161,7 +163,7 @@ class Knative:
         channels = {f"{namespace_of(each)}/{name_of(each)}" for each in self._objects[BROKERS]}
         for key in self._broker.channels.keys() - channels:
             del self._broker.channels[key]
-        is_open = self._takes_audit_events()
+        is_open = self._tuning.is_audited and self._takes_audit_events()
         self._broker.audit_target = self.functions["audit_ingress"].urls[0] if is_open else ""
 
     def _takes_audit_events(self) -> bool:
