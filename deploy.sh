@@ -188,7 +188,7 @@ pod_settings() {
   {
     printf '%s\n' "${settings[@]-}" "RAYWARDEN_IMAGE=$image" "RAYWARDEN_NAMESPACES=$watch"
     if wants take-over; then echo RAYWARDEN_TAKE_OVER=true; fi
-  } | awk -F= '{last[$1] = $0} END {for (name in last) if (last[name] ~ /=./) print last[name]}' | LC_ALL=C sort -t= -k1,1
+  } | sed '1!G; h; $!d' | LC_ALL=C sort -s -u -t= -k1,1 | grep '=.'
 }
 
 # A line of a patch. Kubernetes reads $$ as one $.

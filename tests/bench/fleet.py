@@ -179,7 +179,7 @@ def fleet(folder):
         name = max(peaks, key=peaks.get)
         measure = f"Peak memory of any function among {_LARGE:,}"
         note(measure, f"{peaks[name]:.0f} MiB, {name}", verdict(peaks[name], 160))
-        # Its own handler would otherwise race the one that makes the twenty.
+        # The next twenty are for the one process.
         for each in box.knative.functions.values():
             each.pause()
         peak = max(many.peak_memory(many.go_standalone).values())

@@ -4,6 +4,8 @@ import pytest
 import yaml
 
 from raywarden.platform.kube import api, knative
+from raywarden.platform.kube.objects import annotations_of
+from raywarden.sandbox.files import ROOT
 from raywarden.sandbox.processes import wait_for
 from tests.knative.installs import (
     HOME,
@@ -16,7 +18,7 @@ from tests.knative.installs import (
 )
 from tests.support.deploy import succeed
 from tests.support.helm import CHART
-from tests.system.test_chart import GOOGLE
+from tests.system.test_chart import GOOGLE, kustomize
 
 SANDBOX = "defaults"
 STRICTLY = ("--server-side", "--force-conflicts", "--dry-run=server", "--validate=strict")
@@ -47,6 +49,35 @@ def test_knative_accepts_every_optional_function_without_a_warning(live):
 )
 def test_knative_refuses_what_needs_one_of_its_feature_flags(live, values, words):
     assert words in judged(live, values).stderr
+
+
+def test_the_flux_examples_first_stage_lets_the_second_pass_its_dry_run(live, tmp_path):
+    """A replay. `make test-flux` runs the real controller."""
+    example = yaml.safe_load_all((ROOT / "docs/examples/install/flux.yaml").read_text())
+    _, accounts, _ = example
+
+    def built(patches):
+        overlay = {"namespace": "staged", "resources": ["../infra/overlays/default"]}
+        return list(yaml.safe_load_all(kustomize(tmp_path, patches=patches, **overlay)))
+
+    def dry_run():
+        functions = [each for each in built([]) if each["apiVersion"].startswith("serving.")]
+        return live.plane.run_kubectl(
+            "apply", *STRICTLY, "-f", "-", stdin=yaml.safe_dump_all(functions)
+        )
+
+    skipped = "kustomize.toolkit.fluxcd.io/ssa", "Ignore"
+    first = [
+        m for m in built(accounts["spec"]["patches"]) if skipped not in annotations_of(m).items()
+    ]
+    assert {each["kind"] for each in first} == {"Namespace", "ServiceAccount"}
+    for each in first:
+        # Or `deploy.sh` would take them for its own.
+        del each["metadata"]["labels"]
+    live.plane.apply([each for each in first if each["kind"] == "Namespace"])
+    assert "serviceaccount" in dry_run().stderr
+    live.plane.apply(first)
+    assert dry_run().returncode == 0
 
 
 def test_an_upgrade_and_a_rollback_keep_the_functions_bound(live):

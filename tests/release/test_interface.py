@@ -77,7 +77,9 @@ def test_every_setting_is_still_read_and_has_its_default(release):
     assert (len(rows) >= 26, unknown_variables(rows)) == (True, [])
     # What the old value means is tested elsewhere. Its default may differ, as the changelog says.
     parse_settings(defaults)
-    defaults.pop("RAYWARDEN_DEFAULT_NEXT_START", None)
+    # The changelog has these.
+    for changed in ("RAYWARDEN_DEFAULT_NEXT_START", "RAYWARDEN_SERVE_CACHE_EXPIRY"):
+        defaults.pop(changed, None)
     assert parse_settings(defaults) == parse_settings({})
 
 

@@ -253,7 +253,7 @@ def test_install_again_uninstall_and_install_elsewhere(box):
     )
 
 
-@pytest.mark.parametrize("engine", ["docker", "podman"])
+@pytest.mark.parametrize("engine", ["docker", "podman", "buildah"])
 def test_a_built_image_is_deployed_by_its_digest(box, tmp_path, engine):
     """The engine is a script that answers as the real one is documented to."""
     digest = f"sha256:{'ab' * 32}"
@@ -264,7 +264,6 @@ def test_a_built_image_is_deployed_by_its_digest(box, tmp_path, engine):
         "bash",
         "cat",
         "chmod",
-        "cksum",
         "cp",
         "cut",
         "dirname",
