@@ -179,6 +179,19 @@ def test_a_cold_replica_starts_from_the_sweeps_index(manual, warm, monkeypatch, 
     assert [path for _, path in deliver.kube.requests if path.endswith("/token")] == []
 
 
+def test_an_import_that_the_sweep_cannot_read_is_not_dismissed(manual, warm):
+    sweep, deliver = warm
+    manifest = imported(manual, f"{manual.namespace}-ray")
+    data = manual.get(api.SECRETS, "ray")["data"]
+    manual.kube.delete_named(api.SECRETS, manual.namespace, "ray")
+    manual.kube.create(api.RAY_CLUSTERS, manifest)
+    sweep.sweep()
+    manual.create(api.SECRETS, "ray", data=data)
+    leaving = headless(manual, deliver, "ray")
+    see_off(manual, deliver, leaving)
+    assert leaving.is_intact
+
+
 def test_the_handover_is_sealed_and_nothing_else_is_taken_for_it(live, tenant):
     cluster = tenant.start(storage=f"{tenant.namespace}-confidential")
     context = context_for(live, "finalizer-cleanup")

@@ -141,6 +141,9 @@ def with_mount(path):
     return lambda job: container(job)["volumeMounts"][0].update(mountPath=path)
 
 
+_OTHER_IMAGES = ("another", "raywarden2", "raywarden:5000/another", "raywarden/another:1")
+
+
 def in_the_pod(**fields):
     return lambda job: job["spec"]["template"]["spec"].update(fields)
 
@@ -166,7 +169,7 @@ def test_the_right_to_create_jobs_is_only_for_raywardens_own(manual):
         return False
 
     edits = [
-        lambda job: container(job).update(image="another"),
+        *(lambda job, image=image: container(job).update(image=image) for image in _OTHER_IMAGES),
         lambda job: container(job).update(command=["sh"]),
         lambda job: container(job).pop("command"),
         lambda job: container(job)["env"].append({"name": "PYTHONPATH", "value": "/x"}),
@@ -186,6 +189,7 @@ def test_the_right_to_create_jobs_is_only_for_raywardens_own(manual):
     )
     pod = job_spec.Pod(access, {}, "default")
     assert is_refused(lambda _: None) is False
+    assert is_refused(lambda job: container(job).update(image="raywarden:earlier")) is False
     token = {"name": "t", "annotations": {"kubernetes.io/service-account.name": "default"}}
     secret = {"metadata": token, "type": "kubernetes.io/service-account-token"}
     with pytest.raises(api.KubeError, match="only Opaque"):

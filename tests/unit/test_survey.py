@@ -12,6 +12,7 @@ from raywarden.cleanup.model.claim_body import body_of
 from raywarden.cleanup.model.history import noting_heads_ended
 from raywarden.cleanup.model.views import view_digest
 from raywarden.platform import names
+from raywarden.platform.kube.environment import Environment, Unreadable
 from raywarden.platform.names import Function
 from raywarden.platform.redis.addresses import Address
 from raywarden.platform.settings import Settings
@@ -200,12 +201,30 @@ def test_a_service_is_looked_at_often_after_a_change_and_then_with_all_the_other
 def test_revisits_count_as_queued_until_a_probe_behind_them_is_answered(count, is_queued):
     backlog, function = Backlog(), Function.FINALIZER_CLEANUP
     *first, later = (Revisit(Urgency.DUE, function, "", "", str(n)) for n in range(count + 1))
-    assert backlog.follow(first) == [(function, 1)] * is_queued
+    assert backlog.follow(first, NOW) == [(function, 1)] * is_queued
     # The first probe may have been lost.
-    assert backlog.follow([later]) == [(function, 2)] * is_queued
+    assert backlog.follow([later], NOW) == [(function, 2)] * is_queued
     backlog.passed(Function.CLEANUP_DEADLINE, 2)
     assert set(map(backlog.has, first)) == {is_queued}
     backlog.passed(function, 1)
     assert (any(map(backlog.has, first)), backlog.has(later)) == (False, is_queued)
     backlog.passed(function, 2)
-    assert (backlog.has(later), backlog.follow([])) == (False, [])
+    assert (backlog.has(later), backlog.follow([], NOW)) == (False, [])
+
+
+def test_no_deadline_is_held_back_and_nothing_for_a_function_that_never_answers():
+    backlog, function = Backlog(), Function.FINALIZER_CLEANUP
+    many = [Revisit(Urgency.DUE, function, "", "", str(number)) for number in range(40)]
+    backlog.follow(many, NOW)
+    assert (backlog.has(many[0]), backlog.has(many[0]._replace(urgency=Urgency.DEADLINE))) == (
+        True,
+        False,
+    )
+    assert (backlog.follow(many[:1], NOW + 121), backlog.has(many[0])) == ([], False)
+
+
+def test_a_head_whose_variables_would_take_long_to_expand_is_given_up():
+    env = [{"name": "A"}] * 1000 + [{"name": f"B{n}", "value": "$(A)" * 4000} for n in range(40)]
+    env.append({"name": "C", "value": "".join(f"$(B{n})" for n in range(40))})
+    with pytest.raises(Unreadable, match="too many"):
+        Environment({"env": env}, {}, None).get("C")

@@ -19,6 +19,8 @@ from raywarden.serve.observe import observe, read_timer
 from raywarden.serve.timer import read_suspect
 
 _MOST_SUSPECTS = 10_000
+# So that an entry has expired when the sweep calls at the end of its time.
+_EARLY = 0.9
 
 
 class _Seen(NamedTuple):
@@ -33,7 +35,9 @@ class ServeConfig:
         self._turns = Turns(self._can_skip)
         settings = context.settings
         # Both by service UID. The cache has the last look that found nothing to follow up.
-        self.cache: Memo[Version] = Memo(settings.serve_cache_size, settings.serve_cache_expiry)
+        self.cache: Memo[Version] = Memo(
+            settings.serve_cache_size, _EARLY * settings.serve_cache_expiry
+        )
         self._suspects: Memo[_Seen] = Memo(_MOST_SUSPECTS, 4 * settings.serve_grace + 300)
 
     def __call__(self, event: CloudEvent) -> None:

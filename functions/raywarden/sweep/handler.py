@@ -75,8 +75,8 @@ class Sweep:
                 if revisit and is_new and self._pace.is_due(revisit, started):
                     sent[revisit] = senders.submit(self._send, revisit)
 
-            if not watched.clusters.is_live:
-                # On their way while the fleet is listed, however long that takes.
+            if not watched.are_all_live:
+                # On their way while anything is listed, however long that takes.
                 early = Survey(self._context.settings, started)
                 early.add(claims=watched.claims.summaries())
                 for cluster in watched.claimed_clusters():
@@ -127,7 +127,7 @@ class Sweep:
 
     def _send_probes(self, sent: list[Revisit]) -> None:
         home = self._context.settings.namespace
-        for function, number in self._backlog.follow(sent):
+        for function, number in self._backlog.follow(sent, time.time()):
             # The next sweep sends another.
             with suppress(BusError):
                 self._context.bus.send(Probe(f"{number:016x}").to(function, home))

@@ -19,6 +19,7 @@ from raywarden.platform.kube.index import Entry, Filed
 from raywarden.platform.kube.mirror import Mirror, Source
 from raywarden.platform.kube.objects import Obj
 from raywarden.platform.times import HOUR
+from raywarden.ray.fault_tolerance import ADDRESS_VARIABLE
 from raywarden.serve.timer import DRIFT_LABEL
 from raywarden.sweep import outlines
 
@@ -55,12 +56,18 @@ class Watched:
         # Those that do import a Redis, or cannot be asked.
         self._asked: set[Entry] = set()
 
+    @property
+    def are_all_live(self) -> bool:
+        return all(mirror.is_live for mirror in self._audit_at)
+
     def checkpoints(self) -> Checkpoints:
         found = ((each.source.resource, each.checkpoint()) for each in (self.clusters, self.heads))
         return {resource.plural: checkpoint for resource, checkpoint in found if checkpoint}
 
     def claimed_clusters(self) -> Iterator[Obj]:
-        """Only their metadata, and so much sooner than a list of the fleet."""
+        """Among others, perhaps. Their metadata comes much sooner than a list of the fleet."""
+        if self.clusters.is_live:
+            return (each.unpacked() for each in self.clusters.summaries())
         how: Obj = {"labels": names.CLAIMED_LABEL, "metadata_only": True}
         return self._context.kube.scan(api.RAY_CLUSTERS, **how)
 
@@ -98,7 +105,7 @@ class Watched:
         self, entry: Entry, lookup: Callable[[str, str], dict[str, str] | None]
     ) -> bool:
         try:
-            return fleet.imports_redis(entry, lookup)
+            return fleet.imports_redis(entry, lookup) is not False
         except api.KubeError as error:
             if not error.is_refusal:
                 raise
@@ -106,8 +113,10 @@ class Watched:
             return self._context.settings.watches(entry.namespace)
 
     def _read(self, namespace: str, kind: str, name: str) -> dict[str, str] | None:
+        """Only the keys that a prefix could make the address's, and none of the values."""
         is_named = names.is_object_name(name)
-        return read_data(self._context.kube, kind, namespace, name) if is_named else None
+        data = read_data(self._context.kube, kind, namespace, name) if is_named else None
+        return data and {key: "" for key in data if ADDRESS_VARIABLE.endswith(key)}
 
 
 def if_readable(mirror: Mirror[T]) -> list[T]:
@@ -134,5 +143,7 @@ def _next_audit() -> float:
 def _load(mirror: Mirror[Any]) -> None:
     try:
         mirror.load()
+        if isinstance(mirror, Filed):
+            mirror.recall()
     except api.KubeError as error:
         logs.info(f"cannot list the {mirror.source.resource.plural} again: {error}")

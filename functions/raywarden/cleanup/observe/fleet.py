@@ -114,18 +114,19 @@ def _as_user(context: Context, obj: Obj, claim: Claim, lookup: Lookup) -> Iterat
 def _importers(index: Filed[Any], lookup_in: Callable[[str], Lookup]) -> Iterator[Entry]:
     """Most import something else. They are asked again when their head next starts."""
     for entry in index.find(PERHAPS_IMPORTED):
-        if imports_redis(entry, lookup_in(entry.namespace)):
+        if imports := imports_redis(entry, lookup_in(entry.namespace)):
             yield entry
-        else:
+        elif imports is not None:
             index.dismiss(entry)
 
 
-def imports_redis(entry: Entry, lookup: Lookup) -> bool:
+def imports_redis(entry: Entry, lookup: Lookup) -> bool | None:
+    """None while something that it imports is missing."""
     try:
         imported = Environment(msgspec.json.decode(entry.detail), {}, lookup)
         return imported.get(ADDRESS_VARIABLE) is not None
     except Unreadable:
-        return False
+        return None
 
 
 def cluster_entry(cluster: Obj) -> Entry | None:

@@ -7,6 +7,7 @@ the handover fails, the replica lists the fleet itself.
 
 import hashlib
 import os
+import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -42,15 +43,17 @@ class Handover:
         self._home, self._kube = settings.namespace, kube
         self._key = SharedKey(settings.namespace, SECRET, kube)
         self._sealed: Memo[bytes] = Memo(1, 0.05)
+        self._sealing = threading.Lock()
         # A replica asks for both indexes, one after the other.
         self._fetched: Memo[Checkpoints] = Memo(1, 0.5)
 
     def seal(self, take: Callable[[], Checkpoints]) -> bytes:
         """Anyone may ask, so the work is done twenty times a second at most."""
-        if not (sealed := self._sealed.get(PATH)):
-            nonce, cipher = os.urandom(_NONCE), self._cipher(may_create=True)
-            sealed = nonce + cipher.encrypt(nonce, msgspec.msgpack.encode(take()), _FORMAT)
-            self._sealed.put(PATH, sealed)
+        with self._sealing:
+            if not (sealed := self._sealed.get(PATH)):
+                nonce, cipher = os.urandom(_NONCE), self._cipher(may_create=True)
+                sealed = nonce + cipher.encrypt(nonce, msgspec.msgpack.encode(take()), _FORMAT)
+                self._sealed.put(PATH, sealed)
         return sealed
 
     def fetch(self) -> Checkpoints:

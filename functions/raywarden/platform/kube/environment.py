@@ -5,6 +5,7 @@ Job receive it, without either holding text that was read from a Secret.
 """
 
 import re
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -28,6 +29,7 @@ _SHELL_TOKEN = re.compile(
 _SHELL_SYNTAX = re.compile(r"[;&|<>()]|\S\s+\S")
 _MOST_PARTS = 32
 _LONGEST = 16_384
+_MOST_STEPS = 20_000
 _DEEPEST = 16
 _MOST_SERVICES = 16
 
@@ -103,6 +105,7 @@ class Environment:
         self._env_from = entries(container, "envFrom")
         self._pod_fields = pod_fields
         self._lookup = lookup
+        self._steps = 0
         self._resolved: dict[int, Value] = {}
         self._positions: dict[str, list[int]] = {}
         for position, entry in enumerate(self._env):
@@ -161,12 +164,20 @@ class Environment:
     def _before(self, name: str, limit: int, depth: int) -> Value | None:
         """The last definition wins, and an entry sees only those above it, then `envFrom`, then
         the Services."""
-        position = max((at for at in self._positions.get(name, ()) if at < limit), default=None)
-        if position is None:
+        positions = self._positions.get(name, ())
+        if not (above := bisect_left(positions, limit)):
+            self._spend(len(self._env_from))
             return self._imported(name) or self._linked(name)
+        position = positions[above - 1]
         if position not in self._resolved:
             self._resolved[position] = self._entry(position, depth)
         return self._resolved[position]
+
+    def _spend(self, steps: int) -> None:
+        """The sweep resolves every head's, and must not be held up by one."""
+        self._steps += steps
+        if self._steps > _MOST_STEPS:
+            raise Unreadable("env refers to too many variables")
 
     def _entry(self, position: int, depth: int) -> Value:
         entry = self._env[position]
@@ -222,9 +233,11 @@ class Environment:
         for match in _KUBELET_TOKEN.finditer(template):
             parts.append(Part(template[done : match.start()]))
             done = match.end()
+            self._spend(1)
             if match[1] is None:
                 parts.append(Part("$"))
             else:
                 value = self._before(match[1], limit, depth)
                 parts.extend((Part(match[0]),) if value is None else value)
+                self._spend(len(value or ()))
         return _joined([*parts, Part(template[done:])], field_name)

@@ -74,6 +74,13 @@ class Filed(Mirror[T]):
                 self._unfile(entry)
                 self._dismissed[entry.uid] = entry.fingerprint
 
+    def recall(self) -> None:
+        """All that has been dismissed is found again."""
+        with self._changed:
+            for entry in filter(None, map(self._entry, self._dismissed)):
+                self._by_key.setdefault(entry.key, set()).add(entry)
+            self._dismissed.clear()
+
     def checkpoint(self) -> Checkpoint | None:
         with self._changed:
             entries = [entry for alike in self._by_key.values() for entry in alike]
