@@ -114,9 +114,9 @@ def _as_user(context: Context, obj: Obj, claim: Claim, lookup: Lookup) -> Iterat
 def _importers(index: Filed[Any], lookup_in: Callable[[str], Lookup]) -> Iterator[Entry]:
     """Most import something else. They are asked again when their head next starts."""
     for entry in index.find(PERHAPS_IMPORTED):
-        if imports := imports_redis(entry, lookup_in(entry.namespace)):
+        if imports_redis(entry, lookup_in(entry.namespace)):
             yield entry
-        elif imports is not None:
+        else:
             index.dismiss(entry)
 
 
