@@ -25,7 +25,8 @@ test-quick: .venv/.dev
 
 # Three at a time, the longest first: each spends much of its time waiting.
 test-all: test
-	$(MAKE) --jobs=3 --output-sync test-kuberay-current test-knative test-system test-kuberay-oldest \
+	$(MAKE) --jobs=3 --output-sync NEWEST_ONLY=an_ordinary_deletion \
+		test-kuberay-current test-knative test-system test-kuberay-oldest \
 		test-kuberay-newest test-image test-standalone test-release test-slow test-ray test-manual
 
 test-slow: .venv/.dev
@@ -64,8 +65,9 @@ test-kuberay-oldest: operators
 		tests/kuberay/test_any_version.py tests/kuberay/test_default_install.py \
 		tests/kuberay/test_evidence.py tests/kuberay/test_old_drain.py
 
+# In test-all, only its main case, or CI would take over an hour.
 test-kuberay-newest: operators
-	KUBERAY=newest $(BIN)/python -m tests.support.isolated $(BIN)/pytest \
+	KUBERAY=newest $(BIN)/python -m tests.support.isolated $(BIN)/pytest -k '$(NEWEST_ONLY)' \
 		tests/kuberay/test_any_version.py tests/kuberay/test_default_install.py
 
 test-manual: operators

@@ -152,6 +152,7 @@ spec:
                 observedHead: {type: string, description: A digest of the head's part of the spec.}
                 queued: {type: boolean, description: It takes turns with others on its server.}
                 routine: {type: boolean, description: The next look may wait for others.}
+                awaitsItsHead: {type: boolean, description: It knows only heads of other clusters.}
                 keyTTLSeconds: {type: integer, description: Set while the keys may carry a TTL.}
                 keyTTLFailed: {type: boolean, description: The TTL could not be renewed or cleared.}
                 serviceMissingSince: {type: string, format: date-time}

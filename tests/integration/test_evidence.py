@@ -16,7 +16,7 @@ from raywarden.sandbox.processes import wait_for
 from raywarden.sandbox.standins import operator
 from tests.soak.chaos import repeating
 from tests.support.command import raywarden
-from tests.support.in_process import deliverer
+from tests.support.in_process import claimed, deliverer, see_off
 from tests.support.restore import restored
 from tests.support.tenant import RESUME, Tenant, from_secret, head_container, let_it_act
 
@@ -301,3 +301,18 @@ def test_a_rotated_password_is_copied_before_its_namespace_goes(live, servers, d
     wait_for(lambda: not tenant.get(api.SECRETS, "redis"), "the Secret to go", 90)
     drop(lambda *_: False)
     tenant.wait_until_clean(cluster)
+
+
+def test_an_heirs_first_head_is_no_stranger_though_it_came_and_went_unseen(manual, monkeypatch):
+    monkeypatch.setattr("raywarden.ray.ownership._CLOCK_SLACK", 0)
+    deliver, shared = deliverer(manual), {"storage": manual.namespace, "annotations": RESUME}
+    first = claimed(manual, deliver, "first", **shared)
+    heir = manual.kube.create(api.RAY_CLUSTERS, manual.manifest(**shared))
+    deliver()
+    see_off(manual, deliver, first)
+    deliver()
+    assert (manual.claims("first"), first.is_intact) == ([], True)
+    cluster = manual.launch(heir, wait=False)
+    manual.end_head(cluster)
+    see_off(manual, deliver, cluster)
+    assert cluster.keys_left == set()

@@ -22,7 +22,8 @@ def refresh(snapshot: Snapshot, claim: Claim, now: float) -> Step:
         return steps.NeedPeers(claim)
     if step := _meet_peers(snapshot, claim, facts.peers, now):
         return step
-    if claim.spec.known_heads and (noted := noting_heads_ended(claim, now)) != claim:
+    has_had_a_head = claim.spec.known_heads and not claim.status.awaits_its_head
+    if has_had_a_head and (noted := noting_heads_ended(claim, now)) != claim:
         return steps.Update(noted)
     needs_probe = preflight.is_due(snapshot, claim, now)
     is_probed = not snapshot.once(steps.Probed(claim))

@@ -174,6 +174,8 @@ class Status(Stored, frozen=True):
     conditions: tuple[Condition, ...] = ()
     # A digest of what the last preflight was made for.
     probed: str = ""
+    # Every head that it knows was another cluster's, so its own has not been seen to end.
+    awaits_its_head: bool = False
     obstacle: str = ""
     held_until: str = ""
     # `last_error`, where that names another namespace.

@@ -18,7 +18,10 @@ def with_heads(claim: Claim, heads: list[Obj]) -> Claim:
     refs = [Ref(name_of(pod), uid_of(pod)) for pod in sorted(heads, key=name_of)]
     seen = (KnownHead(name_of(pod), text(pod, "status", "podIP")) for pod in heads[:16])
     ended = "" if heads else claim.spec.heads_ended_at
-    return knowing(claim, seen).having(head_pods=tuple(refs[:16]), heads_ended_at=ended)
+    awaits = claim.status.awaits_its_head and not heads
+    return knowing(claim, seen).having(
+        head_pods=tuple(refs[:16]), heads_ended_at=ended, awaits_its_head=awaits
+    )
 
 
 def knowing(claim: Claim, heads: Iterable[KnownHead]) -> Claim:
@@ -79,6 +82,8 @@ def told_of(claim: Claim, news: Claim) -> Claim:
     if news.name == claim.name:
         claim = with_earlier_owners(claim, (*ours.earlier_owners, *theirs.earlier_owners))
     return knowing(claim, theirs.known_heads).having(
+        awaits_its_head=claim.status.awaits_its_head
+        or bool(theirs.known_heads and not claim.has_started),
         heads_began_at=min(ours.heads_began_at, theirs.heads_began_at),
         heads_ended_at=ours.heads_ended_at and max(ours.heads_ended_at, theirs.heads_ended_at),
         contested=ours.contested or theirs.contested,
