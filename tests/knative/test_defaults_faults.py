@@ -117,7 +117,10 @@ def test_dead_letters_reach_the_sweep_at_their_own_path(live):
         live.kube.get(knative.BROKERS, HOME, "raywarden"),
         live.knative.functions["sweep"],
     )
-    assert broker["status"]["deadLetterSinkUri"] == f"{sweep.urls[0]}/dead-letters"
+    assert (
+        broker["status"]["deadLetterSinkUri"]
+        == f"http://sweep.{HOME}.svc.cluster.local/dead-letters"
+    )
     about = {"function": "worker_group_guard", "kind": "RayCluster", "name": "malformed"}
     assert post(live.broker_url, new_event(REVISIT_TYPE, "/test", {}, **about)).status == 202
     wait_for(lambda: '"name": "malformed"' in sweep.log.read_text(), "the dead letter", PATIENCE)
