@@ -126,7 +126,11 @@ def values_in(example):
     return spec.get("values") or spec["source"]["helm"]["valuesObject"] if spec else documents[0]
 
 
-@pytest.mark.parametrize("example", sorted(EXAMPLES.glob("install/*")), ids=lambda path: path.name)
+# tests/flux has the one for Kustomize.
+FOR_THE_CHART = sorted(each for each in EXAMPLES.glob("install/*") if each.name != "flux.yaml")
+
+
+@pytest.mark.parametrize("example", FOR_THE_CHART, ids=lambda path: path.name)
 def test_the_chart_takes_the_values_of_an_example(example, tmp_path):
     arguments = ("template", "raywarden", CHART, "--kube-version=1.34")
     rendered = helm(*arguments, values=values_in(example), home=tmp_path).stdout
