@@ -28,9 +28,8 @@ from raywarden.platform.kube.objects import (
 )
 from raywarden.platform.kube.watch import Watch
 from raywarden.platform.times import format_time
-from raywarden.sandbox.node.pod_network import REVISION_LABEL
 from raywarden.sandbox.real.knative_release import SERVING
-from raywarden.sandbox.standins.service_proxy import ENDPOINTS, Address, ready_addresses
+from raywarden.sandbox.standins.service_proxy import Address, ServiceProxy
 
 _INGRESSES = Resource("networking.internal.knative.dev/v1alpha1", "Ingress", "ingresses")
 _NAME = "gateway"
@@ -38,11 +37,10 @@ _HOP_BY_HOP = {"connection", "content-length", "keep-alive", "transfer-encoding"
 
 
 class Ingress:
-    def __init__(self, kube: Kube) -> None:
-        self._kube = kube
-        # By host, and by namespace and name.
+    def __init__(self, kube: Kube, proxy: ServiceProxy) -> None:
+        self._kube, self._proxy = kube, proxy
+        # By host.
         self._splits: dict[str, list[Obj]] = {}
-        self._endpoints: dict[tuple[str, str], Obj] = {}
         self._runners: list[web.BaseRunner] = []
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
@@ -52,10 +50,7 @@ class Ingress:
             "spec": {"ports": [{"port": 80}]},
         }
         self.listen((text(kube.create(SERVICES, service), "spec", "clusterIP"), 80))
-        self._watches = [
-            Watch(kube, ENDPOINTS, self._note_endpoints, labels=REVISION_LABEL),
-            Watch(kube, _INGRESSES, self._admit),
-        ]
+        self._watch = Watch(kube, _INGRESSES, self._admit)
 
     def listen(self, address: Address, host: str = "") -> None:
         """With `host`, every request to that address is for it."""
@@ -71,8 +66,7 @@ class Ingress:
         self._call(start())
 
     def stop(self) -> None:
-        for watch in self._watches:
-            watch.stop()
+        self._watch.stop()
         for runner in self._runners:
             self._call(runner.cleanup())
         self._call(self._session.close())
@@ -80,10 +74,6 @@ class Ingress:
 
     def _call(self, work: Coroutine[Any, Any, Any]) -> Any:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result(30)
-
-    def _note_endpoints(self, change: str, endpoints: Obj) -> None:
-        key = namespace_of(endpoints), name_of(endpoints)
-        self._endpoints[key] = {} if change == "DELETED" else endpoints
 
     def _admit(self, change: str, ingress: Obj) -> None:
         for rule in entries(ingress, "spec", "rules"):
@@ -109,8 +99,8 @@ class Ingress:
         if not (splits := self._splits.get(host)):
             return web.Response(status=404)
         (split,) = random.choices(splits, [each.get("percent", 0) for each in splits])
-        endpoints = self._endpoints.get((split["serviceNamespace"], split["serviceName"]))
-        if not (targets := ready_addresses(endpoints, "http")):
+        targets = self._proxy.ready_pods(split["serviceNamespace"], split["serviceName"], "http")
+        if not targets:
             return web.Response(status=503)
         url = "http://{}:{}".format(*random.choice(targets)) + request.raw_path
         headers = _end_to_end(request.headers.items()) | {"host": host}

@@ -32,7 +32,7 @@ from raywarden.sandbox.real.knative_release import EVENTING, SERVING
 from raywarden.sandbox.standins.broker import Broker
 from raywarden.sandbox.standins.ingress import Ingress
 from raywarden.sandbox.standins.knative import Knative, Tuning
-from raywarden.sandbox.standins.service_proxy import ServiceProxy
+from raywarden.sandbox.standins.service_proxy import ENDPOINTS, ServiceProxy
 
 _WEBHOOKS = [
     Resource("admissionregistration.k8s.io/v1", kind, f"{kind.lower()}s")
@@ -59,7 +59,7 @@ class RealKnative(Knative):
         tuning: Tuning,
     ) -> None:
         super().__init__(plane, broker, logs, scratch, defaults, tuning)
-        self._proxy = ServiceProxy(plane.kube)
+        self._proxy = ServiceProxy()
         self._ingress_port = free_port()
         self._gateway: Ingress | None = None
         self._routes: dict[str, Served] = {}
@@ -74,10 +74,11 @@ class RealKnative(Knative):
 
     def install(self, manifests: list[Obj]) -> None:
         plane = self._plane
+        self._watches.append(Watch(plane.kube, ENDPOINTS, self._proxy.note_endpoints))
         plane.apply(manifests)
         for service in plane.kube.scan(SERVICES):
             self._open(service)
-        self._gateway = Ingress(plane.kube)
+        self._gateway = Ingress(plane.kube, self._proxy)
         self._watches.append(Watch(plane.kube, SERVICES, self._expose, labels=REVISION_LABEL))
         wait_for(self._is_installed, f"Knative to start; see {self._logs}", 300)
 

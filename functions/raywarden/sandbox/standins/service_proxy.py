@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from raywarden.platform.kube.api import Kube, KubeError, Resource
+from raywarden.platform.kube.api import Resource
 from raywarden.platform.kube.objects import Obj, entries, name_of, namespace_of, text
 from raywarden.sandbox.isolation import relay
 
@@ -17,14 +17,21 @@ ENDPOINTS = Resource("v1", "Endpoints", "endpoints")
 
 
 class ServiceProxy:
-    def __init__(self, kube: Kube) -> None:
-        self._kube = kube
+    def __init__(self) -> None:
         self._listeners: dict[Address, socket.socket] = {}
+        self._endpoints: dict[tuple[str, str], Obj] = {}
+
+    def note_endpoints(self, change: str, endpoints: Obj) -> None:
+        """From a watch. Knative gives a dial 50 ms at first, too little to ask the API server."""
+        key = namespace_of(endpoints), name_of(endpoints)
+        self._endpoints[key] = {} if change == "DELETED" else endpoints
 
     def expose(self, service: Obj) -> None:
         for port in entries(service, "spec", "ports"):
             if (address := text(service, "spec", "clusterIP")) != "None":
-                find = partial(self._ready_pods, service, text(port, "name"))
+                find = partial(
+                    self.ready_pods, namespace_of(service), name_of(service), text(port, "name")
+                )
                 self.forward((address, port["port"]), find)
 
     def forward(self, address: Address, find_targets: Callable[[], list[Address]]) -> None:
@@ -43,19 +50,14 @@ class ServiceProxy:
             listener.shutdown(socket.SHUT_RDWR)
             listener.close()
 
-    def _ready_pods(self, service: Obj, port_name: str) -> list[Address]:
-        endpoints = self._kube.get(ENDPOINTS, namespace_of(service), name_of(service))
-        return ready_addresses(endpoints, port_name)
-
-
-def ready_addresses(endpoints: Obj | None, port_name: str) -> list[Address]:
-    return [
-        (address["ip"], port["port"])
-        for subset in entries(endpoints, "subsets")
-        for address in entries(subset, "addresses")
-        for port in entries(subset, "ports")
-        if text(port, "name") == port_name
-    ]
+    def ready_pods(self, namespace: str, service: str, port_name: str) -> list[Address]:
+        return [
+            (address["ip"], port["port"])
+            for subset in entries(self._endpoints.get((namespace, service)), "subsets")
+            for address in entries(subset, "addresses")
+            for port in entries(subset, "ports")
+            if text(port, "name") == port_name
+        ]
 
 
 def _accept(listener: socket.socket, find_targets: Callable[[], list[Address]]) -> None:
@@ -66,6 +68,6 @@ def _accept(listener: socket.socket, find_targets: Callable[[], list[Address]]) 
 
 
 def _pass_on(client: socket.socket, find_targets: Callable[[], list[Address]]) -> None:
-    with client, suppress(KubeError):
+    with client:
         if targets := find_targets():
             relay(client, random.choice(targets))
