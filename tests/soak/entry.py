@@ -1,6 +1,7 @@
 """Starts a real function with faults in its API calls and, on request, without a safety rule.
 
-Usage: entry.py CONTROLS, a folder. Faults occur while CONTROLS/faults exists.
+Usage: entry.py CONTROLS, a folder. Faults occur while CONTROLS/faults exists, and those of watches
+only if CONTROLS/watch-faults does too, which records them.
 """
 
 import json
@@ -39,15 +40,15 @@ def add_faults(switch):
 
 
 def add_watch_faults(switch):
-    real_changes = Kube.changes
+    real_changes, record = Kube.changes, switch.with_name("watch-faults")
 
     def changes(self, *arguments, **how):
         (fault,) = random.choices(list(WATCH_FAULTS), list(WATCH_FAULTS.values()))
-        if not (fault and switch.exists()):
+        if not (fault and switch.exists() and record.exists()):
             yield from real_changes(self, *arguments, **how)
             return
-        with switch.with_name("watch-faults").open("a") as record:
-            print(fault, file=record)
+        with record.open("a") as stream:
+            print(fault, file=stream)
         if fault == "expires":
             raise KubeError(410, "injected")
         time.sleep(how["seconds"] + WATCH_SLACK * (fault == "stalls"))

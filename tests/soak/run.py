@@ -272,6 +272,8 @@ def main():
         folder = options.dir or Path(scratch)
         print(f"Running {options.lives} lives with seed {options.seed}...", flush=True)
         use_current_etcd()
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "watch-faults").write_text("")
         kuberay = build_kuberay(KUBERAY_VERSION) if options.kuberay else None
         how = {"seed": options.seed, "lives": options.lives, "at_once": options.at_once}
         with soak_sandbox(folder, kuberay, options.standalone, options.sweep_every) as box:
