@@ -28,9 +28,10 @@ def installed(folder, *, features=None, values=None, schedule=None, **options):
             box.plane.kubectl("patch", "-n", EVENTING, "configmap/config-features", "-p", change)
         values = {"settings": SETTINGS} | (values or {})
         run_helm(box, "install", "raywarden", CHART, "--create-namespace", values=values)
+        await_delivery(box)
+        # Only now, or pings and their retries would pile up while the pods start.
         if schedule:
             schedule_sweeps(box, schedule)
-        await_delivery(box)
         yield box
 
 
