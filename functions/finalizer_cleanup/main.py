@@ -2,11 +2,11 @@ import flask
 import functions_framework
 
 from raywarden.cleanup.handler import FinalizerCleanup
+from raywarden.platform.checkpoints import Handover
 from raywarden.platform.context import load_context
 from raywarden.platform.eventing.http import event_endpoint
 from raywarden.platform.eventing.subscriber import subscriber
 from raywarden.platform.imports import leave_out
-from raywarden.platform.kube.checkpoints import Handover
 from raywarden.platform.names import Function
 
 # The Redis client would spend half of its import on it.

@@ -1,10 +1,10 @@
 import flask
 import functions_framework
 
+from raywarden.platform.checkpoints import PATH, Handover
 from raywarden.platform.context import load_context
 from raywarden.platform.eventing.delivery import DeliveryWatch
 from raywarden.platform.eventing.http import event_endpoint
-from raywarden.platform.kube.checkpoints import PATH, Handover
 from raywarden.sweep.handler import Sweep
 
 _context = load_context()

@@ -6,8 +6,8 @@ import os
 
 from raywarden.cleanup.handler import FinalizerCleanup
 from raywarden.platform import names
+from raywarden.platform.checkpoints import Handover
 from raywarden.platform.kube import api
-from raywarden.platform.kube.checkpoints import Handover
 from raywarden.platform.kube.objects import name_of, reference
 from raywarden.platform.settings import Settings
 from raywarden.sandbox.processes import wait_for

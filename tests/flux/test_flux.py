@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from raywarden.platform import names
-from raywarden.platform.kube import api, checkpoints, knative
+from raywarden.platform import checkpoints, names
+from raywarden.platform.kube import api, knative
 from raywarden.platform.kube.objects import entries, finalizers_of, generation_of, name_of, text
 from raywarden.platform.times import format_time
 from raywarden.sandbox.files import ROOT

@@ -7,9 +7,10 @@ import pytest
 import urllib3
 
 from raywarden.cleanup.observe import fleet
+from raywarden.platform.checkpoints import PATH, Handover
 from raywarden.platform.kube import api
-from raywarden.platform.kube.checkpoints import PATH, Handover
-from raywarden.platform.kube.index import Checkpoint, Entry, Index
+from raywarden.platform.kube.entry import Entry
+from raywarden.platform.kube.index import Checkpoint, Index
 from raywarden.platform.kube.mirror import Source
 from raywarden.platform.kube.objects import name_of, namespace_of, uid_of, version_of
 from raywarden.sandbox.processes import wait_for

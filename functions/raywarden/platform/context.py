@@ -20,8 +20,9 @@ from raywarden.platform.kube.api import (
     Stale,
     connect,
 )
+from raywarden.platform.kube.entry import Entry
 from raywarden.platform.kube.environment import Lookup
-from raywarden.platform.kube.index import Checkpoint, Entry, Index
+from raywarden.platform.kube.index import Checkpoint, Index
 from raywarden.platform.kube.mirror import Source
 from raywarden.platform.kube.objects import Obj, mapping
 from raywarden.platform.kube.service_links import service_variables

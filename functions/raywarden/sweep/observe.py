@@ -12,10 +12,11 @@ from typing import Any, TypeVar
 from raywarden.cleanup.model.usage import SCANS
 from raywarden.cleanup.observe import fleet
 from raywarden.platform import logs, names
+from raywarden.platform.checkpoints import Checkpoints
 from raywarden.platform.context import Context, read_data
 from raywarden.platform.kube import api
-from raywarden.platform.kube.checkpoints import Checkpoints
-from raywarden.platform.kube.index import Entry, Filed
+from raywarden.platform.kube.entry import Entry
+from raywarden.platform.kube.index import Filed
 from raywarden.platform.kube.mirror import Mirror, Source
 from raywarden.platform.kube.objects import Obj
 from raywarden.platform.times import HOUR

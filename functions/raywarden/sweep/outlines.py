@@ -15,7 +15,7 @@ from raywarden.cleanup.model import Claim
 from raywarden.cleanup.model.claim_body import is_filed
 from raywarden.cleanup.model.wishes import RECORDED, looks_ours
 from raywarden.platform import names
-from raywarden.platform.kube.index import Entry
+from raywarden.platform.kube.entry import Entry
 from raywarden.platform.kube.objects import (
     Obj,
     dig,

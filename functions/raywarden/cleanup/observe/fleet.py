@@ -24,8 +24,9 @@ from raywarden.cleanup.model.sharers import User
 from raywarden.platform import names
 from raywarden.platform.context import Context
 from raywarden.platform.kube.api import PODS, RAY_CLUSTERS
+from raywarden.platform.kube.entry import Entry
 from raywarden.platform.kube.environment import Environment, Lookup, Unreadable
-from raywarden.platform.kube.index import Entry, Filed
+from raywarden.platform.kube.index import Filed
 from raywarden.platform.kube.mirror import Source
 from raywarden.platform.kube.objects import (
     Obj,

@@ -5,16 +5,15 @@ again, a page at a time, unless the watch shows that it has come that far. In pl
 list, an index can start from another's checkpoint.
 """
 
-import hashlib
 import threading
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
-import msgspec
 from msgspec import Struct
 
 from raywarden.platform.kube.api import PAGE_SIZE, WATCH_SLACK, Kube
+from raywarden.platform.kube.entry import Entry
 from raywarden.platform.kube.mirror import Mirror, Source
 from raywarden.platform.kube.objects import Obj, dig, finalizers_of, uid_of
 from raywarden.platform.memo import Memo
@@ -23,18 +22,6 @@ T = TypeVar("T")
 
 # Where one page holds every object, a list is quicker than waiting for a quiet watch.
 _SHORT_WAIT = 0.15
-
-
-class Entry(Struct, frozen=True, array_like=True, gc=False):
-    key: str
-    uid: str
-    namespace: str
-    name: str
-    detail: bytes = b""
-
-    @property
-    def fingerprint(self) -> bytes:
-        return hashlib.blake2b(msgspec.msgpack.encode(self), digest_size=12).digest()
 
 
 class Checkpoint(Struct, frozen=True):
