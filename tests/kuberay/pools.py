@@ -14,7 +14,7 @@ from raywarden.platform.kube.objects import is_deleting, name_of, text, true_con
 from raywarden.platform.names import Annotation
 from raywarden.sandbox.processes import is_listening, wait_for
 from raywarden.worker_groups.account import ACCOUNT, takes_kubernetes_tokens
-from raywarden.worker_groups.baseline import read_baseline
+from raywarden.worker_groups.baseline import BASELINE
 from raywarden.worker_groups.progress import read_progress
 from tests.kuberay.team import PATIENCE, Team
 from tests.kuberay.versions import RAY_VERSION
@@ -151,7 +151,7 @@ class Pools(Team):
         return self.event("ray", "WorkerGroupDrained", f"group {group} ")
 
     def baseline(self):
-        return read_baseline(self.all(api.REVISIONS)[0])
+        return BASELINE.read(self.all(api.REVISIONS)[0])
 
     def assert_ray_is_left_clean(self):
         wait_for(lambda: not self.baseline().holds, "the holds to be forgotten", PATIENCE)

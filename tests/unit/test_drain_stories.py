@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from raywarden.platform import names
 from raywarden.platform.names import Annotation
 from raywarden.ray.cluster_state import Node, Owners
-from raywarden.worker_groups.baseline import Baseline, read_baseline, watched_digest
+from raywarden.worker_groups.baseline import BASELINE, Baseline, watched_digest
 from raywarden.worker_groups.consent import DRAINING
 from raywarden.worker_groups.decide import decide, needs_a_look
 from raywarden.worker_groups.holds import QUIET_FOR, RAYLET_GRACE
@@ -172,7 +172,7 @@ def test_a_drain_that_was_begun_without_holds_ends():
     story = Story()
     drain = {"group": "old", "since": 1, "event_key": "drain 1 old", "unfinished": ["a"]}
     stored = json.dumps({"groups": [], "drains": [drain], "has_marked_pods": True})
-    story.baseline = read_baseline(
+    story.baseline = BASELINE.read(
         {"metadata": {"annotations": {"raywarden.dev/baseline": stored}}}
     )
     story.look(a=replace(BUSY, is_held=False))

@@ -21,7 +21,7 @@ from raywarden.ray import keys
 from raywarden.ray.head_settings import Head
 from raywarden.sandbox.files import ROOT
 from raywarden.serve import config as serve
-from raywarden.worker_groups.baseline import Baseline, Removal, read_baseline, revision_holding
+from raywarden.worker_groups.baseline import BASELINE, Baseline, Removal
 from raywarden.worker_groups.decide import credit
 from raywarden.worker_groups.manifests import BadManifest, ray_objects
 from tests.support import gke
@@ -285,7 +285,7 @@ def test_manifests(content):
     assert all(name for _, _, name in ray_objects(content))
 
 
-STORED = revision_holding(
+STORED = BASELINE.holding(
     Baseline(["a"], "w", 1, 1.0, ["b"], [Removal(["c"], "k", 1, 2, 1.0, 2.0, "u", [1, 1])]),
     CLUSTER,
     None,
@@ -295,12 +295,12 @@ STORED = revision_holding(
 @given(damaged(json.loads(STORED["metadata"]["annotations"]["raywarden.dev/baseline"])))
 def test_a_baseline_that_is_read_says_what_was_stored_and_credits_only_within_its_window(stored):
     revision = {"metadata": {"annotations": {"raywarden.dev/baseline": json.dumps(stored)}}}
-    baseline = read_baseline(revision)
+    baseline = BASELINE.read(revision)
     if baseline is None:
         assert stored != json.loads(STORED["metadata"]["annotations"]["raywarden.dev/baseline"])
         return
     assert (baseline.groups, baseline.generation) == (stored["groups"], stored["generation"])
-    assert read_baseline(revision_holding(baseline, CLUSTER, None)) == baseline
+    assert BASELINE.read(BASELINE.holding(baseline, CLUSTER, None)) == baseline
     for removal in baseline.removals:
         credited = credit(removal, AuditRecord("", "patch", "a", "b", "editor", 1.5))
         is_better = removal.after_time <= 1.5 <= removal.time and removal.user_rank < [1, 1.5]

@@ -22,7 +22,7 @@ from raywarden.sandbox.standins import operator
 from raywarden.sweep import outlines
 from raywarden.sweep.decide import Revisit, Survey, Urgency
 from raywarden.sweep.pace import Backlog, Pace
-from raywarden.worker_groups.baseline import Baseline, revision_holding, watched_digest
+from raywarden.worker_groups.baseline import BASELINE, Baseline, watched_digest
 from tests.support import snapshots
 from tests.unit.test_decide import TABLE
 
@@ -49,7 +49,7 @@ def outlined(metadata, status, *, groups=("small-group",), head="head", name="ra
             True,
         )
     claim["status"]["published"] = view_digest(Claim.read(claim), Settings())
-    baseline = revision_holding(Baseline([], watched_digest(cluster)), cluster, None)
+    baseline = BASELINE.holding(Baseline([], watched_digest(cluster)), cluster, None)
     owner = {"kind": "RayCluster", "name": name, "uid": "uid"}
     identity = {"name": "head", "namespace": "team", "uid": head, "ownerReferences": [owner]}
     heads = [outlines.of_head({"metadata": identity})] if head else []

@@ -8,7 +8,7 @@ from raywarden.platform.names import Reason
 from raywarden.serve.config import service_digest
 from raywarden.serve.dashboard import Dashboard, DashboardError, DashboardRefused
 from raywarden.serve.decide import Plan, Report, Snapshot, Suspect, not_let_in
-from raywarden.serve.timer import read_suspect, timer_holding
+from raywarden.serve.timer import TIMER
 
 
 def keep_timer(context: Context, service: Obj, timer: Obj | None, suspect: Suspect | None) -> bool:
@@ -17,9 +17,9 @@ def keep_timer(context: Context, service: Obj, timer: Obj | None, suspect: Suspe
     try:
         if timer and not suspect:
             kube.delete(REVISIONS, timer)
-        elif suspect and suspect != read_suspect(timer):
+        elif suspect and suspect != TIMER.read(timer):
             (kube.replace if timer else kube.create)(
-                REVISIONS, timer_holding(suspect, service, timer)
+                REVISIONS, TIMER.holding(suspect, service, timer)
             )
     except KubeError as error:
         if not error.is_final:

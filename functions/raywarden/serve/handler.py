@@ -16,7 +16,7 @@ from raywarden.serve.apply import apply, keep_timer
 from raywarden.serve.config import service_digest
 from raywarden.serve.decide import Suspect, Version, decide
 from raywarden.serve.observe import observe, read_timer
-from raywarden.serve.timer import read_suspect
+from raywarden.serve.timer import TIMER
 
 _MOST_SUSPECTS = 10_000
 # So that an entry has expired when the sweep calls at the end of its time.
@@ -82,7 +82,7 @@ class ServeConfig:
         uid, timer = uid_of(service), read_timer(context, service)
         cached, seen = None if timer else self.cache.get(uid), self._suspects.get(uid)
         snapshot, dashboard = observe(context, service, cached)
-        earlier = seen.suspect if seen and not seen.is_stored else read_suspect(timer)
+        earlier = seen.suspect if seen and not seen.is_stored else TIMER.read(timer)
         plan = decide(snapshot, earlier, context.settings.serve_grace, time.time())
         is_stored = keep_timer(context, service, timer, plan.suspect)
         if plan.suspect:

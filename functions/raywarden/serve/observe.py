@@ -35,7 +35,7 @@ from raywarden.serve.config import (
 )
 from raywarden.serve.dashboard import Dashboard, DashboardError, DashboardRefused
 from raywarden.serve.decide import Snapshot, Version, not_let_in
-from raywarden.serve.timer import timer_name
+from raywarden.serve.timer import TIMER
 
 _CONFIGS = budget.Budget("Serve configs", 64 * MIB)
 
@@ -81,7 +81,7 @@ def observe(
 
 def read_timer(context: Context, service: Obj) -> Obj | None:
     try:
-        return context.kube.get(REVISIONS, namespace_of(service), timer_name(service))
+        return context.kube.get(REVISIONS, namespace_of(service), TIMER.name(service))
     except KubeError as error:
         if not error.is_refusal:
             raise

@@ -38,13 +38,13 @@ from raywarden.ray.fault_tolerance import Outlined, head_digest, may_name_redis
 from raywarden.ray.groups import is_suspended
 from raywarden.ray.lineage import OWNER_KINDS, owner_named
 from raywarden.serve.config import active_cluster, serve_mode, service_digest, unsettled_because
-from raywarden.serve.timer import read_suspect
+from raywarden.serve.timer import TIMER
 from raywarden.worker_groups.baseline import (
+    BASELINE,
     Baseline,
     Drain,
     Hold,
     Removal,
-    read_baseline,
     watched_digest,
 )
 
@@ -160,7 +160,7 @@ def of_owner(settings: Settings, owner: Obj) -> Owner:
 
 
 def of_baseline(revision: Obj) -> Groups | None:
-    if not (whole := read_baseline(revision)):
+    if not (whole := BASELINE.read(revision)):
         return None
     slim = Baseline(
         [],
@@ -177,7 +177,7 @@ def of_baseline(revision: Obj) -> Groups | None:
 
 
 def of_timer(revision: Obj) -> Timer | None:
-    suspect, uid = read_suspect(revision), text(owner_of(revision, "RayService"), "uid")
+    suspect, uid = TIMER.read(revision), text(owner_of(revision, "RayService"), "uid")
     return Timer(uid[:64], suspect.since, suspect.next_repair) if suspect else None
 
 

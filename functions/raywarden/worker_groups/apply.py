@@ -11,7 +11,7 @@ from raywarden.platform.eventing.recorder import event_name
 from raywarden.platform.kube.api import EVENTS, PODS, RAY_CLUSTERS, REVISIONS, KubeError, Stale
 from raywarden.platform.kube.objects import Obj, label_of, name_of, namespace_of, reference, text
 from raywarden.platform.names import Function, Reason
-from raywarden.worker_groups.baseline import revision_holding
+from raywarden.worker_groups.baseline import BASELINE
 from raywarden.worker_groups.drains import cannot_drain
 from raywarden.worker_groups.progress import GROUP_ANNOTATION, PROGRESS, State, read_progress
 from raywarden.worker_groups.snapshot import Delete, Keep, Plan, Report, Snapshot, is_hidden
@@ -64,7 +64,7 @@ def _store(context: Context, snapshot: Snapshot, plan: Plan) -> bool:
         return True
     write = context.kube.replace if snapshot.revision else context.kube.create
     try:
-        write(REVISIONS, revision_holding(plan.baseline, snapshot.cluster, snapshot.revision))
+        write(REVISIONS, BASELINE.holding(plan.baseline, snapshot.cluster, snapshot.revision))
     except KubeError as error:
         if not error.is_refusal:
             raise

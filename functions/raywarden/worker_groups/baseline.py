@@ -3,29 +3,17 @@
 No event carries the old object, so they are kept on a ControllerRevision that the cluster owns.
 """
 
-import json
 from collections import Counter
 
-import msgspec
 from msgspec import Struct
 
 from raywarden.platform import names
-from raywarden.platform.kube.objects import (
-    Obj,
-    annotations_of,
-    digest,
-    name_of,
-    namespace_of,
-    owner_reference,
-    text,
-    uid_of,
-)
+from raywarden.platform.kube.notes import Note
+from raywarden.platform.kube.objects import Obj, digest
 from raywarden.platform.names import Annotation
 from raywarden.ray.groups import group_names, groups_that_may_have_pods, is_suspended
 from raywarden.worker_groups.consent import DRAINING, READY, USED, gated_groups, listed
 
-# A ControllerRevision's `data` is immutable. One annotation can be changed in one guarded write.
-_ANNOTATION = "raywarden.dev/baseline"
 # The operator may create a pod from the spec as it was before a removal, but not this much later.
 SETTLES_AFTER = 300
 
@@ -103,6 +91,9 @@ class Baseline(Struct, frozen=True):
         return bool(self.removals) and self.time < self.removals[-1].time + SETTLES_AFTER
 
 
+BASELINE = Note(Baseline, "groups", names.BASELINE_LABEL, "raywarden.dev/baseline")
+
+
 def watched_digest(cluster: Obj) -> str:
     """Changes exactly when the guard has something to do."""
     first = sorted(set(group_names(cluster))), sorted(listed(cluster, Annotation.ALLOW_REMOVAL))
@@ -121,35 +112,3 @@ def repeated_groups(cluster: Obj) -> list[str]:
 def groups_without_pods(cluster: Obj) -> list[str]:
     others = [] if is_suspended(cluster) else groups_that_may_have_pods(cluster)
     return sorted(set(group_names(cluster)).difference(others))
-
-
-def revision_name(cluster: Obj) -> str:
-    return names.derived_name(name_of(cluster), f"groups-{digest(uid_of(cluster), length=8)}")
-
-
-def read_baseline(revision: Obj | None) -> Baseline | None:
-    """None also for one that was damaged by hand: the guard then starts afresh."""
-    try:
-        return msgspec.json.decode(text(annotations_of(revision), _ANNOTATION), type=Baseline)
-    except (ValueError, RecursionError):
-        return None
-
-
-def revision_holding(baseline: Baseline, cluster: Obj, earlier: Obj | None) -> Obj:
-    revision = earlier or {
-        "apiVersion": "apps/v1",
-        "kind": "ControllerRevision",
-        "metadata": {
-            "name": revision_name(cluster),
-            "namespace": namespace_of(cluster),
-            "labels": {names.BASELINE_LABEL: "true"},
-            "ownerReferences": [owner_reference(cluster)],
-        },
-        "data": {"format": 1},
-        "revision": 0,
-    }
-    annotations = annotations_of(revision) | {
-        _ANNOTATION: json.dumps(msgspec.to_builtins(baseline))
-    }
-    metadata = revision["metadata"] | {"annotations": annotations}
-    return revision | {"metadata": metadata, "revision": revision["revision"] + 1}

@@ -24,7 +24,7 @@ from raywarden.ray.groups import group_names, is_autoscaled
 from raywarden.ray.head import running_head
 from raywarden.ray.pods import list_pods
 from raywarden.worker_groups.account import account_token
-from raywarden.worker_groups.baseline import read_baseline, revision_name, watched_digest
+from raywarden.worker_groups.baseline import BASELINE, watched_digest
 from raywarden.worker_groups.consent import given
 from raywarden.worker_groups.decide import is_guarded, needs_a_look, needs_the_gcs, stray_pods
 from raywarden.worker_groups.drains import REPORT_AFTER, deadline_of
@@ -44,8 +44,8 @@ def observe(
     cluster = kube.get(RAY_CLUSTERS, namespace, name)
     if cluster is None or not is_guarded(cluster):
         return None
-    revision = kube.get(REVISIONS, namespace, revision_name(cluster))
-    baseline = read_baseline(revision)
+    revision = kube.get(REVISIONS, namespace, BASELINE.name(cluster))
+    baseline = BASELINE.read(revision)
     if baseline and baseline.generation > generation_of(cluster):
         # Either another replica saw a later spec, or the baseline is not to be believed.
         if version_of(kube.get(RAY_CLUSTERS, namespace, name)) != version_of(cluster):

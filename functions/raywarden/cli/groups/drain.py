@@ -44,7 +44,7 @@ from raywarden.platform.settings import Settings
 from raywarden.platform.times import format_duration
 from raywarden.ray.groups import group_names, multi_host_groups
 from raywarden.worker_groups.account import ACCOUNT, NO_ACCOUNT, takes_kubernetes_tokens
-from raywarden.worker_groups.baseline import groups_without_pods, revision_name
+from raywarden.worker_groups.baseline import BASELINE, groups_without_pods
 from raywarden.worker_groups.consent import fold, isolates_by_label
 from raywarden.worker_groups.decide import is_guarded
 from raywarden.worker_groups.drains import CANNOT_HIDE, needs_hiding
@@ -198,7 +198,7 @@ def _check(context: Context, cluster: Obj, groups: list[str], pods: list[Obj]) -
         problem = f"cannot be drained. {cannot_hide_slices(tuple(sorted(slices)))[:-1]}"
     elif takes_kubernetes_tokens(cluster) and _lacks(context, cluster, SERVICE_ACCOUNTS, ACCOUNT):
         problem = f"cannot be drained, since {NO_ACCOUNT}"
-    elif _lacks(context, cluster, REVISIONS, revision_name(cluster)):
+    elif _lacks(context, cluster, REVISIONS, BASELINE.name(cluster)):
         problem = "is not watched by raywarden, so nothing would drain it. Try: raywarden check"
     if problem:
         raise click.ClickException(printable(f"RayCluster {name_of(cluster)} {problem}"))

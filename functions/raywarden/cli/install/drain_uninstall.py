@@ -6,7 +6,7 @@ from raywarden.platform import names
 from raywarden.platform.context import Context, until_fresh
 from raywarden.platform.kube.api import REVISIONS, KubeError
 from raywarden.platform.kube.objects import listing, namespace_of, owner_of, text
-from raywarden.worker_groups.baseline import read_baseline
+from raywarden.worker_groups.baseline import BASELINE
 from raywarden.worker_groups.handler import look
 
 
@@ -19,7 +19,7 @@ def finish_drains(context: Context) -> list[str]:
     unfinished = []
     for revision in list(context.kube.scan(REVISIONS, labels=names.BASELINE_LABEL)):
         namespace, name = namespace_of(revision), text(owner_of(revision, "RayCluster"), "name")
-        baseline = read_baseline(revision)
+        baseline = BASELINE.read(revision)
         is_busy = baseline and (baseline.is_busy or baseline.holds)
         if is_busy and names.is_object_name(name) and context.settings.watches(namespace):
             try:
