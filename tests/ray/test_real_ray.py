@@ -39,17 +39,20 @@ def test_a_revived_app_is_reported_repaired_and_gone_after_deletion(tenant, live
         wait_for(lambda: answers("a"), "a to answer")
     assert not is_listening(SERVE_PORT), "the old head's proxy would answer for the new one"
 
+    # Before its head starts, which would otherwise be a stranger.
+    tenant.secret("token", password=TOKEN)
+    _, cluster = settled_service(
+        tenant,
+        ports["dashboard_port"],
+        app("b"),
+        mode="off",
+        env=[{"name": "RAY_AUTH_TOKEN", **from_secret("token")}],
+        address=live.redis.address,
+        storage=storage,
+    )
     with ray_head(live.redis, storage, **ports) as head:
         wait_for(lambda: "a" in head.statuses(), "app a to come back by itself", 180)
-        tenant.secret("token", password=TOKEN)
-        _, cluster = settled_service(
-            tenant,
-            ports["dashboard_port"],
-            app("b"),
-            env=[{"name": "RAY_AUTH_TOKEN", **from_secret("token")}],
-            address=live.redis.address,
-            storage=storage,
-        )
+        tenant.annotate("app", Annotation.SERVE_CONFIG, "report", api.RAY_SERVICES)
         tenant.event("app", "ServeConfigDrift", "missing: b; unexpected: a")
         assert "b" not in head.statuses()
 
