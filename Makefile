@@ -7,9 +7,9 @@ unexport PYTHONDONTWRITEBYTECODE
 export GOGC ?= 400
 export GOMEMLIMIT ?= 2GiB
 # Tests kill processes, never the machine.
-test test-slow test-standalone test-manual test-all: export ETCD_UNSAFE_NO_FSYNC := true
+test test-slow test-standalone test-manual test-all test-ci: export ETCD_UNSAFE_NO_FSYNC := true
 
-.PHONY: demo test test-quick test-all test-slow test-system test-release lint test-ray test-kuberay \
+.PHONY: demo test test-quick test-all test-ci test-slow test-system test-release lint test-ray test-kuberay \
 	test-kuberay-current test-kuberay-oldest test-kuberay-newest test-knative test-flux test-image \
 	test-standalone test-manual operators soak bench image rules events requirements
 
@@ -24,10 +24,15 @@ test-quick: .venv/.dev
 	$(BIN)/pytest --numprocesses=6 --dist=loadgroup -m "not slow"
 
 # Three at a time, the longest first: each spends much of its time waiting.
+SUITES := test-kuberay-current test-knative test-system test-kuberay-oldest \
+	test-kuberay-newest test-image test-standalone test-release test-slow test-ray test-manual
 test-all: test
-	$(MAKE) --jobs=3 --output-sync NEWEST_ONLY=an_ordinary_deletion \
-		test-kuberay-current test-knative test-system test-kuberay-oldest \
-		test-kuberay-newest test-image test-standalone test-release test-slow test-ray test-manual
+	$(MAKE) --jobs=3 --output-sync $(SUITES) test-flux
+
+# What fits into an hour on two cores, with empty caches.
+test-ci: test
+	PYTEST_ADDOPTS='-m "not thorough"' $(MAKE) --jobs=3 --output-sync \
+		NEWEST_ONLY=an_ordinary_deletion $(SUITES)
 
 test-slow: .venv/.dev
 	$(BIN)/pytest -m slow
@@ -65,7 +70,6 @@ test-kuberay-oldest: operators
 		tests/kuberay/test_any_version.py tests/kuberay/test_default_install.py \
 		tests/kuberay/test_evidence.py tests/kuberay/test_old_drain.py
 
-# In test-all, only its main case, or CI would take over an hour.
 test-kuberay-newest: operators
 	KUBERAY=newest $(BIN)/python -m tests.support.isolated $(BIN)/pytest -k '$(NEWEST_ONLY)' \
 		tests/kuberay/test_any_version.py tests/kuberay/test_default_install.py

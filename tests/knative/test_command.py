@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from raywarden.platform.eventing.bus import new_event
 from raywarden.platform.kube import api
 from raywarden.sandbox.processes import Process
@@ -13,6 +15,7 @@ from tests.support.command import started_afresh
 from tests.support.tenant import post
 
 
+@pytest.mark.thorough
 def test_it_delivers_in_a_network_with_no_route_out_and_leaves_nothing(tmp_path):
     env = {name: value for name, value in os.environ.items() if not name.startswith("SANDBOX_")}
     command = [sys.executable, "-m", "raywarden", "sandbox", "--dir", tmp_path / "box", "--knative"]

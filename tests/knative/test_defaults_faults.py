@@ -24,7 +24,14 @@ ADAPTER = "apiserversource-raywarden"
 SWEEP_PERIOD = 15
 
 
-@pytest.mark.parametrize("victim", ["imc-dispatcher", "mt-broker-ingress", ADAPTER])
+@pytest.mark.parametrize(
+    "victim",
+    [
+        "imc-dispatcher",
+        pytest.param("mt-broker-ingress", marks=pytest.mark.thorough),
+        pytest.param(ADAPTER, marks=pytest.mark.thorough),
+    ],
+)
 def test_a_part_that_is_killed_during_100_deletions_leaves_nothing(live, tenant, victim):
     with ThreadPoolExecutor(4) as pool:
         clusters = list(pool.map(lambda n: tenant.start(f"ray-{n}", wait=False), range(100)))
@@ -85,6 +92,7 @@ def access_reviews(box):
     )
 
 
+@pytest.mark.thorough
 def test_new_namespaces_cost_no_review_and_delay_no_deletion_past_its_deadline(live, tenant):
     """At the shipped pace of sweeps, since they are what covers the adapter's restarts."""
     deadline = 3 * SWEEP_PERIOD

@@ -132,6 +132,7 @@ def test_a_serve_app_moves_with_no_failed_request(pools):
     assert pools.notes("requests")[-1] == {"result": name_of(pools.worker("new"))}
 
 
+@pytest.mark.thorough
 def test_an_actor_keeps_its_pod_through_every_restart_until_a_timeout_passes(pools):
     pools.declare(group("stuck"), group("crashing"), is_fault_tolerant=True)
     pools.commit()
@@ -190,6 +191,7 @@ def test_an_actor_keeps_its_pod_through_every_restart_until_a_timeout_passes(poo
     pools.commit()
 
 
+@pytest.mark.thorough
 def test_a_slice_stays_whole_for_what_one_host_owns_under_kubernetes_tokens(pools):
     pools.declare(group("slice") | {"numOfHosts": 2}, autoscaler="v2")
     pools.take_kubernetes_tokens()
@@ -215,6 +217,7 @@ def test_a_slice_stays_whole_for_what_one_host_owns_under_kubernetes_tokens(pool
     pools.assert_ray_is_left_clean()
 
 
+@pytest.mark.thorough
 def test_a_pod_that_recreate_misses_across_an_operator_upgrade_still_goes(pools):
     spec = pools.declare(group("old"))
     spec["upgradeStrategy"] = {"type": "Recreate"}
