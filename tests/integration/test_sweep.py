@@ -90,8 +90,8 @@ def test_a_mirror_lists_again_only_if_its_watch_cannot_go_on(manual, fault):
         if fault == "falls silent":
             # The client's own timeout must end a watch that the server keeps open.
             query = {"watch": "true", "fieldSelector": "metadata.name=-"}
-            kube.send = lambda verb, path, **o: api.Kube.send(
-                kube, verb, path, **o | ({"query": query} if o.get("stream_for") else {})
+            kube.send = lambda *a, **o: api.Kube.send(
+                kube, *a, **o | ({"query": query} if o.get("stream_for") else {})
             )
             return changes(*arguments, **how)
         return iter(time.sleep(how["seconds"]) or ())
