@@ -32,7 +32,7 @@ test-all: test
 # What fits into an hour on two cores, with empty caches.
 test-ci: test
 	PYTEST_ADDOPTS='-m "not thorough"' $(MAKE) --jobs=3 --output-sync \
-		NEWEST_ONLY=an_ordinary_deletion $(SUITES)
+		OLDEST_ONLY='not at_rest and not neither' NEWEST_ONLY=an_ordinary_deletion $(SUITES)
 
 test-slow: .venv/.dev
 	$(BIN)/pytest -m slow
@@ -66,7 +66,7 @@ test-kuberay-current: operators
 	$(BIN)/python -m tests.support.isolated $(BIN)/pytest tests/kuberay
 
 test-kuberay-oldest: operators
-	KUBERAY=oldest $(BIN)/python -m tests.support.isolated $(BIN)/pytest \
+	KUBERAY=oldest $(BIN)/python -m tests.support.isolated $(BIN)/pytest -k '$(OLDEST_ONLY)' \
 		tests/kuberay/test_any_version.py tests/kuberay/test_default_install.py \
 		tests/kuberay/test_evidence.py tests/kuberay/test_old_drain.py
 

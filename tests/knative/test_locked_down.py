@@ -1,6 +1,8 @@
 """Knative with OIDC, strict TLS and deny-all, and raywarden's EventPolicy."""
 
 import ssl
+import time
+from functools import partial
 
 import pytest
 import urllib3
@@ -31,6 +33,13 @@ def token_of(box, account, audience):
 
 def mounted_token(box, name):
     return secret_data(box.kube.get(api.SECRETS, HOME, f"{name}-oidc-token")).get("token")
+
+
+def renewed_token(box, name):
+    """Knative looks at a binding's Secret every half hour, or when the binding changes."""
+    nudge = {"metadata": {"annotations": {"nudged": str(time.time())}}}
+    box.kube.request("PATCH", knative.SINK_BINDINGS.path(HOME, name), nudge)
+    return mounted_token(box, name)
 
 
 def restarts(box):
@@ -92,7 +101,7 @@ def test_a_refused_token_is_reported_and_a_rotated_one_is_used(live, tenant):
 
     for name in BOUND:
         live.kube.delete_named(api.SECRETS, HOME, f"{name}-oidc-token")
-    wait_for(lambda: all(mounted_token(live, name) for name in BOUND), "new tokens", PATIENCE)
+        wait_for(partial(renewed_token, live, name), "a new token", PATIENCE)
     await_delivery(live)
     wait_for(lambda: not undelivered(), "the gauge to fall", PATIENCE)
     keeps_its_promises(tenant)

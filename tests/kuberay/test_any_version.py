@@ -165,8 +165,8 @@ def test_at_rest_nobody_writes_and_drift_is_still_found(team):
 
     let_it_act(team.box, sweeps=8)
     before = our_writes()
-    # The oldest operator stamps the time on a service's status by itself.
-    watched = [api.RAY_CLUSTERS, api.PODS, *([api.RAY_SERVICES] if IS_CURRENT else ())]
+    # The oldest operator stamps the time on a service's status, and a node writes to pods.
+    watched = [api.RAY_CLUSTERS, *([api.RAY_SERVICES] if IS_CURRENT else ())]
     with team.history(*watched) as changes:
         let_it_act(team.box, sweeps=10)
     assert (before > 0, our_writes(), changes, team.events("app")) == (True, before, [], [])

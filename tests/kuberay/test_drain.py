@@ -237,7 +237,7 @@ def test_a_pod_that_recreate_misses_across_an_operator_upgrade_still_goes(pools)
     assert pools.is_kept(head)
 
 
-@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize("version", [pytest.param("v1", marks=pytest.mark.thorough), "v2"])
 def test_no_result_is_lost_and_the_autoscaler_scales_other_groups(pools, version):
     others = group("during", 0), group("after", 0)
     spec = pools.declare(group("old", batch=2), *others, autoscaler=version)
