@@ -36,24 +36,31 @@ def test_a_part_that_is_killed_during_100_deletions_leaves_nothing(live, tenant,
     with ThreadPoolExecutor(4) as pool:
         clusters = list(pool.map(lambda n: tenant.start(f"ray-{n}", wait=False), range(100)))
 
-    def are_claimed():
+    def still_to_claim():
         claims = map(Claim.read, live.kube.scan(api.CLAIMS, HOME))
-        is_known = sum(bool(each.spec.head_pods) for each in claims) == len(clusters)
-        return is_known and all(map(is_held, tenant.all(api.RAY_CLUSTERS)))
+        known = sum(bool(each.spec.head_pods) for each in claims)
+        held = sum(map(is_held, tenant.all(api.RAY_CLUSTERS, metadata_only=True)))
+        return 2 * len(clusters) - known - held
 
-    wait_for(are_claimed, "the claims", PATIENCE)
+    count_down(still_to_claim, "the claims")
     pod = ready_pod(live, victim)
     for number, cluster in enumerate(clusters):
         tenant.delete(cluster.name)
         if number == 30:
             live.node.crash(pod)
 
-    wait_for(lambda: not tenant.all(api.RAY_CLUSTERS), "every release", PATIENCE)
-    wait_for(lambda: not list(live.kube.scan(api.CLAIMS, HOME)), "every claim to end", PATIENCE)
+    count_down(lambda: len(tenant.all(api.RAY_CLUSTERS, metadata_only=True)), "every release")
+    count_down(lambda: len(list(live.kube.scan(api.CLAIMS, HOME))), "every claim to end")
     assert [each.name for each in clusters if each.keys_left] == []
     # A change of namespaces may have replaced the adapter's pod since.
     after = ready_pod(live, victim)
     assert restarts(after) > restarts(pod) or name_of(after) != name_of(pod)
+
+
+def count_down(left, what):
+    """A busy machine may take long for all of them, but not for the next."""
+    while before := left():
+        wait_for(lambda before=before: time.sleep(1) or left() < before, what, PATIENCE)
 
 
 def restarts(pod):
