@@ -40,6 +40,7 @@ def report(tenant, job, **status):
 
 
 @pytest.mark.parametrize("is_default", [False, True])
+@pytest.mark.slow
 def test_only_attempts_that_failed_or_are_unknown_keep_their_state(manual, is_default):
     deliver = deliverer(manual, **({"default_cleanup": "retain-on-failure"} if is_default else {}))
     job = manual.owner(
@@ -209,6 +210,7 @@ def test_the_example_subscriber_sums_what_left_redis(live, servers, outcomes, tm
     )
 
 
+@pytest.mark.slow
 def test_invoke_is_aimed_and_says_why_nothing_is_done(manual):
     deliver, cluster = deliverer(manual), manual.start(wait=False, hold_head=True)
     deliver()

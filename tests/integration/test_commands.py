@@ -26,6 +26,7 @@ def as_json(done):
     return json.loads(done.stdout)
 
 
+@pytest.mark.slow
 def test_status_and_explain_follow_a_stuck_cluster(tenant):
     cluster = tenant.start(hold_head=True)
     (row,) = as_json(tenant.cli("status", "-o", "json"))

@@ -49,6 +49,7 @@ def serving(methods):
         server.stop(None).wait()
 
 
+@pytest.mark.slow
 def test_a_gcs_that_cannot_be_asked_counts_as_busy_until_a_valid_timeout_passes(tenant, drop):
     group, outcomes = guarded(tenant), set()
     drop(lambda _, event: outcomes.add((event.get("namespace"), event["type"])))
@@ -166,6 +167,7 @@ def test_an_uninstall_gives_a_hidden_pod_its_label_back(manual):
     assert (group.latest(stand_in), group.annotation(READY)) == (None, None)
 
 
+@pytest.mark.slow
 def test_an_uninstall_carries_on_a_drain_whose_pod_v1_would_stop(manual):
     group = prepared(manual)
     assert group.apply().returncode == 0
@@ -177,6 +179,7 @@ def test_an_uninstall_carries_on_a_drain_whose_pod_v1_would_stop(manual):
     assert (group.latest(), len(manual.events("ray", "WorkerGroupDrained"))) == (None, 1)
 
 
+@pytest.mark.slow
 def test_no_slice_is_hidden_from_v1(manual):
     hosts, group = {"numOfHosts": 4}, Leaving(manual, **V1)
     assert group.apply(OLD | hosts).returncode == 0
@@ -256,6 +259,7 @@ def test_a_retirement_that_is_called_off_under_v1_leaves_nothing_behind(manual):
     assert (group.latest(stand_in), group.annotation(READY)) == (None, None)
 
 
+@pytest.mark.slow
 def test_suspension_reaches_a_hidden_pod(manual):
     group = prepared(manual)
     assert group.apply().returncode == 0
@@ -286,6 +290,7 @@ def test_a_dry_run_changes_nothing(manual):
     assert not group.latest()
 
 
+@pytest.mark.slow
 def test_only_the_clusters_own_head_pod_is_dialled(manual, servers, monkeypatch):
     own, decoy = servers.listener(reply=b"not gRPC\r\n" * 3), servers.listener(OTHER_IP)
     monkeypatch.setenv("grpc_proxy", f"http://{decoy.address}")

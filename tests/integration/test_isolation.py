@@ -30,6 +30,7 @@ def owed(tenant, deliver, name="ray", **settings):
     return cluster
 
 
+@pytest.mark.slow
 def test_a_new_cluster_is_claimed_and_purged_while_its_namesakes_wait_for_redis(manual, servers):
     link, deliver = servers.slowed(servers.redis(), 0.15), deliverer(manual, preflight="off")
     for _ in range(3):

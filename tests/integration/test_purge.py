@@ -50,6 +50,7 @@ def test_every_layout_goes_and_nothing_else(servers, storage):
 
 
 @pytest.mark.parametrize("program", ["redis", "valkey"])
+@pytest.mark.slow
 def test_the_scan_pattern_holds_for_every_first_and_last_byte(servers, program):
     client = getattr(servers, program)().client
     odd = [bytes([byte]) for byte in range(256)]
