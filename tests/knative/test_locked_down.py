@@ -105,7 +105,8 @@ def test_a_refused_token_is_reported_and_a_rotated_one_is_used(live, tenant):
     await_delivery(live)
     wait_for(lambda: not undelivered(), "the gauge to fall", PATIENCE)
     keeps_its_promises(tenant)
-    assert restarts(live) == running
+    # The pod of the revision from before the SinkBinding may have ended since.
+    assert set() < restarts(live).items() <= running.items()
     secrets = [useless, *(mounted_token(live, name) for name in BOUND)]
     logs = "".join(each.log.read_text() for each in live.knative.functions.values())
     assert [each for each in secrets if each in logs] == []
