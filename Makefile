@@ -6,6 +6,8 @@ unexport PYTHONDONTWRITEBYTECODE
 # A run is bound by its cores, so Go's compiler and servers spend memory to save them.
 export GOGC ?= 400
 export GOMEMLIMIT ?= 2GiB
+# Near its limit Go collects without pause, and the API server of `fleet` holds more than that.
+bench: export GOMEMLIMIT := 10GiB
 # Tests kill processes, never the machine.
 test test-slow test-standalone test-manual test-all test-ci: export ETCD_UNSAFE_NO_FSYNC := true
 
