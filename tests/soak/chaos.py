@@ -2,12 +2,16 @@
 
 import random
 import threading
+import time
 from contextlib import contextmanager, suppress
 
 import urllib3
 
+from raywarden.platform import names
 from raywarden.platform.kube import api
-from raywarden.platform.kube.objects import uid_of
+from raywarden.platform.kube.objects import text, uid_of
+from raywarden.sandbox.processes import SandboxError, wait_for
+from raywarden.standalone.lease import LEASES
 from tests.support.in_process import watch_event
 from tests.support.tenant import post
 
@@ -60,8 +64,31 @@ class Chaos:
         name = self._rng.choice(
             ["finalizer_cleanup"] * 3 + ["cleanup_deadline", "sweep", "worker_group_guard"]
         )
-        self._box.knative.functions[name].crash(self._rng.randrange(2))
+        replica = self._rng.randrange(2)
+        leader = self._leader(self._box.knative.standalone.urls[replica])
+        self._box.knative.functions[name].crash(replica)
         self._world.counts["functions killed"] += 1
+        if leader:
+            threading.Thread(target=self._count_as_down, args=(leader,), daemon=True).start()
+
+    def _leader(self, url):
+        """That address, if it is the standalone replica's that holds the Lease."""
+        with suppress(api.KubeError):
+            lease = self._box.kube.get(LEASES, names.SYSTEM_NAMESPACE, names.STANDALONE)
+            port = text(lease, "spec", "holderIdentity").rpartition(":")[2]
+            return url if url.endswith(f":{port}") else None
+        return None
+
+    def _count_as_down(self, url):
+        """Nothing else watches or sweeps. The wait is bounded, so that no hang can hide in it."""
+
+        def answers():
+            with suppress(urllib3.exceptions.HTTPError):
+                return urllib3.request("GET", f"{url}/healthz", retries=False, timeout=1)
+
+        self._world.counts["functions killed that held the Lease"] += 1
+        with self._world.uptime.outage(), suppress(SandboxError):
+            wait_for(answers, "the replica's restart", 3)
 
     def restart_redis(self):
         self._world.server.process.kill()
@@ -75,10 +102,11 @@ class Chaos:
         Such a server does not list its CRDs, so a namespace would go and leave its clusters behind.
         """
         plane = self._box.plane
-        with self._world.outage():
+        with self._world.uptime.outage():
             plane.api_server.kill()
             plane.controller_manager.kill()
             plane.start_api_server()
             plane.controller_manager.start()
             self._box.node.catch_up()
+        self._world.restarted_at = time.monotonic()
         self._world.counts["API server restarts"] += 1

@@ -58,7 +58,7 @@ class FreshStart(Life):
             return made
 
         if is_admitted() and time.monotonic() < hold_ends:
-            age = world.seconds_since_restart
+            age = time.monotonic() - world.restarted_at
             what = f"a head was let in on {own}, {age:.0f} s after the API server's restart"
             world.broken.append(what)
         world.counts["heads held"] += not made

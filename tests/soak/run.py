@@ -5,8 +5,9 @@ the timing. It needs two cores to itself, or events queue for minutes and it rep
 promise 4.
 
 A release can be several of the sandbox's quick sweeps late, since the faults hit those too.
-The check of promise 1 allows one sweep of a real install, 15 s, not counting the time that the API
-server is away, and 5 s in a run without faults.
+The check of promise 1 allows one sweep of a real install, 15 s, and 5 s in a run without faults.
+Like the promise, it does not count the time that raywarden is down: while the API server is away,
+or the standalone replica that holds the Lease is starting again.
 """
 
 import argparse

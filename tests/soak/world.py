@@ -32,6 +32,32 @@ class PatientKube(api.Kube):
                 time.sleep(0.3)
 
 
+class Uptime:
+    """A clock that stands still during outages, which may overlap."""
+
+    def __init__(self):
+        self._counted, self._since, self._outages = 0, time.monotonic(), 0
+        self._lock = threading.Lock()
+
+    def __call__(self):
+        return self._advance(0)
+
+    @contextmanager
+    def outage(self):
+        self._advance(1)
+        try:
+            yield
+        finally:
+            self._advance(-1)
+
+    def _advance(self, new_outages):
+        with self._lock:
+            now = time.monotonic()
+            self._counted += 0 if self._outages else now - self._since
+            self._since, self._outages = now, self._outages + new_outages
+            return self._counted
+
+
 class World:
     def __init__(self, box, server, spare, *, with_faults):
         """`spare` is on another address and the same port, and is never restarted."""
@@ -46,8 +72,8 @@ class World:
         self.unseen = set()
         # Storage namespaces whose claim is to stay owed.
         self.kept = set()
-        # Seconds for which the API server has been away, and when it last came back.
-        self.outages, self._away_since, self._back_at = 0, None, float("-inf")
+        self.uptime = Uptime()
+        self.restarted_at = float("-inf")
         self.kube = PatientKube(box.kube.api)
         self.password = server.client.connection_pool.connection_kwargs["password"]
         self.run = secrets.token_hex(2)
@@ -87,21 +113,6 @@ class World:
 
     def report(self, promise, what):
         self.broken.append(f"promise {promise}: {what}")
-
-    def uptime(self):
-        """A clock that stands still while the API server is away."""
-        return (self._away_since or time.monotonic()) - self.outages
-
-    @contextmanager
-    def outage(self):
-        self._away_since = time.monotonic()
-        yield
-        self.outages, self._away_since = self.outages + time.monotonic() - self._away_since, None
-        self._back_at = time.monotonic()
-
-    @property
-    def seconds_since_restart(self):
-        return 0 if self._away_since else time.monotonic() - self._back_at
 
     def note_release(self, name, lateness):
         self.latest_release = max(self.latest_release, lateness)
