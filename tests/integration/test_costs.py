@@ -21,7 +21,7 @@ from raywarden.sweep.handler import Sweep
 from raywarden.worker_groups.handler import WorkerGroupGuard
 from tests.support.functions import running_function
 from tests.support.in_process import SETTINGS, context_for, deliverer, revisit, watch_event
-from tests.support.tenant import Tenant, head_container, post
+from tests.support.tenant import Tenant, from_secret, head_container, post
 
 QUOTAS = api.Resource("v1", "ResourceQuota", "resourcequotas")
 
@@ -93,6 +93,14 @@ def test_a_timely_cleanup_makes_three_writes_and_reads_no_bystander(manual, unhu
     # Counting the clusters shows one of them.
     assert len([name for name in seen if name.startswith(("other", "token"))]) <= 2, seen
     wait_for(lambda: not manual.all(api.VIEWS), "the views to go with their clusters")
+
+
+def test_a_password_in_a_secret_adds_two_reads(manual, unhurried):
+    deliver = deliverer(manual)
+    manual.secret("redis", password="unneeded")
+    after_the_head(manual, deliver, "first")
+    made, _ = after_the_head(manual, deliver, "second", redisPassword=from_secret("redis"))
+    assert (made.count("GET secrets"), len(made) <= 8) == (2, True), made
 
 
 def test_a_cold_function_imports_none_of_what_a_cleanup_does_not_need(manual, tmp_path):

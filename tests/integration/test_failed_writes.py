@@ -12,7 +12,7 @@ from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import finalizers_of
 from raywarden.platform.names import Annotation
 from raywarden.sandbox.processes import wait_for
-from tests.support.in_process import context_for, revisit
+from tests.support.in_process import context_for, deliverer, revisit
 from tests.support.tenant import from_secret
 
 pytestmark = pytest.mark.slow
@@ -53,6 +53,39 @@ def test_it_converges(manual, story, is_made):
         if saboteur.left >= 0:
             break
     assert failing >= 7
+
+
+@pytest.mark.parametrize("has_moved", [False, True], ids=["rotated", "for another Redis"])
+def test_a_purge_with_a_changed_secret_is_not_forgotten_after_the_release(
+    manual, servers, has_moved
+):
+    redis, deliver = servers.redis(password="old"), deliverer(manual)
+    manual.secret("redis", password="old")
+    cluster = manual.start(redis=redis, redisPassword=from_secret("redis"), wait=False)
+    wait_for(lambda: deliver() and manual.claims(), "the claim")
+    manual.delete("ray")
+    manual.end_head(cluster)
+    manual.patch(api.SECRETS, "redis", {"stringData": {"password": "new"}})
+    if not has_moved:
+        redis.client.config_set("requirepass", "new")
+        redis.client.connection_pool.connection_kwargs["password"] = "new"
+
+    def killed_after_the_release(method, _path, send):
+        if method != "GET" and not manual.exists(cluster):
+            raise api.KubeError(0, "killed")
+        return send()
+
+    def is_released():
+        with suppress(api.KubeError):
+            deliver()
+        return not manual.exists(cluster)
+
+    deliver.kube.around = killed_after_the_release
+    wait_for(is_released, "the release")
+    assert (cluster.keys_left, len(manual.claims())) == (set(), 1)
+    deliverer(manual)()
+    assert manual.claims() == []
+    assert [event["reason"] for event in manual.events("ray")] == ["RedisCleanupSucceeded"]
 
 
 def live_once(tenant, name, story, saboteur):

@@ -132,5 +132,5 @@ def test_observing_only_reads(manual):
         for kind in reads:
             step = kind(claim) if issubclass(kind, steps.ClaimStep) else kind()
             snapshot = read(context, session, snapshot, step)
-    assert (len(reads), snapshot.facts(claim).keys) == (13, len(cluster.keys))
+    assert (len(reads), snapshot.facts(claim).keys) == (14, len(cluster.keys))
     assert {method for method, _ in context.kube.requests} == {"GET"}

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from raywarden.cleanup.model import steps
+from raywarden.cleanup.model.access import Access, Piece
 from raywarden.cleanup.model.claim_parts import Job, Phase, ServiceRef
 from raywarden.cleanup.model.jobs import JobReport, Progress
 from raywarden.cleanup.model.snapshot import Manifest, RedisService
@@ -98,6 +99,11 @@ def looked(**fields):
 
 def changed(made, **fields):
     return made.with_claim(made.claims[0].having(**fields))
+
+
+def purged_with_a_password(**facts):
+    access = Access(variables={"REDIS_PASSWORD": [Piece("password")]})
+    return changed(snapshot(1, claim={"access": access}, facts=facts), **SETTLED)
 
 
 def unstored(made):

@@ -551,6 +551,16 @@ settled:
   finalizers:
   - raywarden.dev/redis-cleanup
   - ray.io/gcs-ft-redis-cleanup-finalizer
+settled, with a password:
+  step: NeedCopy
+whose copy is out of date:
+  step: Store
+whose copy is current:
+  step: Release
+  obj: RayCluster
+  finalizers:
+  - raywarden.dev/redis-cleanup
+  - ray.io/gcs-ft-redis-cleanup-finalizer
 settled, after a Job:
   step: NeedPurgePods
 a purge pod runs:

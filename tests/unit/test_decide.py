@@ -57,6 +57,7 @@ from tests.support.situations import (
     moved,
     needed,
     pinned,
+    purged_with_a_password,
     restored,
     retained_for_a_week,
     theirs,
@@ -319,6 +320,9 @@ TABLE = {
     ),
     # The release.
     "settled": (snapshot(1, claim=SETTLED), steps.Release),
+    "settled, with a password": (purged_with_a_password(), steps.NeedCopy),
+    "whose copy is out of date": (purged_with_a_password(is_copy_current=False), steps.Store),
+    "whose copy is current": (purged_with_a_password(is_copy_current=True), steps.Release),
     "settled, after a Job": (snapshot(1, claim=SETTLED | {"jobs_started": 1}), steps.NeedPurgePods),
     "a purge pod runs": (snapshot(1, claim=SETTLED, purge_pods=({},)), steps.Wait),
     "KubeRay's Job may come": (

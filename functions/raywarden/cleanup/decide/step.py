@@ -30,6 +30,7 @@ def next_step(snapshot: Snapshot, now: float) -> Step:
         return step
     return (
         _advance(snapshot, snapshot.own_claims, now)
+        or _keep_result(snapshot)
         or finalizers.release(snapshot, now)
         or _announce_wait(snapshot, now)
         or _end(snapshot)
@@ -154,6 +155,18 @@ def _advance(snapshot: Snapshot, claims: list[Claim], now: float) -> Step | None
             return steps.Publish(claim)
         if claim.is_unsaved:
             return steps.Store(claim)
+    return None
+
+
+def _keep_result(snapshot: Snapshot) -> Step | None:
+    """A result that a crash loses after the release must be found again, with only the copy."""
+    for claim in snapshot.own_claims:
+        if claim.status.settled and claim.is_unsaved and claim.spec.access.pieces:
+            is_current = snapshot.facts(claim).is_copy_current
+            if is_current is None:
+                return steps.NeedCopy(claim)
+            if not is_current:
+                return steps.Store(claim)
     return None
 
 

@@ -77,6 +77,8 @@ class Facts(Struct, frozen=True):
     failure: Exception | None = None
     no_job: NoJob | None = None
     purged: str = ""
+    # The claim's copy of its credentials has all of them, as they are now.
+    is_copy_current: bool | None = None
     ttl_error: str | None = None
     is_finished: bool = False
 

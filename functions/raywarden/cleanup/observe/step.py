@@ -121,6 +121,10 @@ def read(
         case steps.NeedEvictionPolicy(claim):
             policies = session.server(snapshot, claim).eviction_policies()
             return snapshot.learn(claim, eviction_policies=frozenset(policies))
+        case steps.NeedCopy(claim):
+            keyring = Keyring(context, snapshot, claim)
+            is_current = keyring.originals.items() <= keyring.copy.items()
+            return snapshot.learn(claim, is_copy_current=is_current)
         case steps.NeedKeys(claim):
             return _with_keys(session, snapshot, claim)
         case steps.WatchForWriters(claim, seconds):
