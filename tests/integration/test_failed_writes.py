@@ -12,7 +12,7 @@ from raywarden.platform.kube import api
 from raywarden.platform.kube.objects import finalizers_of
 from raywarden.platform.names import Annotation
 from raywarden.sandbox.processes import wait_for
-from tests.support.in_process import context_for, deliverer, revisit
+from tests.support.in_process import claimed, context_for, deliverer, revisit
 from tests.support.tenant import from_secret
 
 pytestmark = pytest.mark.slow
@@ -61,8 +61,7 @@ def test_a_purge_with_a_changed_secret_is_not_forgotten_after_the_release(
 ):
     redis, deliver = servers.redis(password="old"), deliverer(manual)
     manual.secret("redis", password="old")
-    cluster = manual.start(redis=redis, redisPassword=from_secret("redis"), wait=False)
-    wait_for(lambda: deliver() and manual.claims(), "the claim")
+    cluster = claimed(manual, deliver, redis=redis, redisPassword=from_secret("redis"))
     manual.delete("ray")
     manual.end_head(cluster)
     manual.patch(api.SECRETS, "redis", {"stringData": {"password": "new"}})
