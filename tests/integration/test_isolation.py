@@ -84,7 +84,7 @@ def test_a_tenant_learns_no_name_from_another_namespace(bare, servers):
     other = claimed(theirs, for_them, "confidential", annotations=RETAIN, **pinned)
     see_off(ours, for_us, first)
     bare.kube.delete(api.CLAIMS, ours.claims("first")[0].stored)
-    for_us("first")
+    wait_for(lambda: for_us("first") and not ours.claims("first"), "the claim to be forgotten")
     theirs.annotate(other.name, Annotation.CLEANUP, "best-effort")
     last = claimed(ours, for_us, "last", annotations=RESUME | {Annotation.ROUTE: "job"}, **pinned)
     see_off(theirs, for_them, other)
