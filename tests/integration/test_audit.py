@@ -112,6 +112,7 @@ def test_with_nothing_configured_both_doors_are_shut(tmp_path):
             assert urllib3.request("POST", url, json=BATCH, headers=headers).status == 401
 
 
+@pytest.mark.slow
 def test_limits(send, url):
     assert send(b"[" * 200_000) == 400
     assert send(b"\xff not json") == 400

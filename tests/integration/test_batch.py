@@ -130,6 +130,7 @@ def test_retain_outlasts_gitops_and_its_owner(tenant, is_tenant):
 
 
 @pytest.mark.parametrize("is_undone", [False, True])
+@pytest.mark.slow
 def test_only_the_command_undoes_retain(manual, is_undone):
     deliver, cluster = deliverer(manual), manual.start(wait=False)
     deliver()

@@ -53,6 +53,7 @@ def test_status_and_explain_follow_a_stuck_cluster(tenant):
     assert (missing.returncode, "is named ray" in missing.stderr) == (1, True)
 
 
+@pytest.mark.slow
 def test_retained_state_is_purged_or_forgotten_only_on_request(tenant):
     purged, forgotten = (
         tenant.start(name, annotations={Annotation.CLEANUP: "retain"}) for name in "ab"
@@ -73,6 +74,7 @@ def test_retained_state_is_purged_or_forgotten_only_on_request(tenant):
     assert (forgotten.is_intact, tenant.claims("b")) == (True, [])
 
 
+@pytest.mark.slow
 def test_orphans_deletes_only_what_nothing_uses_or_writes(tenant, servers):
     redis = servers.redis()
     used = tenant.start(redis=redis)
@@ -209,6 +211,7 @@ def test_a_namespace_that_left_the_list_keeps_its_promises_and_gets_no_new_claim
     assert (claimed.keys_left, manual.claims("new"), new.is_intact) == (set(), [], True)
 
 
+@pytest.mark.slow
 def test_a_command_waits_out_an_api_server_that_answers_429(tenant):
     member, refusals = tenant.as_member(), [1000]
     tenant.start()

@@ -216,6 +216,7 @@ def test_the_old_clusters_job_deletes_nothing_of_a_successor(tenant, servers):
     assert not tenant.events("old", "RedisCleanupFailed")
 
 
+@pytest.mark.slow
 def test_a_late_purge_leaves_keys_that_are_being_written(tenant):
     cluster = tenant.start(hold_head=True, annotations={Annotation.TIMEOUT: "1"})
     tenant.delete("ray")

@@ -109,6 +109,7 @@ def test_a_used_consent_does_not_cover_a_later_group(tenant, annotation):
     wait_for(lambda: not group.annotation(USED), "the mark to go with the name")
 
 
+@pytest.mark.slow
 def test_a_drain_outlasts_its_annotation_and_a_group_that_comes_back_is_left_alone(manual):
     group = Leaving(manual)
     look(manual)

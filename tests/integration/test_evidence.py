@@ -101,6 +101,7 @@ def test_purge_and_orphans_name_the_last_head(tenant, servers):
     assert raywarden(*purge, "--own-head=theirs-head-b=127.0.0.1").returncode == 0
 
 
+@pytest.mark.slow
 def test_a_head_without_the_switch_keeps_its_state(tenant, servers):
     redis = servers.redis()
     tenant.create(api.CONFIG_MAPS, "ray", data={"RAY_REDIS_ADDRESS": redis.address})

@@ -15,6 +15,8 @@ from tests.support.in_process import deliverer
 from tests.support.tenant import Cluster, from_secret, head_container, head_pod
 from tests.support.webhook import encoded, webhook
 
+pytestmark = pytest.mark.slow
+
 
 def final_newline(tenant, manifest):
     tenant.secret("redis", password="pw\n")
@@ -141,7 +143,6 @@ def edit_jobs(deliver, edit):
 
 
 @pytest.mark.parametrize("opts_out", [False, True])
-@pytest.mark.slow
 def test_a_proxy_that_never_ends_is_not_waited_for(manual, servers, opts_out):
     redis, injected = servers.unlisted(), []
     manifest = manual.manifest(address=redis.address)

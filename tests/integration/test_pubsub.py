@@ -99,6 +99,7 @@ def test_pull(emulator, tmp_path):
     assert puller.log.read_text().count("dropped an audit entry") == 1
 
 
+@pytest.mark.slow
 def test_push(emulator, tmp_path):
     with (
         Scripted(None) as broker,

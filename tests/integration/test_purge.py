@@ -73,6 +73,7 @@ def test_a_key_that_only_shares_the_single_hashs_name_stays(servers, has_hrandfi
     assert set(redis.client.scan_iter()) == {b"users", b"mail", b"counter"}
 
 
+@pytest.mark.slow
 def test_exit_codes_tell_the_failures_apart(servers, tmp_path):
     redis, tls = servers.redis(password="right"), servers.tls(mutual=False)
     replica = servers.replica_of(servers.redis())

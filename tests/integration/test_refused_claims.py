@@ -43,6 +43,7 @@ def frozen_claims(tenant):
     kube.delete(BINDINGS, bound)
 
 
+@pytest.mark.slow
 def test_a_claimed_cluster_is_released_and_purged_later(tenant):
     # A purge in good time needs no write to the claim, so the head outstays the deadline.
     cluster = tenant.start(annotations=SOON, hold_head=True)
