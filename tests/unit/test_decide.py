@@ -507,6 +507,22 @@ def test_the_next_step(situation):
     assert (type(step), whole(step, known)) == (expected, WHOLE_STEPS[situation])
 
 
+def test_a_step_that_is_taken_again_writes_the_same_events():
+    """As when its claim could not be stored, or another replica takes it too."""
+
+    def events(now):
+        taken = {situation: next_step(known, now) for situation, (known, _) in TABLE.items()}
+        return {
+            (situation, report.identity)
+            for situation, step in taken.items()
+            for report in getattr(step, "reports", ())
+            # An expiry that is announced late is put off, and each Warning gives its own time.
+            if not report.key.startswith("expiring")
+        }
+
+    assert set() < events(NOW) <= events(NOW + 1)
+
+
 def test_the_table_has_every_step():
     assert WHOLE_STEPS.keys() == TABLE.keys()
     kinds = {

@@ -162,7 +162,7 @@ def _conclude(snapshot: Snapshot, claim: Claim, probe: Probe, asked_at: float, n
     )
     since = earlier.last_transition_time if is_same else format_time(now)
     if status == "False" and claim.status.phase is Phase.ACTIVE:
-        reports.append(findings.at_risk(claim, said, f"{finding} {since}"))
+        reports.append(findings.at_risk(claim, said, finding))
     is_answer = finding is not Finding.CHECKING
     condition = Condition(
         PURGEABLE, status, finding, said, since, format_time(asked_at) if is_answer else ""
