@@ -44,8 +44,14 @@ def await_delivery(box):
         found = [each for kind in knative.KNATIVE for each in box.kube.scan(kind, HOME)]
         return all(true_condition(each, "Ready") for each in found) and box.knative.is_ready
 
-    wait_for(is_ready, f"everything to be Ready; see {box.directory}", PATIENCE)
-    assert problems(box, PATIENCE) == []
+    # Knative rolls its pods in its own time after a change, so Ready may not last until the check.
+    give_up_at = time.monotonic() + PATIENCE
+    while True:
+        wait_for(is_ready, f"everything to be Ready; see {box.directory}", PATIENCE)
+        failed = problems(box, PATIENCE)
+        if not any(" is not ready: " in each for each in failed) or time.monotonic() > give_up_at:
+            break
+    assert failed == []
 
 
 def problems(box, timeout):

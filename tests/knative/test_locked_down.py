@@ -148,7 +148,10 @@ def test_the_authority_may_come_from_a_trust_bundle_alone(live):
     live.kube.request("PATCH", secret, {"data": {"ca.crt": None}})
 
     def is_rolled():
-        return all("K_CA_CERTS" not in served_with(live, name) for name in BOUND)
+        pods = live.kube.scan(api.PODS, HOME, labels="eventing.knative.dev/sourceName=raywarden")
+        adapters = [{each["name"] for each in pod["spec"]["containers"][0]["env"]} for pod in pods]
+        functions = [served_with(live, name) for name in BOUND]
+        return adapters and all("K_CA_CERTS" not in each for each in (*adapters, *functions))
 
-    wait_for(is_rolled, "functions that are given no authority", PATIENCE)
+    wait_for(is_rolled, "functions and a source that are given no authority", PATIENCE)
     await_delivery(live)
