@@ -99,6 +99,7 @@ def send(port, body, *, is_chunked=False):
 
 @contextmanager
 def measured_function(name, folder, **variables):
+    """It cannot allocate more than its pod may."""
     port = free_port()
     variables |= {"THREADS": str(THREADS), "RAYWARDEN_AUDIT_TOKEN": TOKEN}
     process = function_process(name, folder, port, variables)
@@ -112,8 +113,12 @@ def measured_function(name, folder, **variables):
 
     process.start()
     try:
+        # The worker inherits it. The kernel counts a thread's whole stack, which is barely touched.
+        most = pod_limit(name) * MIB + THREADS * resource.getrlimit(resource.RLIMIT_STACK)[0]
+        resource.prlimit(process.pid, resource.RLIMIT_DATA, (most, most))
         process.wait_until(lambda: is_listening(port))
         yield SimpleNamespace(port=port, peak=peak, log=process.log)
+        assert "MemoryError" not in process.log.read_text()
     finally:
         process.kill()
 
