@@ -24,10 +24,9 @@ from raywarden.platform.settings import Mode
 from raywarden.sweep.decide import Resting, Revisit, Survey, Tally
 from raywarden.sweep.observe import Watched, if_readable
 from raywarden.sweep.pace import Backlog, Pace
+from raywarden.sweep.rests import Rests
 
 _SENDERS = 8
-# Shorter than the PingSource's period, so that resting never costs a sweep.
-_LONGEST_REST = 10
 
 
 class Sweep:
@@ -37,7 +36,7 @@ class Sweep:
         self._pace, self._backlog = Pace(context.settings), Backlog()
         self._resting: Resting = {}
         self._running = threading.Lock()
-        self._rest_until = 0.0
+        self._rests = Rests()
 
     def __call__(self, event: CloudEvent) -> None:
         if event.get("knativeerrordest") or event.get("knativeerrorcode"):
@@ -46,23 +45,19 @@ class Sweep:
             self._backlog.passed(probe.reached, int(probe.request or "0", 16))
         elif event["type"] != names.PING_TYPE:
             logs.debug("not an event for this function")
-        # Anyone may send a ping, so most of the time goes unspent.
-        elif time.monotonic() >= self._rest_until and self._running.acquire(blocking=False):
-            started = time.monotonic()
-            try:
-                self.sweep()
-                took = time.monotonic() - started
-                self._rest_until = started + min(5 * took, _LONGEST_REST)
-            finally:
-                self._running.release()
+        else:
+            self._rests.ping(self._sweep_alone)
 
     def catch_up(self) -> None:
         """What a stalled watch has hidden does not wait for the next ping too."""
+        try:
+            self._sweep_alone()
+        except KubeError as error:
+            logs.info(f"will be retried: {error}")
+
+    def _sweep_alone(self) -> None:
         with self._running:
-            try:
-                self.sweep()
-            except KubeError as error:
-                logs.info(f"will be retried: {error}")
+            self.sweep()
 
     def sweep(self) -> int:
         """Returns how many revisits were sent."""
