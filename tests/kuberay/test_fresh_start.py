@@ -24,7 +24,7 @@ from raywarden.sandbox.node.pod_network import NODE_IP
 from raywarden.sandbox.processes import wait_for
 from tests.kuberay.team import PATIENCE, only_off, only_on
 from tests.support.ray_head import Head
-from tests.support.tenant import let_it_act
+from tests.support.tenant import HOLD, let_it_act
 
 # Each takes a head's start and a Serve app's. FRESH_TRIES=20 is the long run.
 TRIES = int(os.environ.get("FRESH_TRIES", "3"))
@@ -92,8 +92,13 @@ def test_by_default_the_old_app_never_shows(team, drop, tmp_path):
 @only_off
 def test_under_resume_it_does(team):
     old = apply(team, "old", "a", "resume")
-    team.serve(old, "a")
+    claim, _ = team.serve(old, "a")
+    # The state is kept only for a cluster that comes before the purge, which waits for this pod.
+    (head,) = map(name_of, team.heads(claim.spec.cluster.name))
+    team.patch(api.PODS, head, {"metadata": {"finalizers": [HOLD]}})
     cluster = team.cluster_of(replace_at_once(team, old, "new", "b", "resume"))
+    wait_for(lambda: team.heads(name_of(cluster)), "the new head, which is not held")
+    team.patch(api.PODS, head, {"metadata": {"finalizers": None}})
 
     def shows_the_old_app():
         with suppress(IndexError, KeyError):
